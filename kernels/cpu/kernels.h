@@ -1,0 +1,111 @@
+// The inner loops, as a table that each instruction set fills. Callers have checked all sizes.
+#pragma once
+
+#include <cstdint>
+
+namespace edgellm::cpu {
+
+using Half = uint16_t;
+
+constexpr int64_t kTileRows = 16;  // weight rows (outputs) in a tile
+constexpr int64_t kBlock = 32;     // inputs that share a scale
+constexpr int64_t kSpan = 128;     // keys that attention takes at a time
+
+// Static, so that the linker cannot pick a copy compiled for another instruction set.
+static constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+static constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+
+struct Range {
+  int64_t begin, end;
+};
+
+struct Rows {
+  const float* data;
+  int64_t stride;
+};
+
+enum class Format { Fp32, Fp16, Int8, Int4 };
+enum class Gate : int64_t { None, Silu, GeluTanh };
+
+// Floats are row-major. Integers are [tile][block][bits][16 rows][4 bytes] beside scales
+// [tile][block][16 rows]: see docs/bundle.md.
+struct Matrix {
+  Format format;
+  int64_t rows, columns;
+  const void* data;
+  const Half* scales;
+};
+
+// Activations for INT4 weights. A weight byte holds an even and an odd input, so each eight
+// values are stored as 0 2 4 6 1 3 5 7.
+struct Int8Block {
+  int8_t values[kBlock];
+  float scale;
+  int16_t zero_point[2];  // -8 times the sum of bytes 0-1, and of bytes 2-3, of every four
+};
+
+// Activations for INT8 weights, each four stored as 0 2 1 3. AVX2 has no 8-bit product that
+// is safe from overflow at this width, so 16 bits cost no more, and they drift less.
+struct Int16Block {
+  int16_t values[kBlock];
+  float scale;
+  int32_t zero_point;  // -128 times the sum
+};
+
+struct Product {
+  Matrix weight;
+  const void* x;  // per token: floats, Int16Blocks or Int8Blocks, by the weight's format
+  const float *bias, *residual;
+  Gate gate;      // when set, y = gate(first half of the rows) * second half
+  int64_t width;  // of y
+  float* y;
+};
+
+// cos and sin are [tokens, pairs]. Value i of a head pairs with value i + pairs.
+struct Rotation {
+  const float *cos, *sin;
+  int64_t pairs;
+};
+
+// One KV head of one slot, and the `group` query heads that read it.
+struct HeadGroup {
+  Rows q;
+  Rotation rotation;
+  const int64_t* positions;
+  const void *keys, *values;
+  bool half;
+  int64_t capacity, size, group, window;
+  float scale;
+};
+
+// Floats of scratch that the kernels below may use.
+static constexpr int64_t multiply_scratch(int64_t tokens, int64_t inputs) {
+  return kTileRows * (2 * tokens + round_up(inputs, kBlock));
+}
+static constexpr int64_t attention_scratch(int64_t head_size) {
+  return (kSpan + 64) * (round_up(head_size, 32) + 32);
+}
+// A span's result for one query: its largest score, its sum of weights, its weighted values.
+static constexpr int64_t partial_size(int64_t head_size) { return 2 + head_size; }
+
+struct Kernels {
+  void (*widen)(const Half* x, int64_t count, float* y);
+  void (*narrow)(const float* x, int64_t count, Half* y);
+  void (*rms_norm)(const float* x, const float* weight, int64_t size, float epsilon, float* y);
+  void (*rotate)(const float* head, int64_t size, const Rotation&, int64_t token, float scale,
+                 float* y);
+  void (*round_activations)(const float* x, int64_t size, Format weights, void* blocks);
+  void (*multiply)(const Product&, Range tokens, Range tiles, float* scratch);
+  int64_t queries_per_block;
+  void (*attend_block)(const HeadGroup&, Range queries, Range positions, float* y, int64_t stride,
+                       float* scratch);
+  void (*attend_span)(const HeadGroup&, int64_t token, Range positions, float* partials,
+                      float* scratch);
+};
+
+extern const Kernels kAvx2, kPortable;
+
+// The best table for this CPU, or the portable one under EDGELLM_KERNELS=portable.
+const Kernels& select_kernels();
+
+}  // namespace edgellm::cpu

@@ -1,0 +1,61 @@
+#include "ops/operands.h"
+
+namespace edgellm {
+
+cpu::Matrix checked_matrix(const Tensor& weight, const Tensor& scales, int64_t rows,
+                           int64_t columns) {
+  using cpu::Format;
+  require(rows > 0 && columns > 0, "a weight is empty");
+  if (weight.type == Type::Float || weight.type == Type::Half) {
+    require(weight.has_shape({rows, columns}), "a float weight has the wrong shape");
+    return {weight.type == Type::Half ? Format::Fp16 : Format::Fp32, rows, columns, weight.data,
+            nullptr};
+  }
+  const int64_t tiles = cpu::ceil_div(rows, cpu::kTileRows);
+  const int64_t blocks = cpu::ceil_div(columns, cpu::kBlock);
+  const int64_t bits = weight.shape[2];
+  require(weight.type == Type::Uint8 && (bits == 4 || bits == 8) &&
+              weight.has_shape({tiles, blocks, bits, cpu::kTileRows, 4}),
+          "a quantized weight has the wrong type or shape");
+  require(scales.has_shape({tiles, blocks, cpu::kTileRows}), "scales do not match their weight");
+  return {bits == 4 ? Format::Int4 : Format::Int8, rows, columns, weight.data,
+          scales.as<cpu::Half>()};
+}
+
+Cache::Cache(const Tensor& keys, const Tensor& values)
+    : slots(keys.shape[0]),
+      heads(keys.shape[1]),
+      capacity(keys.shape[2]),
+      head_size(keys.shape[3]),
+      half(keys.type == Type::Half) {
+  require(keys.rank == 4 && values.has_shape({slots, heads, capacity, head_size}) && slots > 0 &&
+              heads > 0 && capacity > 0 && head_size > 0,
+          "keys and values must both be [slots, heads, capacity, head size]");
+  require(keys.type == values.type && (half || keys.type == Type::Float),
+          "keys and values must both be float32 or float16");
+}
+
+Tokens::Tokens(const Tensor& slots, const Tensor& positions, const Tensor& cos, const Tensor& sin,
+               const Cache& cache)
+    : count(slots.shape[0]),
+      slot(slots.as<int64_t>()),
+      position(positions.as<int64_t>()),
+      rotation{cos.as<float>(), sin.as<float>(), cos.shape[1]} {
+  require(slots.rank == 1 && positions.has_shape({count}), "each token needs a slot and position");
+  for (int64_t token = 0; token < count; ++token) {
+    require(slot[token] >= 0 && slot[token] < cache.slots, "a slot is out of range");
+    require(position[token] >= 0 && position[token] <= INT32_MAX, "a position is out of range");
+  }
+  if (!cos && !sin) return;
+  require(cos.has_shape({count, rotation.pairs}) && sin.has_shape({count, rotation.pairs}) &&
+              rotation.pairs <= cache.head_size / 2,
+          "cos and sin must be [tokens, at most half a head]");
+}
+
+cpu::Rows checked_columns(const Tensor& x, int64_t rows, int64_t offset, int64_t width) {
+  require(x.rank == 2 && x.shape[0] == rows && offset + width <= x.shape[1],
+          "a projection has the wrong shape");
+  return {rows ? x.as<float>() + offset : nullptr, x.shape[1]};
+}
+
+}  // namespace edgellm

@@ -1,0 +1,49 @@
+// Checked views of the inputs that several ops share.
+#pragma once
+
+#include "cpu/kernels.h"
+#include "ort/node.h"
+
+namespace edgellm {
+
+cpu::Matrix checked_matrix(const Tensor& weight, const Tensor& scales, int64_t rows,
+                           int64_t columns);
+
+// Keys and values of one layer, both [slots, heads, capacity, head_size].
+struct Cache {
+  Cache(const Tensor& keys, const Tensor& values);
+  int64_t slots, heads, capacity, head_size;
+  bool half;
+
+  int64_t bytes() const { return byte_offset(slots, 0, 0); }
+  int64_t byte_offset(int64_t slot, int64_t head, int64_t cell) const {
+    return ((slot * heads + head) * capacity + cell) * head_size * (half ? 2 : 4);
+  }
+};
+
+// Where each token of a step belongs, and the angles that rotate it, if any.
+struct Tokens {
+  Tokens(const Tensor& slots, const Tensor& positions, const Tensor& cos, const Tensor& sin,
+         const Cache& cache);
+  int64_t count;
+  const int64_t *slot, *position;
+  cpu::Rotation rotation;
+};
+
+// `width` columns of the matrix `x`, from `offset`: an op reads its part of a fused projection.
+cpu::Rows checked_columns(const Tensor& x, int64_t rows, int64_t offset, int64_t width);
+
+// Memory that lasts until this thread next asks with the same Tag. It never shrinks, so a
+// decode step allocates nothing.
+template <class Tag, class T = float>
+T* scratch(int64_t count) {
+  struct alignas(64) Line {
+    char bytes[64];
+  };
+  thread_local std::vector<Line> lines;
+  const size_t needed = count * sizeof(T) / sizeof(Line) + 1;
+  if (lines.size() < needed) lines.resize(needed);
+  return reinterpret_cast<T*>(lines.data());
+}
+
+}  // namespace edgellm

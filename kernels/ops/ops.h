@@ -1,0 +1,10 @@
+// The native `ai.edgellm` ops. docs/kernels.md lists their inputs and attributes.
+#pragma once
+
+#include "ort/node.h"
+
+namespace edgellm {
+
+extern const OpDefinition kAttention, kEmbedding, kLinear, kRmsNorm, kStoreKv, kStoreKvHalf;
+
+}  // namespace edgellm

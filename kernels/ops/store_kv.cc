@@ -1,0 +1,73 @@
+// Writes each token's key (rotated) and value into its cell, position % capacity.
+#include <cstring>
+
+#include "ops/operands.h"
+#include "ops/ops.h"
+
+namespace edgellm {
+namespace {
+
+struct StoreKv : Kernel {
+  const cpu::Kernels& kernels = cpu::select_kernels();
+  int64_t key_offset, value_offset;
+
+  explicit StoreKv(const Attributes& attributes)
+      : key_offset(attributes.size("key_offset")), value_offset(attributes.size("value_offset")) {}
+
+  // The runtime binds one buffer as input and output. Any other caller gets a copy.
+  static char* updated(const Context& context, size_t index, const Tensor& old, const Cache& cache) {
+    void* out = context.output(index, {cache.slots, cache.heads, cache.capacity, cache.head_size});
+    if (out != old.data) std::memcpy(out, old.data, cache.bytes());
+    return static_cast<char*>(out);
+  }
+
+  void write(const float* head, const Cache& cache, void* cell) const {
+    if (cache.half) {
+      kernels.narrow(head, cache.head_size, static_cast<cpu::Half*>(cell));
+    } else {
+      std::memcpy(cell, head, cache.head_size * sizeof(float));
+    }
+  }
+
+  void run(const Context& context) const override {
+    const Tensor old_keys = context.input(2), old_values = context.input(3);
+    const Cache cache(old_keys, old_values);
+    const Tokens tokens(context.input(4), context.input(5), context.input(6), context.input(7),
+                        cache);
+    const int64_t size = cache.head_size, width = cache.heads * size;
+    const cpu::Rows k = checked_columns(context.input(0), tokens.count, key_offset, width);
+    const cpu::Rows v = checked_columns(context.input(1), tokens.count, value_offset, width);
+    char* keys = updated(context, 0, old_keys, cache);
+    char* values = updated(context, 1, old_values, cache);
+
+    context.parallel_ranges(tokens.count, 32, [&](int64_t begin, int64_t end) {
+      float* rotated = scratch<StoreKv>(size);
+      for (int64_t token = begin; token < end; ++token) {
+        const int64_t cell = tokens.position[token] % cache.capacity;
+        for (int64_t head = 0; head < cache.heads; ++head) {
+          const int64_t offset = cache.byte_offset(tokens.slot[token], head, cell);
+          kernels.rotate(k.data + token * k.stride + head * size, size, tokens.rotation, token, 1,
+                         rotated);
+          write(rotated, cache, keys + offset);
+          write(v.data + token * v.stride + head * size, cache, values + offset);
+        }
+      }
+    });
+  }
+};
+
+OpDefinition define(const char* name, Type cache) {
+  return {name,
+          {Type::Float, Type::Float, cache, cache, Type::Int64, Type::Int64, Type::Float, Type::Float},
+          6,
+          {cache, cache},
+          create_kernel<StoreKv>};
+}
+
+}  // namespace
+
+// ONNX Runtime cannot infer output types from two inputs of open type, so each type has a name.
+const OpDefinition kStoreKv = define("StoreKv", Type::Float);
+const OpDefinition kStoreKvHalf = define("StoreKvHalf", Type::Half);
+
+}  // namespace edgellm

@@ -1,0 +1,66 @@
+#include "ort/node.h"
+
+#include <string>
+
+namespace edgellm {
+
+ort::Api api;
+
+void bind_api(void* const* table) {
+#define EDGELLM_BIND(name, index, ...) api.name = reinterpret_cast<decltype(api.name)>(table[index]);
+  EDGELLM_ORT_FUNCTIONS(EDGELLM_BIND)
+#undef EDGELLM_BIND
+}
+
+void throw_on_error(ort::Status* status) {
+  if (!status) return;
+  const std::string message = api.GetErrorMessage(status);
+  api.ReleaseStatus(status);
+  throw std::runtime_error(message);
+}
+
+int64_t Attributes::size(const char* name) const {
+  int64_t value = 0;
+  throw_on_error(api.KernelInfoGetAttribute_int64(info_, name, &value));
+  require(value >= 0 && value <= INT32_MAX, "an attribute is out of range");
+  return value;
+}
+
+float Attributes::real(const char* name) const {
+  float value = 0;
+  throw_on_error(api.KernelInfoGetAttribute_float(info_, name, &value));
+  return value;
+}
+
+Tensor Context::input(size_t index) const {
+  Tensor tensor;
+  size_t count = 0;
+  const ort::Value* value = nullptr;
+  throw_on_error(api.KernelContext_GetInputCount(context_, &count));
+  if (index < count) throw_on_error(api.KernelContext_GetInput(context_, index, &value));
+  if (!value) return tensor;
+
+  ort::ShapeInfo* info = nullptr;
+  throw_on_error(api.GetTensorTypeAndShape(value, &info));
+  const std::unique_ptr<ort::ShapeInfo, void (*)(ort::ShapeInfo*)> owner(
+      info, api.ReleaseTensorTypeAndShapeInfo);
+  throw_on_error(api.GetTensorElementType(info, &tensor.type));
+  throw_on_error(api.GetDimensionsCount(info, &tensor.rank));
+  require(tensor.rank <= Tensor::kMaxRank, "an input has too many dimensions");
+  throw_on_error(api.GetDimensions(info, tensor.shape, tensor.rank));
+  void* data = nullptr;
+  throw_on_error(api.GetTensorMutableData(value, &data));
+  tensor.data = data;
+  tensor.present = true;
+  return tensor;
+}
+
+void* Context::output(size_t index, std::initializer_list<int64_t> shape) const {
+  ort::Value* value = nullptr;
+  void* data = nullptr;
+  throw_on_error(api.KernelContext_GetOutput(context_, index, shape.begin(), shape.size(), &value));
+  throw_on_error(api.GetTensorMutableData(value, &data));
+  return data;
+}
+
+}  // namespace edgellm

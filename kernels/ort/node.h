@@ -1,0 +1,100 @@
+// What a kernel sees of ONNX Runtime: attributes, tensors and the session's threads.
+#pragma once
+
+#include <algorithm>
+#include <initializer_list>
+#include <memory>
+#include <stdexcept>
+#include <vector>
+
+#include "ort/abi.h"
+
+namespace edgellm {
+
+using ort::Type;
+
+extern ort::Api api;
+void bind_api(void* const* table);
+void throw_on_error(ort::Status* status);
+
+// A bundle is input, so every shape and index passes through here before it is used.
+inline void require(bool holds, const char* message) {
+  if (!holds) throw std::invalid_argument(message);
+}
+
+struct Tensor {
+  static constexpr size_t kMaxRank = 5;
+  bool present = false;
+  Type type = Type::Any;
+  size_t rank = 0;
+  int64_t shape[kMaxRank] = {};
+  const void* data = nullptr;
+
+  explicit operator bool() const { return present; }
+  bool has_shape(std::initializer_list<int64_t> wanted) const {
+    return present && std::equal(shape, shape + rank, wanted.begin(), wanted.end());
+  }
+  template <class T>
+  const T* as() const {
+    return static_cast<const T*>(data);
+  }
+};
+
+class Attributes {
+ public:
+  explicit Attributes(const ort::KernelInfo* info) : info_(info) {}
+  // Sizes and offsets: refused outside [0, 2^31), so that the product of two cannot overflow.
+  int64_t size(const char* name) const;
+  float real(const char* name) const;
+
+ private:
+  const ort::KernelInfo* info_;
+};
+
+class Context {
+ public:
+  explicit Context(ort::KernelContext* context) : context_(context) {}
+  Tensor input(size_t index) const;
+  void* output(size_t index, std::initializer_list<int64_t> shape) const;
+
+  // Runs task(0) to task(count - 1) on the session's threads. A task must not throw.
+  template <class Task>
+  void parallel(int64_t count, Task task) const {
+    if (count == 1) return task(0);
+    auto call = [](void* closure, size_t index) {
+      (*static_cast<Task*>(closure))(static_cast<int64_t>(index));
+    };
+    throw_on_error(api.KernelContext_ParallelFor(context_, call, count, 0, &task));
+  }
+
+  // The same over [0, count), as task(begin, end) on runs of `grain`.
+  template <class Task>
+  void parallel_ranges(int64_t count, int64_t grain, Task task) const {
+    parallel((count + grain - 1) / grain,
+             [&](int64_t run) { task(run * grain, std::min(count, (run + 1) * grain)); });
+  }
+
+ private:
+  ort::KernelContext* context_;
+};
+
+// One node of a graph. Several threads may run it at once, so it keeps no changing state.
+struct Kernel {
+  virtual ~Kernel() = default;
+  virtual void run(const Context& context) const = 0;
+};
+
+struct OpDefinition {
+  const char* name;
+  std::vector<Type> inputs;
+  size_t required_inputs;
+  std::vector<Type> outputs;
+  std::unique_ptr<Kernel> (*create)(const Attributes&);
+};
+
+template <class Op>
+std::unique_ptr<Kernel> create_kernel(const Attributes& attributes) {
+  return std::make_unique<Op>(attributes);
+}
+
+}  // namespace edgellm
