@@ -1,0 +1,1 @@
+"""The bundle folder: its manifest, and reading and writing it safely."""

@@ -1,0 +1,113 @@
+"""Opening a bundle, and proving that its files are the ones that were written."""
+
+import contextlib
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import platformdirs
+
+from edgellm.bundle.manifest import FORMAT_VERSION, GRAPH, MANIFEST, WEIGHTS, FileDigest, Manifest
+from edgellm.errors import EdgellmError
+
+# Files above this size are hashed once, not at every load.
+_REMEMBER_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    manifest: Manifest
+
+    def read_text(self, name: str) -> str | None:
+        """A file that the manifest lists, or None."""
+        if name not in self.manifest.files:
+            return None
+        return (self.folder / name).read_bytes().decode()
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("EDGELLM_CACHE") or platformdirs.user_cache_path("edgellm"))
+
+
+def is_bundle(folder: Path) -> bool:
+    return (folder / MANIFEST).is_file()
+
+
+def open_bundle(folder: Path) -> Bundle:
+    if not is_bundle(folder):
+        state = f"has no {MANIFEST}, so it is not a bundle" if folder.exists() else "does not exist"
+        raise EdgellmError(f"{folder} {state}. `edgellm export SOURCE -o DIR` makes a bundle.")
+    manifest = _read_manifest(folder)
+    for name in (GRAPH, WEIGHTS):
+        if name not in manifest.files:
+            raise damaged(folder, f"{MANIFEST} does not list {name}")
+    for name, digest in manifest.files.items():
+        _verify(folder / name, digest)
+    return Bundle(folder, manifest)
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    (folder / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest), indent=1))
+
+
+def digest_file(path: Path) -> FileDigest:
+    sha256 = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            sha256.update(block)
+    return FileDigest(path.stat().st_size, sha256.hexdigest())
+
+
+def fingerprint(folder: Path) -> str:
+    """Changes when a checkpoint's files do, and costs no read of their contents."""
+    files = sorted(
+        (path.name, path.stat().st_size, path.stat().st_mtime_ns)
+        for path in folder.iterdir()
+        if path.is_file() and path.suffix in {".json", ".jinja", ".safetensors", ".bin", ".model"}
+    )
+    return hashlib.sha256(repr(files).encode()).hexdigest()[:16]
+
+
+def damaged(folder: Path, cause: str) -> EdgellmError:
+    return EdgellmError(f"The bundle {folder} is damaged: {cause}. Copy or export it again.")
+
+
+def _read_manifest(folder: Path) -> Manifest:
+    try:
+        text = (folder / MANIFEST).read_text("utf-8-sig")
+        version = msgspec.json.decode(text, type=_Versioned).format_version
+        if version > FORMAT_VERSION:
+            raise EdgellmError(
+                f"{folder} is a bundle of format {version}, and this edgellm reads up to format "
+                f"{FORMAT_VERSION}. Upgrade edgellm, or export the model again with this version."
+            )
+        return msgspec.json.decode(text, type=Manifest)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise damaged(folder, f"{MANIFEST} cannot be read ({error})") from error
+
+
+def _verify(path: Path, expected: FileDigest) -> None:
+    if not path.is_file():
+        raise damaged(path.parent, f"{path.name} is missing")
+    stat = path.stat()
+    if stat.st_size != expected.size:
+        raise damaged(path.parent, f"{path.name} has {stat.st_size:,} of {expected.size:,} bytes")
+
+    # Any write to the file changes its ctime, and so this name.
+    identity = (expected.sha256, stat.st_dev, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns)
+    stamp = cache_folder() / "verified" / hashlib.sha256(repr(identity).encode()).hexdigest()
+    if os.access(stamp, os.F_OK):
+        return
+    if digest_file(path) != expected:
+        raise damaged(path.parent, f"{path.name} does not match its SHA-256")
+    if stat.st_size > _REMEMBER_BYTES:
+        with contextlib.suppress(OSError):  # a read-only home only costs time
+            stamp.parent.mkdir(parents=True, exist_ok=True)
+            stamp.touch()

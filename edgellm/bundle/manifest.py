@@ -1,0 +1,104 @@
+"""`edgellm.json`, which says what a bundle holds and how to run it."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+FORMAT_VERSION = 1
+
+MANIFEST = "edgellm.json"
+GRAPH = "model.onnx"
+WEIGHTS = "weights.bin"
+CONFIG = "config.json"
+TOKENIZER = "tokenizer.json"
+CHAT_TEMPLATE = "chat_template.jinja"
+
+Precision = Literal["fp32", "fp16", "int8", "int4"]
+Method = Literal["rtn"]
+Size = Annotated[int, Meta(ge=1, lt=2**31)]
+Count = Annotated[int, Meta(ge=0)]
+
+
+class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Source(Record, frozen=True):
+    """The checkpoint that a bundle came from."""
+
+    kind: Literal["hub", "folder"]
+    location: str
+    revision: str  # a commit on the hub, or the folder's fingerprint
+
+
+class FileDigest(Record, frozen=True):
+    size: Count
+    sha256: str
+
+
+class StoredTensor(Record, frozen=True):
+    """Where one Torch parameter lies in the weights file."""
+
+    shape: tuple[Size, ...]
+    format: Precision
+    layout: Literal["rows", "tiles"]
+    offset: Count
+    scales_offset: Count | None = None
+
+
+class KvState(Record, frozen=True, tag="kv", tag_field="kind"):
+    """Keys or values of one layer. With a window it is a ring; without, it grows."""
+
+    name: str
+    dtype: Literal["float32", "float16"]
+    heads: Size
+    head_size: Size
+    window: Size | None
+
+    def cells(self, tokens: int, step_tokens: int) -> int:
+        """Cells in use after `tokens` tokens, fed at most `step_tokens` at a time."""
+        # A step writes before it reads, so a ring also holds all of the step but its first token.
+        return min(tokens, self.window + step_tokens - 1) if self.window else tokens
+
+    @property
+    def bytes_per_cell(self) -> int:
+        return self.heads * self.head_size * (2 if self.dtype == "float16" else 4)
+
+
+class Sampling(Record, frozen=True):
+    """How to choose tokens. The defaults are greedy, with every filter off."""
+
+    temperature: Annotated[float, Meta(ge=0, le=1e6)] = 0.0
+    top_k: Count = 0
+    top_p: Annotated[float, Meta(gt=0, le=1)] = 1.0
+    min_p: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    repetition_penalty: Annotated[float, Meta(gt=0, le=1e6)] = 1.0
+
+
+class GenerationDefaults(Record, frozen=True):
+    stop_ids: tuple[Count, ...] = ()
+    stop_strings: tuple[str, ...] = ()
+    max_new_tokens: Size | None = None
+    max_length: Size | None = None  # prompt included; max_new_tokens wins
+    sampling: Sampling = Sampling()
+
+
+class Manifest(Record, frozen=True, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    source: Source
+    task: Literal["text-generation"] = "text-generation"
+    precision: Precision
+    method: Method | None
+    provider: Literal["cpu"] = "cpu"
+    min_onnxruntime: tuple[int, int]
+    vocab_size: Size
+    context: Size
+    step_tokens: Size  # the most tokens in one run of the graph
+    mixed_steps: bool  # whether one run may hold prefill and decode of several sequences
+    generation: GenerationDefaults
+    special_tokens: dict[str, str]  # variables of the chat template
+    ops: tuple[str, ...]
+    state: tuple[KvState, ...]
+    tensors: dict[str, StoredTensor]
+    files: dict[Annotated[str, Meta(pattern=r"^\w[\w.-]*$")], FileDigest]

@@ -1,0 +1,29 @@
+"""The `edgellm` command. Each subcommand parses, calls and prints."""
+
+import errno
+from typing import Any
+
+import click
+
+from edgellm.cli.convert import export, quantize
+from edgellm.cli.measure import bench, drift
+from edgellm.cli.talk import chat, run
+from edgellm.errors import EdgellmError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except EdgellmError as error:
+            raise click.ClickException(str(error)) from error
+        except OSError as error:
+            if error.errno == errno.EPIPE:  # click ends quietly when a pipe's reader has left
+                raise
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=_Commands, commands=[export, quantize, run, chat, bench, drift])
+@click.version_option(package_name="edgellm")
+def main() -> None:
+    """Export, quantize and run Hugging Face language models, and measure their drift."""

@@ -1,0 +1,43 @@
+"""Exporting a checkpoint once, for the commands that run one."""
+
+import hashlib
+import re
+from pathlib import Path
+
+from edgellm import api
+from edgellm.bundle.folder import cache_folder, fingerprint, is_bundle, open_bundle
+from edgellm.bundle.manifest import FORMAT_VERSION, GRAPH, Precision
+from edgellm.cli.options import note
+from edgellm.errors import EdgellmError
+
+# Plainly rounded INT4 changes about one top token in five, too many for a default.
+DEFAULT_PRECISION: Precision = "int8"
+
+
+def bundle_for(model: str, precision: Precision | None) -> Path:
+    """`model` itself if it is a bundle, or else its export in the user's cache."""
+    path = Path(model).expanduser()
+    if is_bundle(path) or (path / GRAPH).exists():
+        if precision and precision != (actual := open_bundle(path).manifest.precision):
+            raise EdgellmError(
+                f"{model} is a bundle in {actual}. Leave out --precision, or use `edgellm quantize`."
+            )
+        return path
+
+    precision = precision or DEFAULT_PRECISION
+    local = path.is_dir()
+    location = path.resolve() if local else Path(model)
+    digest = hashlib.sha256(repr((str(location), FORMAT_VERSION)).encode()).hexdigest()[:12]
+    name = re.sub(r"[^\w.-]", "-", location.name)[:80]
+    cached = cache_folder() / "bundles" / f"{name}-{precision}-{digest}"
+
+    if is_bundle(cached) and (not local or _revision(cached) == fingerprint(path)):
+        note(f"Using the {precision} export of {model} in {cached}")
+    else:
+        note(f"Exporting {model} in {precision}, once, to {cached}")
+        api.export(model, cached, precision)
+    return cached
+
+
+def _revision(folder: Path) -> str:
+    return open_bundle(folder).manifest.source.revision

@@ -1,0 +1,65 @@
+"""`export` and `quantize`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, get_args
+
+import click
+
+from edgellm import api
+from edgellm.bundle.manifest import Method, Precision
+from edgellm.cli.options import combined, json_option, print_json, print_table
+
+if TYPE_CHECKING:
+    from edgellm.exporters.write import Exported
+
+_shared_options = combined(
+    click.option("-o", "--output", required=True, metavar="DIR", help="The bundle to write."),
+    click.option(
+        "--method",
+        type=click.Choice(get_args(Method)),
+        default="rtn",
+        show_default=True,
+        help="How integer weights are chosen: rtn rounds each to the nearest.",
+    ),
+    json_option,
+)
+
+
+@click.command()
+@click.argument("source")
+@click.option(
+    "--precision", type=click.Choice(get_args(Precision)), default="fp32", show_default=True
+)
+@_shared_options
+def export(source: str, output: str, precision: Precision, method: Method, as_json: bool) -> None:
+    """Export SOURCE, a hub id or a checkpoint folder, as a bundle."""
+    _report(api.export(source, output, precision, method), as_json)
+
+
+@click.command()
+@click.argument("model")
+@click.option("--precision", type=click.Choice(["int8", "int4"]), default="int4", show_default=True)
+@_shared_options
+def quantize(model: str, output: str, precision: Precision, method: Method, as_json: bool) -> None:
+    """Quantize MODEL: a float bundle, a hub id or a checkpoint folder."""
+    _report(api.quantize(model, output, precision, method), as_json)
+
+
+def _report(exported: Exported, as_json: bool) -> None:
+    if as_json:
+        return print_json(exported)
+    formats = sorted(exported.parameters.items(), key=lambda item: -item[1])
+    check = exported.self_check
+    rows = {
+        "Bundle": exported.path,
+        "Weights": f"{exported.weight_bytes / 1e6:,.1f} MB",
+        "Parameters": ", ".join(f"{count:,} in {name}" for name, count in formats),
+        "Self-check": f"passed: logits differ from Torch by {check.error:.2g} of their spread "
+        f"(limit {check.tolerance:.2g})",
+    }
+    if exported.left_in_float:
+        rows["Left in float"] = (
+            f"{len(exported.left_in_float)} vectors, such as norms and biases (--json names them)"
+        )
+    print_table(rows)

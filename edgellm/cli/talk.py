@@ -1,0 +1,129 @@
+"""`run` and `chat`."""
+
+import contextlib
+import importlib
+import sys
+from collections.abc import Iterator
+from typing import Any, get_args
+
+import click
+
+from edgellm import api
+from edgellm.bundle.manifest import Precision
+from edgellm.cli.cache import DEFAULT_PRECISION, bundle_for
+from edgellm.cli.options import combined, engine_options, json_option, note, print_json
+from edgellm.errors import EdgellmError
+from edgellm.runtime.generation import Generation
+from edgellm.runtime.model import Model
+
+_shared_options = combined(
+    click.option("--system", metavar="TEXT", help="A system message."),
+    click.option("--max-tokens", type=click.IntRange(0), help="The most tokens in a reply."),
+    click.option("--temperature", type=click.FloatRange(0), help="0 is greedy."),
+    click.option("--top-k", type=click.IntRange(0), help="0 is off."),
+    click.option("--top-p", type=click.FloatRange(0, 1, min_open=True), help="1 is off."),
+    click.option("--min-p", type=click.FloatRange(0, 1), help="0 is off."),
+    click.option("--repetition-penalty", type=click.FloatRange(0, min_open=True), help="1 is off."),
+    click.option("--seed", type=click.IntRange(0), help="Makes sampling repeatable."),
+    click.option("--stop", multiple=True, metavar="TEXT", help="End at this text. Repeatable."),
+    click.option(
+        "--precision",
+        type=click.Choice(get_args(Precision)),
+        help=f"For a MODEL that is not a bundle yet.  [default: {DEFAULT_PRECISION}]",
+    ),
+    engine_options,
+)
+
+
+@click.command()
+@click.argument("model")
+@click.argument("prompt")
+@click.option("--raw", is_flag=True, help="Continue PROMPT as it is, without the chat template.")
+@_shared_options
+@json_option
+def run(
+    model: str, prompt: str, raw: bool, system: str | None, as_json: bool, **options: Any
+) -> None:
+    """Answer PROMPT with MODEL: a bundle, a hub id or a checkpoint folder.
+
+    Sampling options default to the checkpoint's own.
+    """
+    if raw and system is not None:
+        raise click.UsageError("--system needs the chat template, so it cannot go with --raw.")
+    loaded, options = _load(model, **options)
+    if not raw and system is None and not loaded.has_chat_template:
+        note("This model has no chat template, so it continues the prompt as it is.")
+        raw = True
+    if raw:
+        reply = loaded.generate(prompt, **options)
+    else:
+        reply = loaded.chat([*_opening(system), {"role": "user", "content": prompt}], **options)
+
+    if as_json:
+        text = "".join(reply)
+        counts = {"prompt_tokens": len(reply.prompt_ids), "new_tokens": len(reply.ids)}
+        print_json({"text": text, "finish_reason": reply.finish_reason, **counts})
+    else:
+        _stream(reply, [])
+
+
+@click.command()
+@click.argument("model")
+@_shared_options
+def chat(model: str, system: str | None, **options: Any) -> None:
+    """Talk with MODEL: a bundle, a hub id or a checkpoint folder.
+
+    Each line is a message. /clear starts again, and /exit or Ctrl-D leaves. Ctrl-C ends a reply.
+    """
+    loaded, options = _load(model, **options)
+    messages = _opening(system)
+    # What would refuse every message is said before the first is typed.
+    loaded.chat([*messages, {"role": "user", "content": "Hi"}], **options)
+    for line in _lines():
+        if line.strip() == "/exit":
+            break
+        if line.strip() == "/clear":
+            messages = _opening(system)
+            continue
+        asked, pieces = [*messages, {"role": "user", "content": line}], list[str]()
+        try:
+            _stream(loaded.chat(asked, **options), pieces)
+        except KeyboardInterrupt:
+            click.echo()
+        except EdgellmError as error:
+            if not sys.stdin.isatty():
+                raise
+            note(f"Error: {error} /clear starts again.")
+            continue
+        messages = [*asked, {"role": "assistant", "content": "".join(pieces)}]
+
+
+def _load(
+    model: str, precision: Precision | None, provider: str, threads: int | None, **generation: Any
+) -> tuple[Model, dict[str, Any]]:
+    return api.load(bundle_for(model, precision), provider, threads), generation
+
+
+def _opening(system: str | None) -> list[dict[str, str]]:
+    return [] if system is None else [{"role": "system", "content": system}]
+
+
+def _lines() -> Iterator[str]:
+    typed = sys.stdin.isatty()
+    if typed:
+        with contextlib.suppress(ImportError):  # gives input() editing and history
+            importlib.import_module("readline")
+        note("/clear starts again; /exit or Ctrl-D leaves.")
+    with contextlib.suppress(EOFError):
+        while True:
+            if (line := input("> " if typed else "").lstrip("\ufeff").rstrip("\r")).strip():
+                yield line
+
+
+def _stream(reply: Generation, pieces: list[str]) -> None:
+    for piece in reply:
+        pieces.append(piece)
+        click.echo(piece, nl=False)
+    click.echo()
+    if reply.finish_reason == "length":
+        note(f"[Stopped at the length limit, after {len(reply.ids):,} tokens.]")

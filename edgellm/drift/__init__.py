@@ -1,0 +1,1 @@
+"""How far a bundle's predictions are from the Torch reference's."""

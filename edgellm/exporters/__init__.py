@@ -1,0 +1,1 @@
+"""From a Torch definition to a bundle."""

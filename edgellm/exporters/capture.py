@@ -1,0 +1,44 @@
+"""Capturing one step of a model, without its weights."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.export import Dim, ExportedProgram
+
+from edgellm.bundle.manifest import KvState
+from edgellm.models.causal_lm import CausalLM
+from edgellm.models.step import Step
+
+STEP_INPUTS = ("ids", "slots", "positions", "lengths", "wanted")
+PARAMETER_PREFIX = "model."
+
+
+class _FlatStep(nn.Module):
+    def __init__(self, model: CausalLM, state_names: Sequence[str]) -> None:
+        super().__init__()
+        self.model, self.state_names = model, state_names
+
+    def forward(self, inputs: list[Tensor], state: list[Tensor]) -> tuple[Tensor, ...]:
+        ids, slots, positions, lengths, wanted = inputs
+        step = Step(slots, positions, lengths, dict(zip(self.state_names, state, strict=True)))
+        return self.model(ids, step, wanted), *step.state.values()
+
+
+def capture(model: CausalLM, state: Sequence[KvState]) -> ExportedProgram:
+    """A program from STEP_INPUTS and the state, to the logits and the next state."""
+    tokens, wanted, slots = Dim("tokens"), Dim("wanted"), Dim("slots")
+    capacities = {spec.window: Dim(f"cells_{spec.window or 'all'}") for spec in state}
+    # Sizes above 1 and unlike each other, so that none is taken for a constant.
+    with torch.device("meta"):
+        inputs = [torch.empty(size, dtype=torch.int64) for size in (5, 5, 5, 5, 3)]
+        caches = [
+            torch.empty(2, spec.heads, 7, spec.head_size, dtype=getattr(torch, spec.dtype))
+            for spec in state
+        ]
+    dynamic = (
+        [{0: tokens}] * 4 + [{0: wanted}],
+        [{0: slots, 2: capacities[spec.window]} for spec in state],
+    )
+    step = _FlatStep(model, [spec.name for spec in state]).eval()
+    return torch.export.export(step, (inputs, caches), dynamic_shapes=dynamic, strict=False)

@@ -1,0 +1,1 @@
+"""The ONNX graph for the CPU provider."""

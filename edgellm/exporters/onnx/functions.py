@@ -1,0 +1,55 @@
+"""Storing each op's body in the model, so that the file runs without our kernels."""
+
+from collections import Counter
+from collections.abc import Hashable
+
+import onnx_ir as ir
+import onnxscript
+
+from edgellm.exporters.onnx.bodies import BODIES
+from edgellm.exporters.onnx.nodes import INPUTS, find_input, our_nodes
+from edgellm.exporters.onnx.translate import DOMAIN, OPSET
+
+_OPSETS = {"": OPSET, "com.microsoft": 1}
+
+
+def attach_functions(model: ir.Model) -> None:
+    """Each form of an op gets a name of its own: ONNX Runtime 1.23 ignores overloads."""
+    names: dict[Hashable, str] = {}
+    counts: Counter[str] = Counter()
+    for node in our_nodes(model.graph):
+        form = _form(node)
+        if form not in names:
+            kernel = _kernel_name(node)
+            names[form] = f"{kernel}_{counts[kernel]}"
+            counts[kernel] += 1
+            function = _function(node, names[form])
+            model.functions[function.identifier()] = function
+        node.op_type = names[form]
+    model.opset_imports.update(_OPSETS | {DOMAIN: 1})
+
+
+def _kernel_name(node: ir.Node) -> str:
+    half = node.op_type == "StoreKv" and node.outputs[0].dtype == ir.DataType.FLOAT16
+    return "StoreKvHalf" if half else node.op_type
+
+
+def _form(node: ir.Node) -> Hashable:
+    """All that a body may depend on."""
+    inputs = tuple(
+        value and (value.dtype, tuple(d if isinstance(d, int) else None for d in value.shape or ()))
+        for value in node.inputs
+    )
+    return node.op_type, inputs, tuple(sorted((a.name, a.value) for a in node.attributes.values()))
+
+
+def _function(node: ir.Node, name: str) -> ir.Function:
+    given = {key: find_input(node, key) for key in INPUTS[node.op_type]}
+    return onnxscript.build_function(
+        lambda op, *inputs: BODIES[node.op_type](op, node, *inputs),
+        [value and ir.Value(name=key, type=value.type) for key, value in given.items()],
+        domain=DOMAIN,
+        name=name,
+        attributes=[ir.Attr(a.name, a.type, None) for a in node.attributes.values()],
+        opset_imports=dict(_OPSETS),
+    )

@@ -1,0 +1,102 @@
+"""Folding cheap nodes into the kernels beside them.
+
+Between two nodes of a decode step, every thread but one waits and memory stands idle. A Llama
+layer goes from 14 nodes to 6.
+"""
+
+import onnx_ir as ir
+
+from edgellm.exporters.onnx.nodes import (
+    find_input,
+    get_input,
+    our_nodes,
+    set_attributes,
+    set_inputs,
+    size,
+)
+from edgellm.exporters.onnx.translate import DOMAIN
+from edgellm.quant.tiles import TILE_ROWS
+
+
+def fuse(graph: ir.Graph) -> None:
+    """Leaves the folded nodes in the graph, unused, and the order to be sorted again."""
+    for node in our_nodes(graph, "Linear"):
+        _fold_norm(node)
+        _fold_gate(node)
+        _fold_residual(node)
+    for node in our_nodes(graph, "StoreKv"):
+        _fold_rotary(node, "k")
+        _fold_split(node, "k", "key_offset")
+        _fold_split(node, "v", "value_offset")
+    for node in our_nodes(graph, "Attention"):
+        _fold_rotary(node, "q")
+        _fold_split(node, "q", "query_offset")
+
+
+def _is(node: ir.Node, op_type: str, domain: str = DOMAIN) -> bool:
+    return (node.domain, node.op_type) == (domain, op_type)
+
+
+def _only_reader(node: ir.Node) -> ir.Node | None:
+    output = node.outputs[0]
+    return (
+        output.consumers()[0] if len(output.uses()) == 1 and not output.is_graph_output() else None
+    )
+
+
+def _take_over(node: ir.Node, reader: ir.Node) -> None:
+    """Make `node` the source of what `reader` gave."""
+    assert reader.graph is not None
+    old, new = reader.outputs[0], node.outputs[0]
+    new.shape = old.shape
+    old.replace_all_uses_with(new, replace_graph_outputs=True)
+    reader.graph.remove(reader, safe=True)
+    new.name = old.name
+
+
+def _fold_norm(linear: ir.Node) -> None:
+    norm = get_input(linear, "x").producer()
+    if norm is None or not _is(norm, "RmsNorm"):
+        return
+    x, weight = get_input(norm, "x"), get_input(norm, "weight")
+    if size(weight, 0) == size(x, 1):
+        set_inputs(linear, x=x, norm=weight)
+        set_attributes(linear, epsilon=norm.attributes["epsilon"].as_float())
+
+
+def _fold_gate(linear: ir.Node) -> None:
+    gate = _only_reader(linear)
+    if gate is not None and _is(gate, "Gate") and size(gate.outputs[0], 1) % TILE_ROWS == 0:
+        set_attributes(linear, gate=gate.attributes["kind"].as_int())
+        _take_over(linear, gate)
+
+
+def _fold_residual(linear: ir.Node) -> None:
+    add, output = _only_reader(linear), linear.outputs[0]
+    if add is None or not _is(add, "Add", "") or find_input(linear, "residual") is not None:
+        return
+    other = add.inputs[0] if add.inputs[1] is output else add.inputs[1]
+    if other is not None and other.shape == output.shape:
+        _take_over(linear, add)
+        set_inputs(linear, residual=other)
+
+
+def _fold_rotary(node: ir.Node, name: str) -> None:
+    rotary = get_input(node, name).producer()
+    if rotary is None or not _is(rotary, "Rotary"):
+        return
+    if rotary.attributes["head_size"].as_int() == size(get_input(node, "keys"), 3):
+        x, cos, sin = rotary.inputs
+        set_inputs(node, **{name: x}, cos=cos, sin=sin)
+
+
+def _fold_split(node: ir.Node, name: str, offset: str) -> None:
+    part = get_input(node, name)
+    split = part.producer()
+    if (
+        split is not None
+        and _is(split, "Split", "")
+        and split.attributes.get_int("axis") in {1, -1}
+    ):
+        set_attributes(node, **{offset: sum(size(v, 1) for v in split.outputs[: part.index()])})
+        set_inputs(node, **{name: split.inputs[0]})

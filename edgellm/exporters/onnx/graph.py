@@ -1,0 +1,38 @@
+"""The steps from a capture to the graph that a bundle stores."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+from onnx_ir.passes import common
+from torch.export import ExportedProgram
+
+from edgellm.bundle.manifest import KvState, StoredTensor
+from edgellm.exporters.capture import STEP_INPUTS
+from edgellm.exporters.onnx.functions import attach_functions
+from edgellm.exporters.onnx.fuse import fuse
+from edgellm.exporters.onnx.lower import attach_weights, complete_signatures
+from edgellm.exporters.onnx.translate import translate
+
+MIN_ONNXRUNTIME = (1, 23)
+_IR_VERSION = 10
+
+
+def step_graph(
+    program: ExportedProgram, state: Sequence[KvState], plan: dict[str, StoredTensor]
+) -> ir.Model:
+    names = [spec.name for spec in state]
+    model = translate(program, [*STEP_INPUTS, *names], ["logits", *(f"{n}.next" for n in names)])
+    return lower(model, plan)
+
+
+def lower(model: ir.Model, plan: dict[str, StoredTensor]) -> ir.Model:
+    complete_signatures(model.graph)
+    attach_weights(model.graph, plan)
+    fuse(model.graph)
+    model.graph.sort()
+    common.RemoveUnusedNodesPass()(model)
+    attach_functions(model)
+    # Torch's notes hold stack traces, with paths of the machine that exported.
+    common.ClearMetadataAndDocStringPass()(model)
+    model.ir_version, model.producer_name, model.producer_version = _IR_VERSION, "edgellm", None
+    return model

@@ -1,0 +1,50 @@
+"""Giving each node its kernel's signature, and pointing its weights at the weights file."""
+
+import math
+
+import onnx_ir as ir
+
+from edgellm.bundle.manifest import WEIGHTS, StoredTensor
+from edgellm.exporters.capture import PARAMETER_PREFIX
+from edgellm.exporters.onnx.nodes import get_input, our_nodes, set_attributes, set_inputs, size
+from edgellm.quant.blocks import BITS
+from edgellm.quant.tiles import tiled_shapes
+
+_FLOATS = {"fp32": ir.DataType.FLOAT, "fp16": ir.DataType.FLOAT16}
+
+
+def complete_signatures(graph: ir.Graph) -> None:
+    for node in our_nodes(graph, "Linear"):
+        set_inputs(node, scales=None, bias=node.inputs[2] if len(node.inputs) > 2 else None)
+        set_attributes(node, outputs=size(get_input(node, "weight"), 0), gate=0, epsilon=0.0)
+    for node in our_nodes(graph, "Embedding"):
+        table = get_input(node, "weight")
+        set_attributes(node, rows=size(table, 0), width=size(table, 1))
+    for node in our_nodes(graph, "StoreKv"):
+        set_attributes(node, key_offset=0, value_offset=0)
+    for node in our_nodes(graph, "Attention"):
+        heads = size(get_input(node, "q"), 1) // size(get_input(node, "keys"), 3)
+        set_attributes(node, heads=heads, query_offset=0)
+
+
+def attach_weights(graph: ir.Graph, plan: dict[str, StoredTensor]) -> None:
+    for name, stored in plan.items():
+        value = graph.initializers[PARAMETER_PREFIX + name]
+        if stored.scales_offset is None:
+            _point_at(value, stored.offset, _FLOATS[stored.format], stored.shape)
+            continue
+        codes_shape, scales_shape = tiled_shapes(*stored.shape[:2], BITS[stored.format])
+        scales = ir.Value(name=f"{value.name}.scales")
+        _point_at(value, stored.offset, ir.DataType.UINT8, codes_shape)
+        _point_at(scales, stored.scales_offset, ir.DataType.FLOAT16, scales_shape)
+        graph.register_initializer(scales)
+        for node in value.consumers():
+            set_inputs(node, scales=scales)
+
+
+def _point_at(value: ir.Value, offset: int, dtype: ir.DataType, shape: tuple[int, ...]) -> None:
+    length = math.prod(shape) * dtype.bitwidth // 8
+    value.type, value.shape = ir.TensorType(dtype), ir.Shape(shape)
+    value.const_value = ir.ExternalTensor(
+        WEIGHTS, offset, length, dtype, shape=ir.Shape(shape), name=str(value.name)
+    )

@@ -1,0 +1,54 @@
+"""The inputs of each `ai.edgellm` node by name, in the order that the kernels take them."""
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from edgellm.exporters.onnx.translate import DOMAIN
+
+INPUTS = {
+    "Linear": ("x", "weight", "scales", "bias", "norm", "residual"),
+    "Embedding": ("ids", "weight", "scales"),
+    "RmsNorm": ("x", "weight"),
+    "Gate": ("x",),
+    "Rotary": ("x", "cos", "sin"),
+    "StoreKv": ("k", "v", "keys", "values", "slots", "positions", "cos", "sin"),
+    "Attention": ("q", "keys", "values", "slots", "positions", "cos", "sin"),
+}
+
+
+def our_nodes(graph: ir.Graph, *op_types: str) -> Iterator[ir.Node]:
+    for node in list(graph):
+        if node.domain == DOMAIN and node.op_type in (op_types or INPUTS):
+            yield node
+
+
+def find_input(node: ir.Node, name: str) -> ir.Value | None:
+    index = INPUTS[node.op_type].index(name)
+    return node.inputs[index] if index < len(node.inputs) else None
+
+
+def get_input(node: ir.Node, name: str) -> ir.Value:
+    value = find_input(node, name)
+    assert value is not None, f"{node.op_type} needs {name}"
+    return value
+
+
+def set_inputs(node: ir.Node, **values: ir.Value | None) -> None:
+    names = INPUTS[node.op_type]
+    node.resize_inputs(len(names))
+    for name, value in values.items():
+        node.replace_input_with(names.index(name), value)
+
+
+def set_attributes(node: ir.Node, **values: float) -> None:
+    for name, value in values.items():
+        node.attributes[name] = ir.convenience.convert_attribute(name, value)
+
+
+def size(value: ir.Value, axis: int) -> int:
+    """A dimension that does not change from step to step."""
+    assert value.shape is not None
+    dimension = value.shape[axis]
+    assert isinstance(dimension, int)
+    return dimension

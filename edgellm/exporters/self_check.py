@@ -1,0 +1,103 @@
+"""Comparing a new bundle with Torch on the same rounded weights."""
+
+import ctypes
+import mmap
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+from torch import Tensor
+
+from edgellm.bundle.folder import Bundle
+from edgellm.bundle.manifest import WEIGHTS
+from edgellm.errors import EdgellmError
+from edgellm.models.causal_lm import CausalLM
+from edgellm.models.reference import Reference
+from edgellm.progress import progress
+from edgellm.quant.blocks import BITS, round_activations
+from edgellm.quant.weights_file import BundleWeights
+from edgellm.runtime.engine import Engine
+from edgellm.runtime.sequence import Sequence
+
+# Prefill from nothing, prefill on top of a past, and decode.
+_CHUNK_ENDS = (17, 30, 31, 32)
+# Sums in another order; and a float16 key or value that then rounds the other way.
+_FLOAT_TOLERANCE = {"float32": 1e-3, "float16": 5e-3}
+
+
+@dataclass(frozen=True)
+class Check:
+    error: float
+    tolerance: float
+
+
+def relative_error(logits: Tensor, expected: Tensor) -> float:
+    """The difference as a share of the logits' spread, both as root mean squares."""
+    spread = (expected - expected.mean(1, keepdim=True)).norm()
+    return float((logits - expected).norm() / spread.clamp(min=1e-30))
+
+
+def self_check(bundle: Bundle, model: CausalLM) -> Check:
+    manifest = bundle.manifest
+    ends = sorted({0, *(min(end, manifest.context) for end in _CHUNK_ENDS)})
+    ids = np.random.default_rng(0).integers(manifest.vocab_size, size=ends[-1]).tolist()
+    chunks = np.diff(ends).tolist()
+    kv_dtype = manifest.state[0].dtype
+    tolerance = _FLOAT_TOLERANCE[kv_dtype]
+
+    with progress("Checking against Torch", 3, "run") as bar:
+        logits = _run_bundle(bundle, [ids[start:end] for start, end in pairwise(ends)])
+        bar.update()
+        reference = Reference(model, BundleWeights(bundle), kv_dtype)
+        expected = reference.logits(ids, chunks=chunks)
+        bar.update()
+        if manifest.precision in BITS:
+            # How far rounded activations move the logits depends on the model, so measure it.
+            rounded = reference.logits(ids, chunks=chunks, hook=lambda _, x: round_activations(x))
+            tolerance += 3 * relative_error(rounded, expected)
+
+    error = relative_error(logits, expected)
+    if not error <= tolerance:
+        raise EdgellmError(
+            f"The export does not match Torch: its logits differ by {error:.2g} of their spread, "
+            f"and rounding explains {tolerance:.2g}. Nothing was written; please report this."
+        )
+    return Check(error, tolerance)
+
+
+def _run_bundle(bundle: Bundle, chunks: list[list[int]]) -> Tensor:
+    sequence = Sequence(Engine(bundle, "auto", None, copy_weights=False))
+    with _releasing_pages(bundle.folder / WEIGHTS):
+        return torch.cat([torch.from_numpy(sequence.feed(c, all_logits=True)) for c in chunks])
+
+
+@contextmanager
+def _releasing_pages(path: Path) -> Iterator[None]:
+    """Keep unmapping the pages of `path` that ONNX Runtime reads, or all would be resident."""
+    if sys.platform != "linux":
+        yield
+        return
+    maps = [m for m in psutil.Process().memory_maps(grouped=False) if m.path == str(path.resolve())]
+    ranges = [[int(address, 16) for address in m.addr.split("-")] for m in maps]
+    madvise, done = ctypes.CDLL(None).madvise, threading.Event()
+    madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+
+    def release() -> None:
+        while not done.wait(0.002):
+            for start, end in ranges:
+                madvise(start, end - start, mmap.MADV_DONTNEED)
+
+    thread = threading.Thread(target=release)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()

@@ -1,0 +1,56 @@
+"""From a config.json to our definition of the model, without weights."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from transformers.utils import logging
+
+from edgellm.errors import EdgellmError, summary
+from edgellm.models.causal_lm import CausalLM
+from edgellm.models.families import family
+from edgellm.models.unsupported import unsupported
+
+_MAX_LAYERS = 1024
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Its warnings are advice on using its own models, which we do not."""
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+
+
+def build_model(settings: dict[str, Any]) -> CausalLM:
+    model_class = family(settings.get("model_type"))
+    _check_common_options(settings)
+    try:
+        with quiet_transformers():
+            config = model_class.config_class.from_dict(copy.deepcopy(settings))
+        if not 1 <= config.num_hidden_layers <= _MAX_LAYERS:
+            raise unsupported("num_hidden_layers", config.num_hidden_layers, f"1 to {_MAX_LAYERS}")
+        with torch.device("meta"):
+            return model_class(config).eval().requires_grad_(False)
+    except EdgellmError:
+        raise
+    except Exception as error:  # a bad value can fail anywhere in transformers or in Torch
+        raise EdgellmError(f"config.json does not describe a model: {summary(error)}") from error
+
+
+def _check_common_options(settings: dict[str, Any]) -> None:
+    if settings.get("quantization_config"):
+        raise EdgellmError(
+            "config.json has a quantization_config: the checkpoint is already quantized. "
+            "Export the original fp32, fp16 or bf16 checkpoint."
+        )
+    if settings.get("is_causal") is False:
+        raise unsupported("is_causal", False)
+    for name in ("use_bidirectional_attention", "is_encoder_decoder", "pruned_heads"):
+        if settings.get(name):
+            raise unsupported(name, settings[name])

@@ -1,0 +1,1 @@
+"""Reading Hugging Face checkpoints, from the hub or a folder."""

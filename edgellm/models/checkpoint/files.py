@@ -1,0 +1,95 @@
+"""Finding a checkpoint's files, in a folder or on the hub."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+from huggingface_hub import errors as hub_errors
+
+from edgellm.bundle.folder import fingerprint
+from edgellm.bundle.manifest import CONFIG, Source
+from edgellm.errors import EdgellmError, summary
+
+
+@dataclass(frozen=True)
+class Files:
+    source: Source
+    folder: Path
+
+    def find(self, name: str) -> Path | None:
+        """The file, fetched if need be, or None if the checkpoint has no such file."""
+        if self.source.kind == "hub":
+            return _download(self.source.location, name, self.source.revision)
+        return self.folder / name if (self.folder / name).is_file() else None
+
+    def read_json(self, name: str) -> dict[str, Any] | None:
+        path = self.find(name)
+        if path is None:
+            return None
+        try:
+            content = json.loads(path.read_bytes())
+        except ValueError as error:
+            raise EdgellmError(
+                f"{path} is not valid JSON ({error}). Mend or replace it."
+            ) from error
+        if not isinstance(content, dict):
+            raise EdgellmError(f"{path} does not hold a JSON object. Mend or replace it.")
+        return content
+
+
+def locate(source: str) -> Files:
+    """A folder if there is one of this name, or else the hub model's newest revision."""
+    path = Path(source).expanduser()
+    if path.is_dir():
+        if not (path / CONFIG).is_file():
+            raise EdgellmError(f"{source} has no {CONFIG}. Name a checkpoint's folder or a hub id.")
+        folder = path.resolve()
+        return Files(Source("folder", str(folder), fingerprint(folder)), folder)
+    if path.exists():
+        raise EdgellmError(f"{source} is a file. Name the checkpoint's folder, or a hub id.")
+    return on_hub(source, None)
+
+
+def on_hub(repository: str, revision: str | None) -> Files:
+    config = _download(repository, CONFIG, revision)
+    if config is None:
+        raise _not_found(repository)
+    # The cache names the folder for its commit, which pins every later file.
+    return Files(Source("hub", repository, config.parent.name), config.parent)
+
+
+def _download(repository: str, name: str, revision: str | None) -> Path | None:
+    # File by file, since some mirrors cannot list a repository.
+    try:
+        return Path(huggingface_hub.hf_hub_download(repository, name, revision=revision))
+    except hub_errors.GatedRepoError as error:
+        raise EdgellmError(
+            f"{repository} is gated. Accept its terms at https://huggingface.co/{repository}, "
+            "then run `hf auth login` or set HF_TOKEN."
+        ) from error
+    except (hub_errors.RepositoryNotFoundError, hub_errors.HFValidationError) as error:
+        raise _not_found(repository) from error
+    except Exception as error:  # the hub's client also lets its HTTP library's errors through
+        # Only the hub's word proves a file absent. To guess would drop a template or stop id.
+        cause = error.__cause__ or error
+        status = getattr(getattr(cause, "response", None), "status_code", None)
+        known = huggingface_hub.try_to_load_from_cache(repository, name, revision=revision)
+        if isinstance(error, hub_errors.RemoteEntryNotFoundError) or status == 404:
+            return None
+        if known is huggingface_hub._CACHED_NO_EXIST:
+            return None
+        if status in {401, 403}:
+            raise _not_found(repository) from error
+        raise EdgellmError(
+            f"Cannot fetch {name} of {repository}: {summary(cause)}\n"
+            "Check the connection and the free disk space, or name a local folder."
+        ) from error
+
+
+def _not_found(source: str) -> EdgellmError:
+    return EdgellmError(
+        f"{source} is neither a folder nor a model that the hub will serve. Check the name; for a "
+        "private or gated model, run `hf auth login` or set HF_TOKEN."
+    )

@@ -1,0 +1,123 @@
+"""A checkpoint's tokenizer, chat template and generation defaults."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from transformers import AutoTokenizer
+
+from edgellm.bundle.manifest import CHAT_TEMPLATE, TOKENIZER, GenerationDefaults, Sampling
+from edgellm.errors import EdgellmError, summary
+from edgellm.models.build import quiet_transformers
+from edgellm.models.checkpoint.files import Files
+
+_TOKENIZER_EXTRAS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+
+# Options that would change the text, each with the value that turns it off.
+_NOT_IMPLEMENTED = (
+    {
+        "num_beams": 1,
+        "num_return_sequences": 1,
+        "typical_p": 1,
+        "guidance_scale": 1,
+        "encoder_repetition_penalty": 1,
+    }
+    | dict.fromkeys(
+        ["min_length", "min_new_tokens", "max_time", "top_h", "epsilon_cutoff", "eta_cutoff", "penalty_alpha", "dola_layers", "no_repeat_ngram_size", "encoder_no_repeat_ngram_size", "bad_words_ids", "force_words_ids", "constraints", "suppress_tokens", "begin_suppress_tokens", "sequence_bias", "exponential_decay_length_penalty", "token_healing", "watermarking_config"],
+        0,
+    )
+    | dict.fromkeys(["forced_bos_token_id", "forced_eos_token_id"])
+)
+
+
+@dataclass(frozen=True)
+class TextAssets:
+    files: dict[str, str]  # by their names in a bundle
+    special_tokens: dict[str, str]
+    generation: GenerationDefaults
+
+
+def read_text_assets(files: Files, config: dict[str, Any]) -> TextAssets:
+    # Older checkpoints keep their generation options in config.json.
+    own_file = files.read_json("generation_config.json")
+    options = config if own_file is None else own_file
+    stop_ids = [*_listed(options.get("eos_token_id")), *_listed(config.get("eos_token_id"))]
+    texts, special_tokens = {}, {}
+
+    if tokenizer := _load_tokenizer(files):
+        backend = tokenizer.backend_tokenizer
+        # Saved training settings, which would cut or pad a prompt without a word.
+        backend.no_truncation()
+        backend.no_padding()
+        texts[TOKENIZER] = backend.to_str()
+        template = tokenizer.chat_template
+        if template := template.get("default") if isinstance(template, dict) else template:
+            texts[CHAT_TEMPLATE] = template.removeprefix("\ufeff")
+        special_tokens = {
+            name: token
+            for name, token in tokenizer.special_tokens_map.items()
+            if isinstance(token, str)
+        }
+        stop_ids += _listed(tokenizer.eos_token_id)
+
+    name = "config.json" if own_file is None else "generation_config.json"
+    return TextAssets(texts, special_tokens, _generation_defaults(name, options, stop_ids))
+
+
+def _load_tokenizer(files: Files) -> Any:
+    """Through transformers, so that our ids are the ones that it gives."""
+    present = (
+        files.find(TOKENIZER)
+        or files.find("tokenizer.model")
+        or (files.find("vocab.json") and files.find("merges.txt"))
+    )
+    if not present:
+        return None
+    for name in (*_TOKENIZER_EXTRAS, CHAT_TEMPLATE):
+        files.find(name)
+    try:
+        with quiet_transformers():
+            return AutoTokenizer.from_pretrained(
+                files.folder, local_files_only=True, trust_remote_code=False
+            )
+    except Exception as error:  # the tokenizers library raises bare Exceptions
+        raise EdgellmError(
+            f"Cannot read the tokenizer of {files.source.location}: {summary(error)}"
+        ) from error
+
+
+def _generation_defaults(
+    name: str, options: dict[str, Any], stop_ids: list[Any]
+) -> GenerationDefaults:
+    options = {key: value for key, value in options.items() if value is not None}
+    for option, off in _NOT_IMPLEMENTED.items():
+        if options.get(option, off) not in (off, []):
+            raise EdgellmError(
+                f"{name} sets {option}, which edgellm lacks. Remove it from a local copy of the "
+                "checkpoint, and export that."
+            )
+    sampling = {key: options[key] for key in Sampling.__struct_fields__ if key in options}
+    if options.get("do_sample"):
+        sampling = {"temperature": 1.0, "top_k": 50} | sampling  # transformers' defaults
+    else:
+        sampling["temperature"] = 0.0
+    if sampling.get("top_k") == -1:  # another spelling of "off"
+        sampling["top_k"] = 0
+    defaults = {
+        # A negative id is a spelling of "none".
+        "stop_ids": [i for i in stop_ids if not (isinstance(i, int) and i < 0)],
+        "stop_strings": _listed(options.get("stop_strings")),
+        "max_new_tokens": options.get("max_new_tokens"),
+        # 20 is transformers' own default, which older versions wrote into every file.
+        "max_length": None if options.get("max_length") == 20 else options.get("max_length"),
+        "sampling": sampling,
+    }
+    try:
+        checked = msgspec.convert(defaults, GenerationDefaults)
+    except msgspec.ValidationError as error:
+        raise EdgellmError(f"{name} has a bad value: {error}. Mend it.") from error
+    return msgspec.structs.replace(checked, stop_ids=tuple(sorted(set(checked.stop_ids))))
+
+
+def _listed(value: Any) -> list[Any]:
+    return [] if value is None else value if isinstance(value, list) else [value]

@@ -1,0 +1,84 @@
+"""GPT-2: learned positions, LayerNorm, and projections stored as [inputs, outputs]."""
+
+from torch import Tensor, nn
+from transformers import GPT2Config
+
+from edgellm.models.causal_lm import CausalLM
+from edgellm.models.layers.attention import KvCache
+from edgellm.models.layers.mlp import activation
+from edgellm.models.layers.weighted import Embedding, Linear, logits, table_and_head
+from edgellm.models.step import Step
+from edgellm.models.unsupported import refuse_options, unsupported
+
+
+def _projection(inputs: int, outputs: int) -> Linear:
+    return Linear(inputs, outputs, bias=True, transposed=True)
+
+
+class Attention(nn.Module):
+    def __init__(self, config: GPT2Config, layer: int) -> None:
+        super().__init__()
+        hidden, size = config.n_embd, config.n_embd // config.n_head
+        self.c_attn = _projection(hidden, 3 * hidden)
+        self.c_proj = _projection(hidden, hidden)
+        self.cache = KvCache(layer, config.n_head, size)
+        self.scale = size**-0.5 if config.scale_attn_weights else 1.0
+        if config.scale_attn_by_inverse_layer_idx:
+            self.scale /= layer + 1
+
+    def forward(self, x: Tensor, step: Step) -> Tensor:
+        q, k, v = self.c_attn(x).split([x.shape[1]] * 3, dim=1)
+        self.cache.store(k, v, step)
+        return self.c_proj(self.cache.attend(q, step, self.scale))
+
+
+class Mlp(nn.Module):
+    def __init__(self, config: GPT2Config) -> None:
+        super().__init__()
+        inner = config.n_inner or 4 * config.n_embd
+        self.c_fc = _projection(config.n_embd, inner)
+        self.c_proj = _projection(inner, config.n_embd)
+        self.activate = activation(config, "activation_function")
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.c_proj(self.activate(self.c_fc(x)))
+
+
+class Block(nn.Module):
+    def __init__(self, config: GPT2Config, layer: int) -> None:
+        super().__init__()
+        self.ln_1 = nn.LayerNorm(config.n_embd, config.layer_norm_epsilon)
+        self.attn = Attention(config, layer)
+        self.ln_2 = nn.LayerNorm(config.n_embd, config.layer_norm_epsilon)
+        self.mlp = Mlp(config)
+
+    def forward(self, x: Tensor, step: Step) -> Tensor:
+        x = x + self.attn(self.ln_1(x), step)
+        return x + self.mlp(self.ln_2(x))
+
+
+class Model(CausalLM):
+    config_class = GPT2Config
+    key_prefixes = ("transformer.", "")
+    unused_keys = r".*\.attn\.(masked_)?bias"  # the causal mask
+    table_name = "wte.weight"
+
+    def __init__(self, config: GPT2Config) -> None:
+        super().__init__()
+        # reorder_and_upcast_attn asks for float32 scores, which ours always are.
+        refuse_options(config, "add_cross_attention")
+        if config.n_embd % config.n_head:
+            raise unsupported("n_head", config.n_head, f"divisors of {config.n_embd}")
+        self.vocab_size, self.context = config.vocab_size, config.n_positions
+        self.wte, self.lm_head = table_and_head(
+            config.vocab_size, config.n_embd, config.tie_word_embeddings
+        )
+        self.wpe = Embedding(config.n_positions, config.n_embd, sensitive=True)
+        self.h = nn.ModuleList(Block(config, layer) for layer in range(config.n_layer))
+        self.ln_f = nn.LayerNorm(config.n_embd, config.layer_norm_epsilon)
+
+    def forward(self, ids: Tensor, step: Step, wanted: Tensor) -> Tensor:
+        x = self.wte(ids) + self.wpe(step.positions)
+        for block in self.h:
+            x = block(x, step)
+        return logits(self.ln_f(x.index_select(0, wanted)), self.wte, self.lm_head)

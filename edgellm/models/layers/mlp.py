@@ -1,0 +1,48 @@
+"""Activations and the gated feed-forward block."""
+
+from collections.abc import Callable
+from functools import partial
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from edgellm.models import ops
+from edgellm.models.layers.weighted import Linear
+from edgellm.models.unsupported import unsupported
+
+_gelu_tanh = partial(functional.gelu, approximate="tanh")
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "silu": functional.silu,
+    "swish": functional.silu,
+    "relu": functional.relu,
+    "gelu": functional.gelu,
+    "gelu_new": _gelu_tanh,
+    "gelu_fast": _gelu_tanh,
+    "gelu_pytorch_tanh": _gelu_tanh,
+}
+_GATES = {functional.silu: ops.GATE_SILU, _gelu_tanh: ops.GATE_GELU_TANH}
+
+
+def activation(config: object, option: str) -> Callable[[Tensor], Tensor]:
+    name = getattr(config, option)
+    if name not in _ACTIVATIONS:
+        raise unsupported(option, name, ", ".join(_ACTIVATIONS))
+    return _ACTIVATIONS[name]
+
+
+class GatedMlp(nn.Module):
+    def __init__(
+        self, hidden: int, inner: int, activate: Callable[[Tensor], Tensor], *, bias: bool = False
+    ) -> None:
+        super().__init__()
+        self.gate_up_proj = Linear(hidden, {"gate_proj": inner, "up_proj": inner}, bias=bias)
+        self.down_proj = Linear(inner, hidden, bias=bias)
+        self.activate = activate
+        self.gate = _GATES.get(activate)
+
+    def forward(self, x: Tensor) -> Tensor:
+        both = self.gate_up_proj(x)
+        if self.gate:
+            return self.down_proj(ops.gate(both, self.gate))
+        gate, up = both.chunk(2, dim=1)
+        return self.down_proj(self.activate(gate) * up)

@@ -1,0 +1,100 @@
+"""The coarse ops that families are written on. Each eager body is the op's definition.
+
+Activations are float32 [tokens, width], with heads side by side. Tokens are packed: `slots` and
+`positions`, both int64 [tokens], say which sequence each belongs to and where.
+"""
+
+import torch
+from torch import Tensor
+from torch.library import custom_op
+from torch.nn import functional
+
+
+@custom_op("edgellm::linear", mutates_args=())
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return functional.linear(x, weight, bias)
+
+
+@custom_op("edgellm::embedding", mutates_args=())
+def embedding(ids: Tensor, weight: Tensor) -> Tensor:
+    return weight[ids]
+
+
+@custom_op("edgellm::rms_norm", mutates_args=())
+def rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
+    """Normalizes each run of len(weight) values: the whole row, or each head."""
+    runs = x.unflatten(1, (-1, len(weight)))
+    return (runs * torch.rsqrt(runs.square().mean(-1, keepdim=True) + epsilon) * weight).flatten(1)
+
+
+GATE_SILU, GATE_GELU_TANH = 1, 2
+
+
+@custom_op("edgellm::gate", mutates_args=())
+def gate(x: Tensor, kind: int) -> Tensor:
+    """The activation of each row's first half, times its second half."""
+    first, second = x.chunk(2, dim=1)
+    if kind == GATE_SILU:
+        return functional.silu(first) * second
+    return functional.gelu(first, approximate="tanh") * second
+
+
+@custom_op("edgellm::rotary", mutates_args=())
+def rotary(x: Tensor, cos: Tensor, sin: Tensor, head_size: int) -> Tensor:
+    """In each head, turns value i with value i + pairs, where cos and sin are [tokens, pairs]."""
+    pairs, cos, sin = cos.shape[1], cos[:, None], sin[:, None]
+    heads = x.unflatten(1, (-1, head_size))
+    a, b, rest = heads.split([pairs, pairs, head_size - 2 * pairs], dim=2)
+    return torch.cat([a * cos - b * sin, b * cos + a * sin, rest], dim=2).flatten(1)
+
+
+@custom_op("edgellm::store_kv", mutates_args=())
+def store_kv(
+    k: Tensor, v: Tensor, keys: Tensor, values: Tensor, slots: Tensor, positions: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The caches, [slots, heads, capacity, head size], with each token in position % capacity."""
+    _, heads, capacity, size = keys.shape
+    keys, values = keys.clone(), values.clone()
+    keys[slots, :, positions % capacity] = k.unflatten(1, (heads, size)).to(keys.dtype)
+    values[slots, :, positions % capacity] = v.unflatten(1, (heads, size)).to(values.dtype)
+    return keys, values
+
+
+@custom_op("edgellm::attention", mutates_args=())
+def attention(
+    q: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    slots: Tensor,
+    positions: Tensor,
+    scale: float,
+    window: int,
+) -> Tensor:
+    """Each token attends to itself and the `window` - 1 before it, or to all if `window` is 0.
+
+    It only reads the caches, so any layer may read another's, and for any of the step's tokens.
+    """
+    _, kv_heads, capacity, size = keys.shape
+    y = torch.empty_like(q, memory_format=torch.contiguous_format)
+    for slot in slots.unique():
+        rows = slots == slot
+        own = positions[rows, None]
+        seen = torch.arange(
+            max(0, int(own.min()) - window + 1) if window else 0, int(own.max()) + 1
+        )
+        visible = (seen <= own) & (seen > own - window) if window else seen <= own
+        k, v = (cache[slot][:, seen % capacity].float() for cache in (keys, values))
+        queries = q[rows].unflatten(1, (kv_heads, -1, size))
+        scores = torch.einsum("thgd,hkd->hgtk", queries, k) * scale
+        weights = scores.masked_fill(~visible, -torch.inf).softmax(-1)
+        y[rows] = torch.einsum("hgtk,hkd->thgd", weights, v).flatten(1)
+    return y
+
+
+# Shapes alone, for capture on the meta device.
+linear.register_fake(lambda x, weight, bias: x.new_empty(x.shape[0], weight.shape[0]))
+embedding.register_fake(lambda ids, weight: weight.new_empty(ids.shape[0], weight.shape[1]))
+gate.register_fake(lambda x, kind: x.new_empty(x.shape[0], x.shape[1] // 2))
+store_kv.register_fake(lambda k, v, keys, values, *_: (keys.clone(), values.clone()))
+for _op in (rms_norm, rotary, attention):
+    _op.register_fake(lambda x, *_: x.new_empty(x.shape))

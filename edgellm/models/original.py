@@ -1,0 +1,34 @@
+"""A model before export: its definition, its weights on disk, and where it came from."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from edgellm.bundle.manifest import CONFIG, Source
+from edgellm.models.build import build_model
+from edgellm.models.causal_lm import CausalLM
+from edgellm.models.checkpoint.files import Files
+from edgellm.models.checkpoint.mapping import CheckpointWeights, has_distinct_head
+from edgellm.models.checkpoint.shards import Shards
+from edgellm.models.checkpoint.text import TextAssets, read_text_assets
+from edgellm.models.weights import Weights
+
+
+@dataclass(frozen=True)
+class Original:
+    source: Source
+    config: dict[str, Any]
+    model: CausalLM
+    weights: Weights
+    text: TextAssets
+
+
+def read_checkpoint(files: Files) -> Original:
+    # All that can be refused is read before the weights, which may be a long download.
+    config = files.read_json(CONFIG) or {}
+    model = build_model(config)
+    text = read_text_assets(files, config)
+    shards = Shards(files)
+    if has_distinct_head(model, shards):
+        config |= {"tie_word_embeddings": False}
+        model = build_model(config)
+    return Original(files.source, config, model, CheckpointWeights(model, shards), text)

@@ -1,0 +1,1 @@
+"""Number formats, and the weights file that holds them."""

@@ -1,0 +1,40 @@
+"""Reading a model that has not been quantized: a checkpoint, or a float bundle."""
+
+import json
+from pathlib import Path
+
+from edgellm.bundle.folder import Bundle, damaged, is_bundle, open_bundle
+from edgellm.bundle.manifest import CHAT_TEMPLATE, CONFIG, TOKENIZER
+from edgellm.errors import EdgellmError
+from edgellm.models.build import build_model
+from edgellm.models.checkpoint.files import locate
+from edgellm.models.checkpoint.text import TextAssets
+from edgellm.models.original import Original, read_checkpoint
+from edgellm.models.weights import tensors
+from edgellm.quant.blocks import BITS
+from edgellm.quant.weights_file import BundleWeights
+
+
+def read_model(location: str) -> Original:
+    folder = Path(location).expanduser()
+    if not is_bundle(folder):
+        return read_checkpoint(locate(location))
+    bundle = open_bundle(folder)
+    if bundle.manifest.precision in BITS:
+        raise EdgellmError(
+            f"{location} is already {bundle.manifest.precision}, and has lost the original weights. "
+            f"Use its source, {bundle.manifest.source.location}."
+        )
+    return read_bundle(bundle)
+
+
+def read_bundle(bundle: Bundle) -> Original:
+    manifest = bundle.manifest
+    config = json.loads(bundle.read_text(CONFIG) or "{}")
+    model = build_model(config)
+    shapes = {name: tuple(tensor.shape) for name, tensor in tensors(model).items()}
+    if shapes != {name: stored.shape for name, stored in manifest.tensors.items()}:
+        raise damaged(bundle.folder, f"its tensors do not match its {CONFIG}")
+    texts = {name: text for name in (TOKENIZER, CHAT_TEMPLATE) if (text := bundle.read_text(name))}
+    assets = TextAssets(texts, manifest.special_tokens, manifest.generation)
+    return Original(manifest.source, config, model, BundleWeights(bundle), assets)

@@ -1,0 +1,36 @@
+"""The layout that the CPU kernels read: tiles of 16 rows by one block, four bytes at a time.
+
+It only moves whole bytes of MatMulNBits' layout, so a function body undoes it with one Transpose.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from edgellm.quant.blocks import BLOCK, Blocks
+
+TILE_ROWS = 16
+
+
+def tiled_shapes(rows: int, columns: int, bits: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The shapes of the codes and of the scales."""
+    tiles, blocks = -(-rows // TILE_ROWS), -(-columns // BLOCK)
+    return (tiles, blocks, bits, TILE_ROWS, 4), (tiles, blocks, TILE_ROWS)
+
+
+def to_tiles(blocks: Blocks) -> tuple[Tensor, Tensor]:
+    codes, spare_rows = blocks.codes, -len(blocks.codes) % TILE_ROWS
+    if blocks.bits == 4:
+        codes = codes[..., 0::2] | codes[..., 1::2] << 4
+    codes = functional.pad(codes, (0, 0, 0, 0, 0, spare_rows))
+    scales = functional.pad(blocks.scales, (0, 0, 0, spare_rows))
+    codes = codes.unflatten(2, (-1, 4)).unflatten(0, (-1, TILE_ROWS)).permute(0, 2, 3, 1, 4)
+    return codes.contiguous(), scales.unflatten(0, (-1, TILE_ROWS)).mT.contiguous()
+
+
+def from_tiles(codes: Tensor, scales: Tensor) -> Blocks:
+    bits = codes.shape[2]
+    codes = codes.permute(0, 3, 1, 2, 4).flatten(3).flatten(0, 1)
+    if bits == 4:
+        codes = torch.stack([codes & 15, codes >> 4], dim=3).flatten(2)
+    return Blocks(codes, scales.mT.flatten(0, 1), bits)

@@ -1,0 +1,1 @@
+"""Running bundles. Nothing here imports Torch or knows a model family."""

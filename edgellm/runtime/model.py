@@ -1,0 +1,92 @@
+"""What `edgellm.load` returns."""
+
+from collections import abc
+from functools import cached_property
+from typing import Any
+
+from edgellm.bundle.folder import Bundle
+from edgellm.bundle.manifest import CHAT_TEMPLATE
+from edgellm.errors import EdgellmError
+from edgellm.runtime.engine import Engine
+from edgellm.runtime.generation import Generation, Limits
+from edgellm.runtime.sampling import Sampler, override
+from edgellm.runtime.sequence import Sequence
+from edgellm.runtime.streaming import Detokenizer
+from edgellm.runtime.text import Message, Text
+
+
+class Model:
+    """A loaded bundle. Threads may share it; each sequence and generation has its own state."""
+
+    def __init__(self, bundle: Bundle, provider: str = "auto", threads: int | None = None) -> None:
+        self.bundle = bundle
+        self.manifest = bundle.manifest
+        self.engine = Engine(bundle, provider, threads)
+
+    @cached_property
+    def text(self) -> Text:
+        return Text(self.bundle)
+
+    @property
+    def has_chat_template(self) -> bool:
+        return CHAT_TEMPLATE in self.manifest.files
+
+    def start(self) -> Sequence:
+        return Sequence(self.engine)
+
+    def generate(self, prompt: str, **options: Any) -> Generation:
+        """Continue `prompt`.
+
+        The options are `max_tokens`, `stop`, `seed`, `temperature`, `top_k`, `top_p`, `min_p` and
+        `repetition_penalty`. One that is left out or None takes the checkpoint's default.
+        """
+        if not isinstance(prompt, str):
+            raise EdgellmError("The prompt must be a string. Use `chat` for messages.")
+        self.text.check_fits(prompt)
+        ids = self.text.encode(prompt)
+        return self._generate(ids, Detokenizer(self.text.decode, ids), **options)
+
+    def chat(self, messages: abc.Sequence[Message], **options: Any) -> Generation:
+        """Write the assistant's next message. The options are those of `generate`."""
+        ids = self.text.encode_chat(messages)
+        return self._generate(ids, Detokenizer(self.text.decode), **options)
+
+    def _generate(
+        self,
+        ids: list[int],
+        detokenizer: Detokenizer,
+        *,
+        max_tokens: int | None = None,
+        stop: str | abc.Sequence[str] | None = None,
+        seed: int | None = None,
+        **sampling: float | None,
+    ) -> Generation:
+        defaults = self.manifest.generation
+        if not ids:
+            raise EdgellmError("The prompt is empty. Give the model some text to continue.")
+        sequence = self.start()
+        sequence.check(ids)
+
+        stops = (*defaults.stop_strings, *([stop] if isinstance(stop, str) else stop or ()))
+        if "" in stops:
+            raise EdgellmError("A stop string cannot be empty.")
+        limits = Limits(self._new_tokens(len(ids), max_tokens), frozenset(defaults.stop_ids), stops)
+        sampler = Sampler(override(defaults.sampling, sampling), seed, ids)
+        return Generation(sequence, ids, sampler, detokenizer, limits)
+
+    def _new_tokens(self, prompt_tokens: int, max_tokens: int | None) -> int:
+        defaults = self.manifest.generation
+        # The last token is never fed, so it needs no place in the context.
+        room = self.manifest.context - prompt_tokens + 1
+        if max_tokens is not None:
+            if max_tokens < 0:
+                raise EdgellmError(f"max_tokens must be 0 or more, not {max_tokens}.")
+            return min(room, max_tokens)
+        if defaults.max_new_tokens or not defaults.max_length:
+            return min(room, defaults.max_new_tokens or room)
+        if prompt_tokens >= defaults.max_length:
+            raise EdgellmError(
+                f"The prompt has {prompt_tokens:,} tokens, and the checkpoint's default max_length "
+                f"is {defaults.max_length:,}. Set max_tokens (--max-tokens) to go past it."
+            )
+        return min(room, defaults.max_length - prompt_tokens)

@@ -1,0 +1,52 @@
+"""One sequence of tokens, fed a piece at a time."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from edgellm.errors import EdgellmError
+from edgellm.runtime.engine import Engine, Ids, Logits, Step
+
+
+class Sequence:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._bound = engine.new_state()
+        self.length = 0
+
+    def check(self, ids: ArrayLike) -> Ids:
+        """`ids` as an array, or the reason why they cannot be fed."""
+        manifest = self._engine.manifest
+        tokens = np.asarray(ids)
+        if tokens.ndim != 1 or tokens.size == 0 or tokens.dtype.kind not in "iu":
+            raise EdgellmError("Token ids must be a flat list of one or more integers.")
+        if tokens.min() < 0 or tokens.max() >= manifest.vocab_size:
+            raise EdgellmError(f"Token ids must be from 0 to {manifest.vocab_size - 1}.")
+        end = self.length + len(tokens)
+        if end > manifest.context:
+            raise EdgellmError(
+                f"{end:,} tokens do not fit the model's context of {manifest.context:,}. "
+                "Shorten the prompt."
+            )
+        self._bound.state.make_room(0, self.length, end)
+        return np.ascontiguousarray(tokens, np.int64)
+
+    def feed(self, ids: ArrayLike, *, all_logits: bool = False) -> Logits:
+        """Append tokens. Returns logits [vocab] for the last, or [len(ids), vocab] for all."""
+        manifest = self._engine.manifest
+        tokens = self.check(ids)
+        end = self.length + len(tokens)
+        logits = np.empty((len(tokens) if all_logits else 1, manifest.vocab_size), np.float32)
+        for start in range(0, len(tokens), manifest.step_tokens):
+            chunk = tokens[start : start + manifest.step_tokens]
+            rows = np.arange(len(chunk), dtype=np.int64)
+            step = Step(
+                ids=chunk,
+                slots=np.zeros_like(rows),
+                positions=rows + self.length,
+                lengths=np.full_like(rows, end),
+                wanted=rows if all_logits else rows[-1:],
+            )
+            out = logits[start : start + len(chunk)] if all_logits else logits
+            self._engine.run(step, self._bound, out)
+            self.length += len(chunk)
+        return logits if all_logits else logits[0]

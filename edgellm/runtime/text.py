@@ -1,0 +1,124 @@
+"""Prompts and chats as token ids."""
+
+import re
+import secrets
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from edgellm.bundle.folder import Bundle
+from edgellm.bundle.manifest import CHAT_TEMPLATE, TOKENIZER
+from edgellm.errors import EdgellmError
+from edgellm.runtime.chat_template import ChatTemplate
+
+Message = Mapping[str, Any]
+
+
+class Text:
+    def __init__(self, bundle: Bundle) -> None:
+        definition = bundle.read_text(TOKENIZER)
+        if definition is None:
+            raise EdgellmError(
+                f"{bundle.folder} has no tokenizer, so it takes only token ids. Export it from a "
+                "checkpoint that has tokenizer.json."
+            )
+        self._bundle = bundle
+        self._tokenizer = Tokenizer.from_str(definition)
+        added = self._tokenizer.get_added_tokens_decoder()
+        self.special = {index: token.content for index, token in added.items() if token.special}
+
+    def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
+        self._check(text)
+        return self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids
+
+    def decode(self, ids: list[int]) -> str:
+        return self._tokenizer.decode(ids, skip_special_tokens=True)
+
+    def check_fits(self, text: str) -> None:
+        """Refuse, without tokenizing it, text that even the longest tokens could not fit."""
+        context = self._bundle.manifest.context
+        if len(text) > context and len(text) > context * self._longest_token:
+            raise EdgellmError(
+                f"{len(text):,} characters do not fit the model's context of {context:,} tokens. "
+                "Shorten the prompt."
+            )
+
+    def encode_chat(self, messages: Sequence[Message]) -> list[int]:
+        """The prompt for the assistant's next turn. The template alone supplies any BOS."""
+        messages = _checked_messages(messages)
+        # A message that spells a special token must not end its turn or start another. Such
+        # spellings wear a mask through the template, and are then encoded as ordinary text.
+        mask = secrets.token_hex(8)
+        spelled = re.compile("|".join(map(re.escape, self.special.values())) or "(?!)")
+        masked = [
+            m | {"content": spelled.sub(lambda s: s[0][0] + mask + s[0][1:], m["content"])}
+            if m["role"] != "assistant"
+            else m
+            for m in messages
+        ]
+        prompt = self._template.render(masked)
+        self.check_fits(prompt)
+        if mask not in prompt:
+            return self.encode(prompt, add_special_tokens=False)
+        return self._encode_masked(prompt, mask)
+
+    def _encode_masked(self, prompt: str, mask: str) -> list[int]:
+        self._check(prompt)
+        encoding = self._tokenizer.encode(prompt, add_special_tokens=False)
+        tokens = [*zip(encoding.ids, encoding.offsets, strict=True), (-1, (len(prompt), 0))]
+        ids: list[int] = []
+        run: list[int] = []
+        start = 0
+        for token, (begin, end) in tokens:
+            if token >= 0 and token not in self.special:
+                run.append(token)
+                continue
+            between = prompt[start:begin]
+            if mask in between:
+                run = self._literal.encode(between.replace(mask, ""), add_special_tokens=False).ids
+            ids += [*run, token]
+            run, start = [], end
+        return ids[:-1]
+
+    @cached_property
+    def _literal(self) -> Tokenizer:
+        tokenizer = Tokenizer.from_str(self._tokenizer.to_str())
+        tokenizer.encode_special_tokens = True
+        return tokenizer
+
+    @cached_property
+    def _longest_token(self) -> int:
+        return max(map(len, self._tokenizer.get_vocab()))
+
+    @cached_property
+    def _template(self) -> ChatTemplate:
+        source = self._bundle.read_text(CHAT_TEMPLATE)
+        if source is None:
+            raise EdgellmError(
+                "This model has no chat template. Give it a raw prompt (`edgellm run --raw`, or "
+                "`generate`), or use its instruction-tuned version."
+            )
+        return ChatTemplate(source, self._bundle.manifest.special_tokens)
+
+    @staticmethod
+    def _check(text: str) -> None:
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise EdgellmError(
+                f"The text is not valid UTF-8 at character {error.start}. Convert it to UTF-8."
+            ) from error
+
+
+def _checked_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
+    if isinstance(messages, str | Mapping) or not messages:
+        raise EdgellmError(
+            'A chat is a list of one or more {"role": ..., "content": ...} messages.'
+        )
+    for number, message in enumerate(messages, 1):
+        for key in ("role", "content"):
+            if not isinstance(message, Mapping) or not isinstance(message.get(key), str):
+                raise EdgellmError(f"Message {number} needs a string as its {key!r}.")
+    return [dict(message) for message in messages]
