@@ -20,7 +20,7 @@ def bundle_for(model: str, precision: Precision | None) -> Path:
     if is_bundle(path) or (path / GRAPH).exists():
         if precision and precision != (actual := open_bundle(path).manifest.precision):
             raise EdgellmError(
-                f"{model} is a bundle in {actual}. Leave out --precision, or use `edgellm quantize`."
+                f"{model} is a bundle in {actual}. Omit --precision, or use `edgellm quantize`."
             )
         return path
 

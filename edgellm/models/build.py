@@ -33,8 +33,6 @@ def build_model(settings: dict[str, Any]) -> CausalLM:
     try:
         with quiet_transformers():
             config = model_class.config_class.from_dict(copy.deepcopy(settings))
-        if not 1 <= config.num_hidden_layers <= _MAX_LAYERS:
-            raise unsupported("num_hidden_layers", config.num_hidden_layers, f"1 to {_MAX_LAYERS}")
         with torch.device("meta"):
             return model_class(config).eval().requires_grad_(False)
     except EdgellmError:
@@ -49,6 +47,9 @@ def _check_common_options(settings: dict[str, Any]) -> None:
             "config.json has a quantization_config: the checkpoint is already quantized. "
             "Export the original fp32, fp16 or bf16 checkpoint."
         )
+    for name in ("num_hidden_layers", "n_layer"):
+        if isinstance(layers := settings.get(name), int) and not 1 <= layers <= _MAX_LAYERS:
+            raise unsupported(name, layers, f"1 to {_MAX_LAYERS}")
     if settings.get("is_causal") is False:
         raise unsupported("is_causal", False)
     for name in ("use_bidirectional_attention", "is_encoder_decoder", "pruned_heads"):

@@ -4,6 +4,9 @@ Activations are float32 [tokens, width], with heads side by side. Tokens are pac
 `positions`, both int64 [tokens], say which sequence each belongs to and where.
 """
 
+from collections.abc import Iterable
+from itertools import accumulate, pairwise
+
 import torch
 from torch import Tensor
 from torch.library import custom_op
@@ -25,6 +28,16 @@ def rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
     """Normalizes each run of len(weight) values: the whole row, or each head."""
     runs = x.unflatten(1, (-1, len(weight)))
     return (runs * torch.rsqrt(runs.square().mean(-1, keepdim=True) + epsilon) * weight).flatten(1)
+
+
+@custom_op("edgellm::columns", mutates_args=())
+def columns(x: Tensor, start: int, stop: int) -> Tensor:
+    """One part of a fused projection. Kernels can read it where it lies."""
+    return x[:, start:stop].clone(memory_format=torch.contiguous_format)
+
+
+def split(x: Tensor, widths: Iterable[int]) -> list[Tensor]:
+    return [columns(x, start, stop) for start, stop in pairwise(accumulate(widths, initial=0))]
 
 
 GATE_SILU, GATE_GELU_TANH = 1, 2
@@ -94,6 +107,7 @@ def attention(
 # Shapes alone, for capture on the meta device.
 linear.register_fake(lambda x, weight, bias: x.new_empty(x.shape[0], weight.shape[0]))
 embedding.register_fake(lambda ids, weight: weight.new_empty(ids.shape[0], weight.shape[1]))
+columns.register_fake(lambda x, start, stop: x.new_empty(x.shape[0], stop - start))
 gate.register_fake(lambda x, kind: x.new_empty(x.shape[0], x.shape[1] // 2))
 store_kv.register_fake(lambda k, v, keys, values, *_: (keys.clone(), values.clone()))
 for _op in (rms_norm, rotary, attention):

@@ -22,7 +22,7 @@ def read_model(location: str) -> Original:
     bundle = open_bundle(folder)
     if bundle.manifest.precision in BITS:
         raise EdgellmError(
-            f"{location} is already {bundle.manifest.precision}, and has lost the original weights. "
+            f"{location} is already {bundle.manifest.precision}, so its weights are rounded. "
             f"Use its source, {bundle.manifest.source.location}."
         )
     return read_bundle(bundle)

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from edgellm.bundle.folder import Bundle
-from edgellm.bundle.manifest import CHAT_TEMPLATE
+from edgellm.bundle.manifest import CHAT_TEMPLATE, TOKENIZER
 from edgellm.errors import EdgellmError
 from edgellm.runtime.engine import Engine
 from edgellm.runtime.generation import Generation, Limits
@@ -22,14 +22,21 @@ class Model:
         self.bundle = bundle
         self.manifest = bundle.manifest
         self.engine = Engine(bundle, provider, threads)
+        # Read now, since an export may replace the folder; parsed only when text is first used.
+        self._tokenizer, self._template = map(bundle.read_text, (TOKENIZER, CHAT_TEMPLATE))
 
     @cached_property
     def text(self) -> Text:
-        return Text(self.bundle)
+        if self._tokenizer is None:
+            raise EdgellmError(
+                f"{self.bundle.folder} has no tokenizer, so it takes only token ids. Export it "
+                "from a checkpoint that has tokenizer.json."
+            )
+        return Text(self.manifest, self._tokenizer, self._template)
 
     @property
     def has_chat_template(self) -> bool:
-        return CHAT_TEMPLATE in self.manifest.files
+        return self._template is not None
 
     def start(self) -> Sequence:
         return Sequence(self.engine)

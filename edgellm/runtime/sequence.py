@@ -16,7 +16,10 @@ class Sequence:
     def check(self, ids: ArrayLike) -> Ids:
         """`ids` as an array, or the reason why they cannot be fed."""
         manifest = self._engine.manifest
-        tokens = np.asarray(ids)
+        try:
+            tokens = np.asarray(ids)
+        except ValueError:  # lists of unequal lengths
+            tokens = np.empty(0)
         if tokens.ndim != 1 or tokens.size == 0 or tokens.dtype.kind not in "iu":
             raise EdgellmError("Token ids must be a flat list of one or more integers.")
         if tokens.min() < 0 or tokens.max() >= manifest.vocab_size:

@@ -1,9 +1,10 @@
 """Turning tokens into text that can be shown at once and never has to be taken back."""
 
 from collections.abc import Callable, Sequence
+from itertools import islice
 
 _INCOMPLETE = "\ufffd"
-_LONGEST_CHARACTER = 4  # tokens, at a byte each
+_CONTEXT_TOKENS = 16  # enough to reach back to the start of a character
 
 
 class Detokenizer:
@@ -11,7 +12,9 @@ class Detokenizer:
 
     def __init__(self, decode: Callable[[list[int]], str], before: Sequence[int] = ()) -> None:
         self._decode = decode
-        tails = (list(before[-count:]) for count in range(1, 2 * _LONGEST_CHARACTER + 1))
+        # A lone space decodes to nothing too, so a token is tried twice to see if it is hidden.
+        shown = list(islice((t for t in reversed(before) if decode([t, t])), _CONTEXT_TOKENS))
+        tails = (shown[:count][::-1] for count in range(1, len(shown) + 1))
         self._context = next((t for t in tails if decode(t) and _INCOMPLETE not in decode(t)), [])
         self._pending: list[int] = []
 

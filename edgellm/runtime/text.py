@@ -8,8 +8,7 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from edgellm.bundle.folder import Bundle
-from edgellm.bundle.manifest import CHAT_TEMPLATE, TOKENIZER
+from edgellm.bundle.manifest import Manifest
 from edgellm.errors import EdgellmError
 from edgellm.runtime.chat_template import ChatTemplate
 
@@ -17,15 +16,9 @@ Message = Mapping[str, Any]
 
 
 class Text:
-    def __init__(self, bundle: Bundle) -> None:
-        definition = bundle.read_text(TOKENIZER)
-        if definition is None:
-            raise EdgellmError(
-                f"{bundle.folder} has no tokenizer, so it takes only token ids. Export it from a "
-                "checkpoint that has tokenizer.json."
-            )
-        self._bundle = bundle
-        self._tokenizer = Tokenizer.from_str(definition)
+    def __init__(self, manifest: Manifest, tokenizer: str, template: str | None) -> None:
+        self._manifest, self._template_source = manifest, template
+        self._tokenizer = Tokenizer.from_str(tokenizer)
         added = self._tokenizer.get_added_tokens_decoder()
         self.special = {index: token.content for index, token in added.items() if token.special}
 
@@ -38,7 +31,7 @@ class Text:
 
     def check_fits(self, text: str) -> None:
         """Refuse, without tokenizing it, text that even the longest tokens could not fit."""
-        context = self._bundle.manifest.context
+        context = self._manifest.context
         if len(text) > context and len(text) > context * self._longest_token:
             raise EdgellmError(
                 f"{len(text):,} characters do not fit the model's context of {context:,} tokens. "
@@ -94,13 +87,12 @@ class Text:
 
     @cached_property
     def _template(self) -> ChatTemplate:
-        source = self._bundle.read_text(CHAT_TEMPLATE)
-        if source is None:
+        if self._template_source is None:
             raise EdgellmError(
                 "This model has no chat template. Give it a raw prompt (`edgellm run --raw`, or "
                 "`generate`), or use its instruction-tuned version."
             )
-        return ChatTemplate(source, self._bundle.manifest.special_tokens)
+        return ChatTemplate(self._template_source, self._manifest.special_tokens)
 
     @staticmethod
     def _check(text: str) -> None:

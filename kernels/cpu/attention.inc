@@ -78,7 +78,8 @@ void attend_block(const HeadGroup& head, Range queries, Range positions, float* 
     keys = contiguous(head, at, positions.end, kKeys);
     const float* k = as_floats(head, head.keys, at, keys, stride, cells);
     in_groups<4>(keys, [&](auto rows, int64_t key) {
-      accumulate<rows.value>(k + key * stride, stride, 1, q, size, nullptr, scores + key * kQueries);
+      accumulate<rows.value>(k + key * stride, stride, 1, q, size, nullptr,
+                             scores + key * kQueries);
     });
 
     const bool masked = at < seen_by_all.begin || at + keys > seen_by_all.end;
@@ -151,7 +152,8 @@ inline void score_keys(const float* q, const T* k, int64_t keys, int64_t stride,
 
 // sums[h] += weights[h][key] * v[key], over all keys.
 template <int Heads, class T>
-inline void add_values(const float* weights, const T* v, int64_t keys, int64_t stride, float* sums) {
+inline void add_values(const float* weights, const T* v, int64_t keys, int64_t stride,
+                       float* sums) {
   in_groups<(Heads <= 2 ? 4 : 2)>(stride / kLanes, [&](auto vecs, int64_t first) {
     Vec added[Heads][vecs.value] = {};
     for (int64_t key = 0; key < keys; ++key) {
@@ -231,6 +233,12 @@ void attend_span(const HeadGroup& head, int64_t token, Range positions, float* p
   });
 }
 
-constexpr Kernels kTable{convert<Half, float>, convert<float, Half>, rms_norm,
-                         rotate,               round_activations,    multiply,
-                         kQueries,             attend_block,         attend_span};
+constexpr Kernels kTable{convert<Half, float>,
+                         convert<float, Half>,
+                         rms_norm,
+                         rotate,
+                         round_activations,
+                         multiply,
+                         kQueries,
+                         attend_block,
+                         attend_span};

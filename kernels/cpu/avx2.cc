@@ -32,7 +32,9 @@ inline void store(Half* y, Vec v) {
 // Decode reads each weight once, so it waits on memory unless it asks this far ahead.
 constexpr uintptr_t kPrefetchBytes = 2048;
 
-inline __m256i load_bytes(const void* x) { return _mm256_loadu_si256(static_cast<const __m256i*>(x)); }
+inline __m256i load_bytes(const void* x) {
+  return _mm256_loadu_si256(static_cast<const __m256i*>(x));
+}
 inline void store_bytes(void* y, __m256i v) { _mm256_storeu_si256(static_cast<__m256i*>(y), v); }
 
 inline __m256i broadcast_four_bytes(const void* x) {
@@ -65,7 +67,8 @@ inline __m128i sum_alternate(__m256i v) {
 inline void round_block(const float* x, Int8Block& block) {
   __m256i v[4];
   block.scale = round_to(x, 127, v);
-  __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32(v[0], v[1]), _mm256_packs_epi32(v[2], v[3]));
+  __m256i bytes =
+      _mm256_packs_epi16(_mm256_packs_epi32(v[0], v[1]), _mm256_packs_epi32(v[2], v[3]));
   bytes = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
   bytes = _mm256_shuffle_epi8(bytes, _mm256_broadcastsi128_si256(_mm_setr_epi8(
                                          0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15)));
@@ -83,7 +86,8 @@ inline void round_block(const float* x, Int16Block& block) {
   __m256i v[4], sums = _mm256_setzero_si256();
   block.scale = round_to(x, 32767, v);
   for (int i = 0; i < 2; ++i) {
-    const __m256i words = _mm256_permute4x64_epi64(_mm256_packs_epi32(v[2 * i], v[2 * i + 1]), 0xd8);
+    const __m256i words =
+        _mm256_permute4x64_epi64(_mm256_packs_epi32(v[2 * i], v[2 * i + 1]), 0xd8);
     store_bytes(block.values + 16 * i,
                 _mm256_shufflehi_epi16(_mm256_shufflelo_epi16(words, 0xd8), 0xd8));
     sums = _mm256_add_epi32(sums, _mm256_madd_epi16(words, _mm256_set1_epi16(-128)));
@@ -152,13 +156,14 @@ inline void multiply_tokens(const uint8_t* codes, const Half* scales, int64_t bl
     const Vec scale[2] = {load(scales), load(scales + kLanes)};
     for (int t = 0; t < Tokens; ++t) {
       for (int half = 0; half < 2; ++half) {
-        totals[t][half] += _mm256_cvtepi32_ps(Weights::widen(sums[t][half])) *
-                           (scale[half] * x[t * blocks].scale);
+        totals[t][half] +=
+            _mm256_cvtepi32_ps(Weights::widen(sums[t][half])) * (scale[half] * x[t * blocks].scale);
       }
     }
   }
   for (int t = 0; t < Tokens; ++t) {
-    for (int half = 0; half < 2; ++half) store(out + t * kTileRows + half * kLanes, totals[t][half]);
+    for (int half = 0; half < 2; ++half)
+      store(out + t * kTileRows + half * kLanes, totals[t][half]);
   }
 }
 

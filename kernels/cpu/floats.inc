@@ -9,7 +9,8 @@ inline int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
 
 // The address may lie past the end of `base`: a prefetch never faults.
 inline void prefetch(const void* base, uintptr_t bytes_ahead) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes_ahead));
+  __builtin_prefetch(
+      reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes_ahead));
 }
 
 inline Vec load(const float* x) {

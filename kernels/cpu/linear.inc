@@ -39,12 +39,13 @@ void multiply_floats(const Product& product, int64_t tile, Range tokens, float* 
   const int64_t size = product.weight.columns;
   const T* weight = static_cast<const T*>(product.weight.data) + tile * kTileRows * size;
   const float* x = static_cast<const float*>(product.x) + tokens.begin * size;
-  in_groups<4>(lesser(kTileRows, product.weight.rows - tile * kTileRows), [&](auto rows, int64_t row) {
-    in_groups<3>(tokens.end - tokens.begin, [&](auto count, int64_t token) {
-      dot_products<count.value, decltype(rows)::value>(weight + row * size, x + token * size, size,
-                                                       out + token * kTileRows + row);
-    });
-  });
+  in_groups<4>(lesser(kTileRows, product.weight.rows - tile * kTileRows),
+               [&](auto rows, int64_t row) {
+                 in_groups<3>(tokens.end - tokens.begin, [&](auto count, int64_t token) {
+                   dot_products<count.value, decltype(rows)::value>(
+                       weight + row * size, x + token * size, size, out + token * kTileRows + row);
+                 });
+               });
 }
 
 template <class Block>
@@ -62,10 +63,14 @@ void multiply_integers(const Product& product, int64_t tile, Range tokens, float
 // Writes [tokens][16] sums to `out`.
 void sum_tile(const Product& product, int64_t tile, Range tokens, float* out, float* scratch) {
   switch (product.weight.format) {
-    case Format::Fp32: return multiply_floats<float>(product, tile, tokens, out);
-    case Format::Fp16: return multiply_floats<Half>(product, tile, tokens, out);
-    case Format::Int8: return multiply_integers<Int16Block>(product, tile, tokens, out, scratch);
-    case Format::Int4: return multiply_integers<Int8Block>(product, tile, tokens, out, scratch);
+    case Format::Fp32:
+      return multiply_floats<float>(product, tile, tokens, out);
+    case Format::Fp16:
+      return multiply_floats<Half>(product, tile, tokens, out);
+    case Format::Int8:
+      return multiply_integers<Int16Block>(product, tile, tokens, out, scratch);
+    case Format::Int4:
+      return multiply_integers<Int8Block>(product, tile, tokens, out, scratch);
   }
 }
 

@@ -21,7 +21,9 @@ inline Vec load(const Half* x) {
   const Ints bits = {x[0], x[1], x[2], x[3]}, magnitude = bits & 0x7fff;
   const Ints normal = (magnitude << 13) + (112 << 23);
   const Ints subnormal = (Ints)(__builtin_convertvector(magnitude, Vec) * 0x1p-24f);
-  const Ints wide = magnitude < 0x400 ? subnormal : magnitude < 0x7c00 ? normal : normal | 0x7f800000;
+  const Ints wide = magnitude < 0x400    ? subnormal
+                    : magnitude < 0x7c00 ? normal
+                                         : normal | 0x7f800000;
   return (Vec)(wide | ((bits > 0x7fff) & INT32_MIN));
 }
 

@@ -48,7 +48,8 @@ struct Attention : Kernel {
       for (int64_t head = 0; head < cache.heads; ++head) {
         for (int64_t query = begin * group; query < end * group; query += step) {
           const cpu::Range queries{query, std::min(query + step, end * group)};
-          const cpu::Range seen = visible(position[query / group], position[(queries.end - 1) / group]);
+          const cpu::Range seen =
+              visible(position[query / group], position[(queries.end - 1) / group]);
           if (many) {
             tasks.push_back({head, queries, seen, -1});
             continue;

@@ -67,9 +67,12 @@ struct Linear : Kernel {
     require(!residual || residual.has_shape({tokens, width}), "the residual has the wrong shape");
 
     float* y = static_cast<float*>(context.output(0, {tokens, width}));
-    const cpu::Product product{weight,           prepare(context, x, norm.as<float>(), weight),
-                               bias.as<float>(), residual.as<float>(),
-                               gate,             width,
+    const cpu::Product product{weight,
+                               prepare(context, x, norm.as<float>(), weight),
+                               bias.as<float>(),
+                               residual.as<float>(),
+                               gate,
+                               width,
                                y};
     const int64_t tiles = ceil_div(width, cpu::kTileRows);
     const int64_t tiles_per_task = ceil_div(kWeightsPerTask, cpu::kTileRows * inputs * halves);

@@ -20,12 +20,13 @@ struct RmsNorm : Kernel {
             "x must be [tokens, a multiple of the weight's length]");
     float* y = static_cast<float*>(context.output(0, {x.shape[0], x.shape[1]}));
     const int64_t runs = x.shape[0] * x.shape[1] / size;
-    context.parallel_ranges(runs, cpu::ceil_div(kValuesPerTask, size), [&](int64_t run, int64_t end) {
-      for (; run < end; ++run) {
-        kernels.rms_norm(x.as<float>() + run * size, weight.as<float>(), size, epsilon,
-                         y + run * size);
-      }
-    });
+    context.parallel_ranges(runs, cpu::ceil_div(kValuesPerTask, size),
+                            [&](int64_t run, int64_t end) {
+                              for (; run < end; ++run) {
+                                kernels.rms_norm(x.as<float>() + run * size, weight.as<float>(),
+                                                 size, epsilon, y + run * size);
+                              }
+                            });
   }
 };
 

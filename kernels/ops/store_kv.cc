@@ -15,7 +15,8 @@ struct StoreKv : Kernel {
       : key_offset(attributes.size("key_offset")), value_offset(attributes.size("value_offset")) {}
 
   // The runtime binds one buffer as input and output. Any other caller gets a copy.
-  static char* updated(const Context& context, size_t index, const Tensor& old, const Cache& cache) {
+  static char* updated(const Context& context, size_t index, const Tensor& old,
+                       const Cache& cache) {
     void* out = context.output(index, {cache.slots, cache.heads, cache.capacity, cache.head_size});
     if (out != old.data) std::memcpy(out, old.data, cache.bytes());
     return static_cast<char*>(out);
@@ -57,11 +58,12 @@ struct StoreKv : Kernel {
 };
 
 OpDefinition define(const char* name, Type cache) {
-  return {name,
-          {Type::Float, Type::Float, cache, cache, Type::Int64, Type::Int64, Type::Float, Type::Float},
-          6,
-          {cache, cache},
-          create_kernel<StoreKv>};
+  return {
+      name,
+      {Type::Float, Type::Float, cache, cache, Type::Int64, Type::Int64, Type::Float, Type::Float},
+      6,
+      {cache, cache},
+      create_kernel<StoreKv>};
 }
 
 }  // namespace

@@ -23,27 +23,26 @@ enum class Presence : int { Required = 0, Optional = 1 };
 constexpr int kInvalidArgument = 2;
 
 // X(name, index in OrtApi, result, parameters...)
-#define EDGELLM_ORT_FUNCTIONS(X)                                                                \
-  X(CreateStatus, 0, Status*, int, const char*)                                                 \
-  X(GetErrorMessage, 2, const char*, const Status*)                                             \
-  X(CreateCustomOpDomain, 26, Status*, const char*, Domain**)                                   \
-  X(CustomOpDomain_Add, 27, Status*, Domain*, const CustomOp*)                                  \
-  X(AddCustomOpDomain, 28, Status*, SessionOptions*, Domain*)                                   \
-  X(GetTensorMutableData, 51, Status*, const Value*, void**)                                    \
-  X(GetTensorElementType, 60, Status*, const ShapeInfo*, Type*)                                 \
-  X(GetDimensionsCount, 61, Status*, const ShapeInfo*, size_t*)                                 \
-  X(GetDimensions, 62, Status*, const ShapeInfo*, int64_t*, size_t)                             \
-  X(GetTensorTypeAndShape, 65, Status*, const Value*, ShapeInfo**)                              \
-  X(KernelInfoGetAttribute_float, 85, Status*, const KernelInfo*, const char*, float*)          \
-  X(KernelInfoGetAttribute_int64, 86, Status*, const KernelInfo*, const char*, int64_t*)        \
-  X(KernelContext_GetInputCount, 88, Status*, const KernelContext*, size_t*)                    \
-  X(KernelContext_GetInput, 90, Status*, const KernelContext*, size_t, const Value**)           \
-  X(KernelContext_GetOutput, 91, Status*, KernelContext*, size_t, const int64_t*, size_t,       \
-    Value**)                                                                                    \
-  X(ReleaseStatus, 93, void, Status*)                                                           \
-  X(ReleaseTensorTypeAndShapeInfo, 99, void, ShapeInfo*)                                        \
-  X(GetSessionConfigEntry, 238, Status*, const SessionOptions*, const char*, char*, size_t*)    \
-  X(KernelContext_ParallelFor, 274, Status*, const KernelContext*, void (*)(void*, size_t),     \
+#define EDGELLM_ORT_FUNCTIONS(X)                                                                   \
+  X(CreateStatus, 0, Status*, int, const char*)                                                    \
+  X(GetErrorMessage, 2, const char*, const Status*)                                                \
+  X(CreateCustomOpDomain, 26, Status*, const char*, Domain**)                                      \
+  X(CustomOpDomain_Add, 27, Status*, Domain*, const CustomOp*)                                     \
+  X(AddCustomOpDomain, 28, Status*, SessionOptions*, Domain*)                                      \
+  X(GetTensorMutableData, 51, Status*, const Value*, void**)                                       \
+  X(GetTensorElementType, 60, Status*, const ShapeInfo*, Type*)                                    \
+  X(GetDimensionsCount, 61, Status*, const ShapeInfo*, size_t*)                                    \
+  X(GetDimensions, 62, Status*, const ShapeInfo*, int64_t*, size_t)                                \
+  X(GetTensorTypeAndShape, 65, Status*, const Value*, ShapeInfo**)                                 \
+  X(KernelInfoGetAttribute_float, 85, Status*, const KernelInfo*, const char*, float*)             \
+  X(KernelInfoGetAttribute_int64, 86, Status*, const KernelInfo*, const char*, int64_t*)           \
+  X(KernelContext_GetInputCount, 88, Status*, const KernelContext*, size_t*)                       \
+  X(KernelContext_GetInput, 90, Status*, const KernelContext*, size_t, const Value**)              \
+  X(KernelContext_GetOutput, 91, Status*, KernelContext*, size_t, const int64_t*, size_t, Value**) \
+  X(ReleaseStatus, 93, void, Status*)                                                              \
+  X(ReleaseTensorTypeAndShapeInfo, 99, void, ShapeInfo*)                                           \
+  X(GetSessionConfigEntry, 238, Status*, const SessionOptions*, const char*, char*, size_t*)       \
+  X(KernelContext_ParallelFor, 274, Status*, const KernelContext*, void (*)(void*, size_t),        \
     size_t, size_t, void*)
 
 struct Api {

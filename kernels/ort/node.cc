@@ -7,7 +7,8 @@ namespace edgellm {
 ort::Api api;
 
 void bind_api(void* const* table) {
-#define EDGELLM_BIND(name, index, ...) api.name = reinterpret_cast<decltype(api.name)>(table[index]);
+#define EDGELLM_BIND(name, index, ...) \
+  api.name = reinterpret_cast<decltype(api.name)>(table[index]);
   EDGELLM_ORT_FUNCTIONS(EDGELLM_BIND)
 #undef EDGELLM_BIND
 }

@@ -46,8 +46,8 @@ def _rotated(op: Any, heads: Value, cos: Value, sin: Value, node: ir.Node, head_
 
 
 def _heads(op: Any, x: Value, offset: int, heads: int, head_size: int) -> Value:
-    columns = op.Slice(x, [offset], [offset + heads * head_size], [1])
-    return op.Reshape(columns, [-1, heads, head_size])
+    part = op.Slice(x, [offset], [offset + heads * head_size], [1])
+    return op.Reshape(part, [-1, heads, head_size])
 
 
 def linear(
@@ -110,6 +110,10 @@ def embedding(op: Any, node: ir.Node, ids: Value, weight: Value, scales: Value) 
 def rms_norm(op: Any, node: ir.Node, x: Value, weight: Value) -> Value:
     runs = op.Reshape(x, [-1, size(get_input(node, "weight"), 0)])
     return op.Reshape(_normalized(op, runs, weight, _attribute(node, "epsilon")), op.Shape(x))
+
+
+def columns(op: Any, node: ir.Node, x: Value) -> Value:
+    return op.Slice(x, [_attribute(node, "start")], [_attribute(node, "stop")], [1])
 
 
 def gate(op: Any, node: ir.Node, x: Value) -> Value:
@@ -202,6 +206,7 @@ BODIES: dict[str, Callable[..., Any]] = {
     "Linear": linear,
     "Embedding": embedding,
     "RmsNorm": rms_norm,
+    "Columns": columns,
     "Gate": gate,
     "Rotary": rotary,
     "StoreKv": store_kv,

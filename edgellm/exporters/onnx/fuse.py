@@ -1,7 +1,7 @@
 """Folding cheap nodes into the kernels beside them.
 
 Between two nodes of a decode step, every thread but one waits and memory stands idle. A Llama
-layer goes from 14 nodes to 6.
+layer goes from 16 nodes to 6.
 """
 
 import onnx_ir as ir
@@ -26,11 +26,11 @@ def fuse(graph: ir.Graph) -> None:
         _fold_residual(node)
     for node in our_nodes(graph, "StoreKv"):
         _fold_rotary(node, "k")
-        _fold_split(node, "k", "key_offset")
-        _fold_split(node, "v", "value_offset")
+        _fold_columns(node, "k", "key_offset")
+        _fold_columns(node, "v", "value_offset")
     for node in our_nodes(graph, "Attention"):
         _fold_rotary(node, "q")
-        _fold_split(node, "q", "query_offset")
+        _fold_columns(node, "q", "query_offset")
 
 
 def _is(node: ir.Node, op_type: str, domain: str = DOMAIN) -> bool:
@@ -90,13 +90,8 @@ def _fold_rotary(node: ir.Node, name: str) -> None:
         set_inputs(node, **{name: x}, cos=cos, sin=sin)
 
 
-def _fold_split(node: ir.Node, name: str, offset: str) -> None:
-    part = get_input(node, name)
-    split = part.producer()
-    if (
-        split is not None
-        and _is(split, "Split", "")
-        and split.attributes.get_int("axis") in {1, -1}
-    ):
-        set_attributes(node, **{offset: sum(size(v, 1) for v in split.outputs[: part.index()])})
-        set_inputs(node, **{name: split.inputs[0]})
+def _fold_columns(node: ir.Node, name: str, offset: str) -> None:
+    columns = get_input(node, name).producer()
+    if columns is not None and _is(columns, "Columns"):
+        set_attributes(node, **{offset: columns.attributes["start"].as_int()})
+        set_inputs(node, **{name: get_input(columns, "x")})

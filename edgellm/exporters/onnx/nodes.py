@@ -10,6 +10,7 @@ INPUTS = {
     "Linear": ("x", "weight", "scales", "bias", "norm", "residual"),
     "Embedding": ("ids", "weight", "scales"),
     "RmsNorm": ("x", "weight"),
+    "Columns": ("x",),
     "Gate": ("x",),
     "Rotary": ("x", "cos", "sin"),
     "StoreKv": ("k", "v", "keys", "values", "slots", "positions", "cos", "sin"),

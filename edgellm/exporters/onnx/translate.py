@@ -14,7 +14,7 @@ from onnx.defs import OpSchema
 DOMAIN = "ai.edgellm"
 OPSET = 21
 
-_OPS = ("linear", "embedding", "rms_norm", "gate", "rotary", "store_kv", "attention")
+_OPS = ("linear", "embedding", "rms_norm", "columns", "gate", "rotary", "store_kv", "attention")
 _ATTRIBUTE_TYPES = {"int": OpSchema.AttrType.INT, "float": OpSchema.AttrType.FLOAT}
 _TENSOR_TYPES = ["tensor(float)", "tensor(float16)", "tensor(int64)"]
 

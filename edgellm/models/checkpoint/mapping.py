@@ -91,7 +91,7 @@ class CheckpointWeights:
             shape = (count, *tensor.shape[1:])[:: -1 if transposed else 1]
             if self._shards.shapes[key] != shape:
                 raise EdgellmError(
-                    f"{key} has the shape {list(self._shards.shapes[key])}, and config.json implies "
+                    f"{key} has the shape {list(self._shards.shapes[key])}, but config.json gives "
                     f"{list(shape)}. Use the config that was saved with these weights."
                 )
             parts.append(_Part(key, count, transposed))

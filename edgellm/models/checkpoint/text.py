@@ -1,33 +1,34 @@
 """A checkpoint's tokenizer, chat template and generation defaults."""
 
+from codecs import BOM_UTF8
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import msgspec
 from transformers import AutoTokenizer
 
-from edgellm.bundle.manifest import CHAT_TEMPLATE, TOKENIZER, GenerationDefaults, Sampling
+from edgellm.bundle.manifest import CHAT_TEMPLATE, CONFIG, TOKENIZER, GenerationDefaults, Sampling
 from edgellm.errors import EdgellmError, summary
 from edgellm.models.build import quiet_transformers
 from edgellm.models.checkpoint.files import Files
 
-_TOKENIZER_EXTRAS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+_OLDER_TOKENIZER_FILES = ("tokenizer.model", "vocab.json", "merges.txt", "added_tokens.json")
+_TOKENIZER_SETTINGS = (CONFIG, CHAT_TEMPLATE, "tokenizer_config.json", "special_tokens_map.json")
 
-# Options that would change the text, each with the value that turns it off.
-_NOT_IMPLEMENTED = (
-    {
-        "num_beams": 1,
-        "num_return_sequences": 1,
-        "typical_p": 1,
-        "guidance_scale": 1,
-        "encoder_repetition_penalty": 1,
-    }
-    | dict.fromkeys(
-        ["min_length", "min_new_tokens", "max_time", "top_h", "epsilon_cutoff", "eta_cutoff", "penalty_alpha", "dola_layers", "no_repeat_ngram_size", "encoder_no_repeat_ngram_size", "bad_words_ids", "force_words_ids", "constraints", "suppress_tokens", "begin_suppress_tokens", "sequence_bias", "exponential_decay_length_penalty", "token_healing", "watermarking_config"],
-        0,
-    )
-    | dict.fromkeys(["forced_bos_token_id", "forced_eos_token_id"])
-)
+# Options that would change the text, by the value that turns them off.
+_OFF_AT_ONE = """num_beams num_return_sequences typical_p guidance_scale
+    encoder_repetition_penalty"""
+_OFF_AT_ZERO = """min_length min_new_tokens max_time top_h epsilon_cutoff eta_cutoff penalty_alpha
+    dola_layers no_repeat_ngram_size encoder_no_repeat_ngram_size bad_words_ids force_words_ids
+    constraints suppress_tokens begin_suppress_tokens sequence_bias token_healing
+    exponential_decay_length_penalty watermarking_config"""
+_NOT_IMPLEMENTED = {
+    **dict.fromkeys(_OFF_AT_ONE.split(), 1),
+    **dict.fromkeys(_OFF_AT_ZERO.split(), 0),
+    **dict.fromkeys(["forced_bos_token_id", "forced_eos_token_id"], None),
+}
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def read_text_assets(files: Files, config: dict[str, Any]) -> TextAssets:
         texts[TOKENIZER] = backend.to_str()
         template = tokenizer.chat_template
         if template := template.get("default") if isinstance(template, dict) else template:
-            texts[CHAT_TEMPLATE] = template.removeprefix("\ufeff")
+            texts[CHAT_TEMPLATE] = template
         special_tokens = {
             name: token
             for name, token in tokenizer.special_tokens_map.items()
@@ -73,13 +74,15 @@ def _load_tokenizer(files: Files) -> Any:
     )
     if not present:
         return None
-    for name in (*_TOKENIZER_EXTRAS, CHAT_TEMPLATE):
-        files.find(name)
+    # A sentencepiece model or a vocabulary matters only where there is no tokenizer.json.
+    names = [TOKENIZER] if present.name == TOKENIZER else _OLDER_TOKENIZER_FILES
+    paths = [path for name in (*names, *_TOKENIZER_SETTINGS) if (path := files.find(name))]
     try:
-        with quiet_transformers():
-            return AutoTokenizer.from_pretrained(
-                files.folder, local_files_only=True, trust_remote_code=False
-            )
+        with TemporaryDirectory() as folder, quiet_transformers():
+            # On copies, since transformers cannot read a byte-order mark.
+            for path in paths:
+                (Path(folder) / path.name).write_bytes(path.read_bytes().removeprefix(BOM_UTF8))
+            return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     except Exception as error:  # the tokenizers library raises bare Exceptions
         raise EdgellmError(
             f"Cannot read the tokenizer of {files.source.location}: {summary(error)}"

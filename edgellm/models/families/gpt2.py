@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 from transformers import GPT2Config
 
+from edgellm.models import ops
 from edgellm.models.causal_lm import CausalLM
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.mlp import activation
@@ -27,7 +28,7 @@ class Attention(nn.Module):
             self.scale /= layer + 1
 
     def forward(self, x: Tensor, step: Step) -> Tensor:
-        q, k, v = self.c_attn(x).split([x.shape[1]] * 3, dim=1)
+        q, k, v = ops.split(self.c_attn(x), [x.shape[1]] * 3)
         self.cache.store(k, v, step)
         return self.c_proj(self.cache.attend(q, step, self.scale))
 

@@ -66,7 +66,7 @@ class SelfAttention(nn.Module):
     def forward(self, x: Tensor, step: Step, angles: Angles, keep: Tensor | None) -> Tensor:
         """Every token's K and V are stored. With `keep`, only those tokens get an output."""
         size = self.cache.head_size
-        q, k, v = self.qkv_proj(x).split(list(self.qkv_proj.parts.values()), dim=1)
+        q, k, v = ops.split(self.qkv_proj(x), self.qkv_proj.parts.values())
         self.cache.store(angles.rotate(self.k_norm(k), size), v, step)
         if keep is not None:
             q, step, angles = q.index_select(0, keep), step.select(keep), angles.select(keep)

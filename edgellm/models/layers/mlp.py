@@ -44,5 +44,5 @@ class GatedMlp(nn.Module):
         both = self.gate_up_proj(x)
         if self.gate:
             return self.down_proj(ops.gate(both, self.gate))
-        gate, up = both.chunk(2, dim=1)
+        gate, up = ops.split(both, self.gate_up_proj.parts.values())
         return self.down_proj(self.activate(gate) * up)

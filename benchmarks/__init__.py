@@ -1,0 +1,1 @@
+"""edgellm beside its peers. docs/benchmarks.md gives the method."""

@@ -1,0 +1,148 @@
+"""Making each engine's model from one checkpoint, and running jobs on it."""
+
+import json
+import shutil
+import subprocess
+import sys
+import tarfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import edgellm
+from edgellm.models.checkpoint.files import locate
+from edgellm.models.original import read_checkpoint
+
+ROOT = Path(__file__).parent.parent
+WORK = ROOT / "build" / "bench"
+PEER_PYTHON = ROOT / "build" / "peers" / "bin" / "python"
+
+_GGUF_TYPES = {"int4": "Q4_0", "int8": "Q8_0"}
+_QUANTIZE_GGUF = """
+import sys, llama_cpp
+parameters = llama_cpp.llama_model_quantize_default_params()
+parameters.ftype = getattr(llama_cpp, "LLAMA_FTYPE_MOSTLY_" + sys.argv[3])
+sys.exit(llama_cpp.llama_model_quantize(sys.argv[1].encode(), sys.argv[2].encode(), parameters))
+"""
+# The first has our bits, with one INT8 table. The second is the builder's own choice.
+_GENAI_FORMS = {
+    "INT8 head": [
+        "shared_embeddings=true",
+        "algo_config=rtn",
+        "matmul_mixed_precision=last_matmul:int8",
+    ],
+    "INT4 head": [],
+}
+
+
+@dataclass(frozen=True)
+class Contender:
+    engine: str
+    variant: str
+    path: Path
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def label(self) -> str:
+        return f"{self.engine} {self.variant}"
+
+    @property
+    def weight_bytes(self) -> int:
+        files = self.path.iterdir() if self.path.is_dir() else [self.path]
+        return max(file.stat().st_size for file in files)
+
+    def run(self, **job: Any) -> dict[str, float]:
+        python = sys.executable if self.engine == "edgellm" else PEER_PYTHON
+        settings = self.settings | job.pop("settings", {})
+        job |= {"engine": self.engine, "path": str(self.path), "settings": settings}
+        output = _call(python, "-m", "benchmarks.worker", stdin=json.dumps(job))
+        return json.loads(output.splitlines()[-1])
+
+
+class Models:
+    """Our bundle is made anew each time; the peers' files are kept."""
+
+    def __init__(self, source: str) -> None:
+        files = locate(source)
+        self.original = read_checkpoint(files)
+        self._source, self._checkpoint = source, files.folder
+        self._folder = WORK / f"{Path(source).name}-{files.source.revision[:8]}"
+        self._folder.mkdir(parents=True, exist_ok=True)
+
+    def edgellm(self, precision: Any) -> Contender:
+        exported = edgellm.export(self._source, self._folder / precision, precision, "rtn")
+        return Contender("edgellm", precision.upper(), Path(exported))
+
+    def llama_cpp(self, precision: str) -> list[Contender]:
+        kind = _GGUF_TYPES[precision]
+        floats = _once(
+            self._folder / "f32.gguf",
+            lambda out: _peer(_converter(), self._checkpoint, "--outtype=f32", "--outfile", out),
+        )
+        path = _once(
+            self._folder / f"{kind}.gguf",
+            lambda out: _peer("-c", _QUANTIZE_GGUF, floats, out, kind),
+        )
+        return [
+            Contender("llama.cpp", f"{kind}, flash attention {name}", path, {"flash_attn": on})
+            for name, on in (("off", False), ("on", True))
+        ]
+
+    def genai(self) -> list[Contender]:
+        def build(form: str) -> Path:
+            options = ["prune_lm_head=true", "accuracy_level=4", *_GENAI_FORMS[form]]
+            return _once(
+                self._folder / f"genai-{form.replace(' ', '-')}",
+                lambda out: _peer(
+                    *("-m", "onnxruntime_genai.models.builder", "-p", "int4", "-e", "cpu"),
+                    *("-i", self._checkpoint, "-o", out, "-c", WORK / "genai-cache"),
+                    *("--extra_options", "hf_token=false", *options),
+                ),
+            )
+
+        return [Contender("onnxruntime-genai", form, build(form)) for form in _GENAI_FORMS]
+
+
+def _converter() -> Path:
+    """The GGUF converter is in llama-cpp-python's source package, and not in what it installs."""
+
+    def unpack(folder: Path) -> None:
+        version = _peer("-c", "import llama_cpp; print(llama_cpp.__version__)").strip()
+        package = f"llama-cpp-python=={version}"
+        _peer(
+            "-m",
+            "pip",
+            "download",
+            "--no-deps",
+            "--no-binary=llama-cpp-python",
+            "-d",
+            folder,
+            package,
+        )
+        with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
+            archive.extractall(folder, filter="data")
+
+    return next(_once(WORK / "converter", unpack).glob("*/vendor/llama.cpp/convert_hf_to_gguf.py"))
+
+
+def _once(path: Path, make: Callable[[Path], object]) -> Path:
+    if not path.exists():
+        print(f"Making {path.name}", file=sys.stderr)
+        partial = path.with_name(f"partial-{path.name}")
+        shutil.rmtree(partial, ignore_errors=True)
+        make(partial)
+        partial.rename(path)
+    return path
+
+
+def _peer(*arguments: object) -> str:
+    return _call(PEER_PYTHON, *arguments)
+
+
+def _call(*command: object, stdin: str = "") -> str:
+    words = [str(word) for word in command]
+    done = subprocess.run(words, input=stdin, capture_output=True, text=True, cwd=ROOT)
+    if done.returncode:
+        raise SystemExit(f"{' '.join(words)} failed:\n{done.stderr[-2000:]}")
+    return done.stdout

@@ -1,0 +1,95 @@
+"""Each engine behind the same few calls. An adapter imports only its own engine."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Engine(Protocol):
+    def prefill(self, ids: list[int]) -> None:
+        """Start a new sequence with these tokens."""
+
+    def decode(self) -> None:
+        """Choose the most likely token, and feed it."""
+
+
+class Edgellm:
+    def __init__(self, path: str, threads: int, context: int) -> None:
+        import edgellm
+
+        self._model = edgellm.load(path, threads=threads)
+
+    def prefill(self, ids: list[int]) -> None:
+        self._sequence = self._model.start()
+        self._logits = self._sequence.feed(ids)
+
+    def decode(self) -> None:
+        self._logits = self._sequence.feed([int(self._logits.argmax())])
+
+    def all_logits(self, ids: list[int]) -> NDArray[np.float32]:
+        return self._model.start().feed(ids, all_logits=True)
+
+
+class LlamaCpp:
+    def __init__(self, path: str, threads: int, context: int, **settings: Any) -> None:
+        from llama_cpp import Llama
+
+        self._model = Llama(
+            path,
+            n_ctx=context,
+            n_threads=threads,
+            n_threads_batch=threads,
+            verbose=False,
+            **settings,
+        )
+
+    def prefill(self, ids: list[int]) -> None:
+        self._model.reset()
+        self._model.eval(ids)
+
+    def decode(self) -> None:
+        from llama_cpp import llama_get_logits_ith
+
+        # Read in place: the package's own sampler would add Python time to each step.
+        pointer = llama_get_logits_ith(self._model.ctx, -1)
+        logits = np.ctypeslib.as_array(pointer, (self._model.n_vocab(),))
+        self._model.eval([int(logits.argmax())])
+
+    def all_logits(self, ids: list[int]) -> NDArray[np.float32]:
+        self.prefill(ids)
+        return self._model.scores[: len(ids)]
+
+
+class Genai:
+    def __init__(self, path: str, threads: int, context: int) -> None:
+        import json
+
+        import onnxruntime_genai as genai
+
+        # It takes half the cores unless told otherwise.
+        config = genai.Config(path)
+        options = {"session_options": {"intra_op_num_threads": threads}}
+        config.overlay(json.dumps({"model": {"decoder": options}}))
+        self._model = genai.Model(config)
+        self._parameters = genai.GeneratorParams(self._model)
+        # min_length keeps a stop token from ending the run early.
+        self._parameters.set_search_options(max_length=context, min_length=context, do_sample=False)
+        self._generator = genai.Generator(self._model, self._parameters)
+
+    def prefill(self, ids: list[int]) -> None:
+        self._generator.rewind_to(0)
+        self._generator.append_tokens(ids)
+        # This only picks a token. Each later call runs the model once, then picks.
+        self._generator.generate_next_token()
+
+    def decode(self) -> None:
+        self._generator.generate_next_token()
+
+
+ENGINES: dict[str, Callable[..., Any]] = {
+    "edgellm": Edgellm,
+    "llama.cpp": LlamaCpp,
+    "onnxruntime-genai": Genai,
+}

@@ -1,0 +1,77 @@
+"""The table of cases that climb the ladder. A new family adds its rows here."""
+
+from dataclasses import dataclass, field
+
+VOCAB = 300
+SMALL = {
+    "vocab_size": VOCAB,
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 1024,
+}
+GPT2 = {"vocab_size": VOCAB, "n_embd": 64, "n_head": 4, "n_layer": 2, "n_positions": 512}
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 32,
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    model_type: str
+    config: dict = field(default_factory=dict)
+    tokens: int = 60
+    # Rows that differ from another only before the first product need no quantized bundles.
+    precisions: tuple = ("fp32", "fp16", "int8", "int4")
+
+
+def rope(positions=1024, **parameters):
+    config = {"rope_parameters": {"rope_theta": 500.0, **parameters}}
+    return Case("llama", SMALL | config | {"max_position_embeddings": positions}, 200, ("fp32",))
+
+
+LATE_WINDOW = {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 1}
+# No size fills a block, a tile or a vector.
+ODD = {"hidden_size": 72, "intermediate_size": 200, "attention_bias": True, "mlp_bias": True}
+
+CASES = {
+    "llama-gqa-tied": Case("llama", SMALL | {"tie_word_embeddings": True}),
+    "llama-mha-odd": Case("llama", SMALL | ODD | {"num_key_value_heads": 4}),
+    "llama-mqa-geglu": Case(
+        "llama", SMALL | {"num_key_value_heads": 1, "head_dim": 32, "hidden_act": "gelu_new"}
+    ),
+    "llama-relu": Case("llama", SMALL | {"hidden_act": "relu"}, precisions=("fp32",)),
+    "rope-linear": rope(rope_type="linear", factor=4.0),
+    "rope-dynamic": rope(64, rope_type="dynamic", factor=4.0),
+    "rope-llama3": rope(**LLAMA3_ROPE),
+    "rope-yarn": rope(256, rope_type="yarn", factor=4.0, original_max_position_embeddings=64),
+    "rope-yarn-tuned": rope(
+        256,
+        rope_type="yarn",
+        factor=4.0,
+        original_max_position_embeddings=64,
+        beta_fast=4.0,
+        beta_slow=0.5,
+        mscale=1.5,
+        mscale_all_dim=0.5,
+        truncate=False,
+    ),
+    # Long enough for the ring to wrap twice.
+    "mistral": Case("mistral", SMALL | {"sliding_window": 8}, tokens=600),
+    "qwen2": Case("qwen2", SMALL | LATE_WINDOW),
+    "qwen3": Case("qwen3", SMALL | LATE_WINDOW | {"head_dim": 24, "attention_bias": True}),
+    "gpt2": Case("gpt2", GPT2),
+    "gpt2-untied": Case(
+        "gpt2",
+        GPT2
+        | {"tie_word_embeddings": False, "n_inner": 72, "activation_function": "gelu"}
+        | {"scale_attn_by_inverse_layer_idx": True, "scale_attn_weights": False},
+        precisions=("fp32",),
+    ),
+}

@@ -1,0 +1,103 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+import edgellm
+from edgellm.cli import main
+from tests.support import edit_json, run_python
+
+SAMPLED = ("--max-tokens", 12, "--temperature", 2, "--seed", 1)
+OPTIONS = {"max_tokens": 12, "temperature": 2, "seed": 1}
+
+
+def command(*arguments, status=0, typed=None):
+    result = CliRunner().invoke(main, list(map(str, arguments)), typed, catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def as_json(*arguments):
+    return json.loads(command(*arguments, "--json").stdout)
+
+
+def user(content):
+    return {"role": "user", "content": content}
+
+
+def test_from_checkpoint_to_drift(own_checkpoint, tmp_path):
+    floats, small = tmp_path / "floats", tmp_path / "small"
+    assert as_json("export", own_checkpoint, "-o", floats)["precision"] == "fp32"
+    report = command(
+        "quantize", floats, "-o", small, "--precision", "int4", "--method", "rtn"
+    ).stdout
+    assert "in int4" in report
+    assert "Left in float" in report
+    assert as_json("drift", small, "--chunks", 2)["tokens"] == 510
+    assert "Same top token" in command("drift", small, "--chunks", 1).stdout
+    speed = as_json("bench", small, "--prompt-tokens", 20, "--new-tokens", 3, "--threads", 1)
+    assert (speed["prompt_tokens"], speed["new_tokens"], speed["threads"]) == (20, 3, 1)
+
+
+def test_run_prints_what_python_returns(bundle):
+    model = edgellm.load(bundle())
+    chat = "".join(model.chat([{"role": "system", "content": "b"}, user("the")], **OPTIONS))
+    assert (
+        command("run", bundle(), "the", "--system", "b", *SAMPLED).stdout_bytes
+        == f"{chat}\n".encode()
+    )
+    raw = as_json("run", bundle(), "the", "--raw", *SAMPLED)
+    assert raw["text"] == "".join(model.generate("the", **OPTIONS))
+    assert (raw["prompt_tokens"], raw["new_tokens"], raw["finish_reason"]) == (2, 12, "length")
+
+
+def test_chat_remembers_until_cleared(bundle):
+    model = edgellm.load(bundle())
+    first = "".join(model.chat([user("a")], **OPTIONS))
+    history = [user("a"), {"role": "assistant", "content": first}, user("b")]
+    second = "".join(model.chat(history, **OPTIONS))
+    result = command("chat", bundle(), *SAMPLED, typed="\ufeffa\r\n\nb\n/clear\na\n/exit\nb\n")
+    assert result.stdout_bytes == f"{first}\n{second}\n{first}\n".encode()
+
+
+def test_run_exports_a_checkpoint_once_and_again_when_it_changes(own_checkpoint):
+    def notes():
+        return command("run", own_checkpoint, "the", "--max-tokens", 1).stderr
+
+    assert "Exporting" in notes()
+    assert "Using the int8 export" in notes()
+    edit_json(own_checkpoint / "config.json", rms_norm_eps=0.5)
+    assert "Exporting" in notes()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "{bundle}", "c" * 2000], "do not fit"),
+        (["run", "{bundle}", "a", "--precision", "int4"], "is a bundle in fp32"),
+        (["bench", "{bundle}", "--prompt-tokens", 1024], "do not fit"),
+        (["drift", "{empty}"], "not a bundle"),
+        (["export", "{empty}", "-o", "{empty}/out"], "no config.json"),
+    ],
+)
+def test_an_error_is_one_line_on_stderr(arguments, message, bundle, tmp_path):
+    result = command(*(str(a).format(bundle=bundle(), empty=tmp_path) for a in arguments), status=1)
+    assert (result.stdout, result.stderr.count("\n")) == ("", 1)
+    assert message in result.stderr
+
+
+WITHOUT = """
+import sys
+sys.modules.update(dict.fromkeys(sys.argv.pop(1).split(",")))
+from edgellm.cli import main
+main()
+"""
+
+
+def test_without_the_extras(bundle, tmp_path):
+    heavy = "torch,transformers,onnx,onnx_ir,onnxscript,huggingface_hub,safetensors"
+    assert run_python(WITHOUT, heavy, "run", bundle(), "a", *SAMPLED).stdout.strip()
+    done = run_python(WITHOUT, heavy, "quantize", bundle(), "-o", tmp_path / "out", check=False)
+    assert "`export` extra" in done.stderr
+    done = run_python(WITHOUT, "onnxruntime", "run", bundle(), "a", check=False)
+    assert done.stderr.startswith("Error: ONNX Runtime is not installed")

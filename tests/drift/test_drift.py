@@ -1,0 +1,72 @@
+import shutil
+
+import pytest
+import torch
+from torch.nn import functional
+
+import edgellm
+from edgellm import EdgellmError
+from edgellm.drift.passages import default_text, passages, read_text_file
+from tests.support import BOS, bundle_logits, edit_json, transformers_logits
+
+TEXT = default_text()[:1500]
+
+
+def test_figures_equal_a_separate_calculation(bundle, checkpoint):
+    folder = bundle(precision="int4")
+    model = edgellm.load(folder)
+    cut = passages(model, TEXT, 2)
+    assert [(len(passage), passage[0]) for passage in cut] == [(512, BOS)] * 2
+    ours, theirs = (
+        torch.cat([torch.tensor(run(p[:-1])[256:]) for p in cut]).double().log_softmax(1)
+        for run in (
+            lambda ids: bundle_logits(model, ids),
+            lambda ids: transformers_logits(checkpoint("llama-gqa-tied"), ids),
+        )
+    )
+    targets = torch.tensor([token for passage in cut for token in passage[257:]])
+
+    drift = edgellm.measure_drift(folder, text=TEXT, chunks=2)
+    assert drift.tokens == 510
+    kl = functional.kl_div(ours, theirs, reduction="batchmean", log_target=True)
+    assert drift.mean_kl == pytest.approx(float(kl), rel=1e-3)
+    assert drift.same_top_token == pytest.approx(
+        (ours.argmax(1) == theirs.argmax(1)).double().mean()
+    )
+    for actual, logits in ((drift.perplexity, ours), (drift.reference_perplexity, theirs)):
+        assert actual == pytest.approx(float(functional.nll_loss(logits, targets).exp()), rel=1e-4)
+
+
+def test_drift_grows_as_bits_go(bundle):
+    kl = [
+        edgellm.measure_drift(bundle(precision=precision), text=TEXT).mean_kl
+        for precision in ("fp32", "fp16", "int8", "int4")
+    ]
+    assert kl == sorted(kl)
+    assert kl[0] < 1e-9
+
+
+def test_a_changed_or_missing_source_is_never_the_reference(own_checkpoint, bundle, tmp_path):
+    exported = edgellm.export(own_checkpoint, tmp_path / "out")
+    edit_json(own_checkpoint / "config.json", rms_norm_eps=0.5)
+    with pytest.raises(EdgellmError, match="has changed"):
+        edgellm.measure_drift(exported, text=TEXT)
+    shutil.rmtree(own_checkpoint)
+    with pytest.raises(EdgellmError, match=r"is gone.*--reference"):
+        edgellm.measure_drift(exported, text=TEXT)
+    assert edgellm.measure_drift(exported, bundle(), TEXT).mean_kl < 1e-9
+
+
+def test_text_files_as_people_save_them(tmp_path):
+    path = tmp_path / "text.txt"
+    path.write_text("café\nau lait\n", "utf-8-sig", newline="\r\n")
+    assert read_text_file(path, 1) == "café\nau lait\n"
+    for encoding in ("utf-16", "utf-16-le", "cp1252"):
+        path.write_text("café\n", encoding)
+        with pytest.raises(EdgellmError, match="Save it as UTF-8"):
+            read_text_file(path, 1)
+
+
+def test_too_little_text(bundle):
+    with pytest.raises(EdgellmError, match="only 0 tokens"):
+        edgellm.measure_drift(bundle(), text=" \n")

@@ -1,0 +1,107 @@
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from safetensors.torch import save_file
+
+import edgellm
+from edgellm import EdgellmError
+from edgellm.exporters.onnx import fuse, graph
+from edgellm.exporters.onnx.nodes import our_nodes, set_attributes
+from tests.cases import SMALL
+from tests.support import (
+    ROOT,
+    bundle_logits,
+    error_of,
+    random_model,
+    run_python,
+    token_ids,
+    transformers_logits,
+)
+
+EXPORT = """
+import sys, edgellm
+from edgellm.devices import host
+edgellm.export(*sys.argv[1:])
+print(host.peak_memory())
+"""
+
+
+def test_the_graph_is_valid_onnx_with_no_weights_or_paths_inside(bundle):
+    path = bundle(precision="int4") / "model.onnx"
+    onnx.checker.check_model(path)
+    initializers = onnx.load(path, load_external_data=False).graph.initializer
+    assert all(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in initializers)
+    assert str(ROOT).encode() not in path.read_bytes()
+
+
+def test_a_llama_layer_is_six_nodes(bundle):
+    nodes = onnx.load(bundle(precision="int4") / "model.onnx", load_external_data=False).graph.node
+    kinds = [node.op_type.split("_")[0] for node in nodes]
+    first, second = (index for index, kind in enumerate(kinds) if kind == "StoreKvHalf")
+    assert kinds[first:second] == ["StoreKvHalf", "Attention", *["Linear"] * 4]
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int4"])
+def test_a_wrong_graph_fails_the_export(precision, checkpoint, tmp_path, monkeypatch):
+    def faulty(nodes):
+        fuse.fuse(nodes)
+        set_attributes(next(our_nodes(nodes, "Attention")), window=20)
+
+    monkeypatch.setattr(graph, "fuse", faulty)
+    with pytest.raises(EdgellmError, match="does not match Torch"):
+        edgellm.export(checkpoint("llama-gqa-tied"), tmp_path / "out", precision)
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(("precision", "limit"), [("fp16", 0.01), ("int4", 0.5)])
+def test_a_residual_past_the_range_of_fp16(precision, limit, tmp_path, monkeypatch):
+    model, ids = random_model("llama", SMALL), token_ids(20)
+    with torch.no_grad():
+        model.model.layers[0].mlp.down_proj.weight *= 5e4
+    model.save_pretrained(tmp_path / "source")
+    residual = model(torch.tensor([ids]), output_hidden_states=True).hidden_states[1]
+    assert residual.abs().max() > 1e5
+
+    exported = edgellm.export(tmp_path / "source", tmp_path / "out", precision)
+    for kernels in ("1", "0"):
+        monkeypatch.setenv("EDGELLM_KERNELS", kernels)
+        actual = bundle_logits(edgellm.load(exported), ids)
+        assert error_of(actual, transformers_logits(tmp_path / "source", ids)) < limit
+
+
+@pytest.mark.parametrize(("precision", "kernels"), [("int4", "1"), ("fp32", "1"), ("fp32", "0")])
+def test_export_memory_does_not_grow_with_the_layers(precision, kernels, tmp_path):
+    config = SMALL | {"hidden_size": 1024, "intermediate_size": 2048}
+    peaks = {}
+    for layers in (4, 16):
+        source = tmp_path / "source"
+        random_model("llama", config | {"num_hidden_layers": layers}).save_pretrained(source)
+        done = run_python(EXPORT, source, tmp_path / "out", precision, EDGELLM_KERNELS=kernels)
+        peaks[layers] = int(done.stdout)
+    shutil.rmtree(tmp_path)
+    # The twelve more layers are 450 MB in the checkpoint, and 64 MB in INT4.
+    assert peaks[16] - peaks[4] < (45e6 if precision == "int4" else 110e6)
+
+
+def test_a_tensor_past_the_protobuf_limit(tmp_path):
+    rows, width = 540_000, 1024
+    config = SMALL | {"hidden_size": width, "num_hidden_layers": 1, "tie_word_embeddings": True}
+    model = random_model("llama", config)
+    model.config.vocab_size = rows
+    model.config.save_pretrained(tmp_path / "source")
+    content = {k: v for k, v in model.state_dict().items() if k != "lm_head.weight"}
+    content["model.embed_tokens.weight"] = model.lm_head.weight.detach().repeat(rows // 300, 1)
+    save_file(content, tmp_path / "source" / "model.safetensors")
+    del content
+
+    floats = edgellm.export(tmp_path / "source", tmp_path / "fp32")
+    assert floats.weight_bytes > 2.2e9
+    small = edgellm.quantize(floats, tmp_path / "int8", "int8")
+    expected = model(torch.tensor([[299, 7]])).logits[0, -1].detach().numpy()
+    for exported, limit in ((floats, 1e-4), (small, 0.05)):
+        logits = edgellm.load(exported).start().feed([rows - 1, 7])
+        assert error_of(logits, np.tile(expected, rows // 300)) < limit
+    shutil.rmtree(tmp_path)

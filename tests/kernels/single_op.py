@@ -1,0 +1,58 @@
+"""Running one `ai.edgellm` node by itself."""
+
+import os
+from pathlib import Path
+from unittest import mock
+
+import onnx_ir as ir
+import onnxruntime
+import torch
+
+from edgellm.exporters.onnx.functions import attach_functions
+from edgellm.exporters.onnx.nodes import INPUTS
+from edgellm.exporters.onnx.translate import DOMAIN
+from edgellm.quant.blocks import BITS, round_to_nearest
+from edgellm.quant.tiles import to_tiles
+from edgellm.runtime.session import kernel_library, session_options
+
+
+def run_op(kernels, op_type, attributes, *, declared=None, **inputs):
+    """`declared` inputs shape the graph, so that `inputs` may break what it expects."""
+    arrays = {name: t.contiguous().numpy().copy() for name, t in inputs.items() if t is not None}
+    shapes = {name: t for name, t in (declared or inputs).items() if t is not None}
+    values = {
+        name: ir.val(name, ir.tensor(arrays[name]).dtype, list(t.shape))
+        for name, t in shapes.items()
+    }
+    types = [values["keys"].dtype] * 2 if op_type == "StoreKv" else [ir.DataType.FLOAT]
+    outputs = [ir.val(f"y{index}", dtype) for index, dtype in enumerate(types)]
+    ordered = [values.get(name) for name in INPUTS[op_type]]
+    node = ir.node(op_type, ordered, attributes, domain=DOMAIN, outputs=outputs)
+    model = ir.Model(
+        ir.Graph(list(values.values()), outputs, nodes=[node], name="op"), ir_version=10
+    )
+    attach_functions(model)
+    if declared:
+        for value in values.values():
+            value.shape = None
+
+    with mock.patch.dict(os.environ, EDGELLM_KERNELS=kernels):
+        library = kernel_library()
+        assert library or kernels == "0", "the kernel library is not built"
+        if library and "SANITIZED_KERNELS" in os.environ:
+            library = Path(os.environ["SANITIZED_KERNELS"])
+        options = session_options([node.op_type], library, threads=2)
+        options.enable_cpu_mem_arena = False  # so that AddressSanitizer sees each buffer's end
+        session = onnxruntime.InferenceSession(ir.to_proto(model).SerializeToString(), options)
+    results = [torch.from_numpy(result) for result in session.run(None, arrays)]
+    return results if op_type == "StoreKv" else results[0]
+
+
+def stored(weight, precision):
+    """A weight's inputs to a node, and the values that they stand for."""
+    if precision in BITS:
+        blocks = round_to_nearest(weight, BITS[precision])
+        codes, scales = to_tiles(blocks)
+        return {"weight": codes, "scales": scales}, blocks.values(weight.shape[1])
+    weight = weight.half() if precision == "fp16" else weight
+    return {"weight": weight}, weight.float()

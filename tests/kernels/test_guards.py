@@ -1,0 +1,90 @@
+"""A bundle is input: kernels refuse shapes and indices that would take them out of bounds."""
+
+import pytest
+import torch
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
+
+from tests.kernels.single_op import run_op, stored
+
+INT4, _ = stored(torch.ones(32, 40), "int4")
+CACHE = {"keys": torch.zeros(2, 2, 6, 8), "values": torch.zeros(2, 2, 6, 8)}
+STEP = {"slots": torch.tensor([0, 1]), "positions": torch.tensor([5, 0])}
+ANGLES = {"cos": torch.ones(2, 4), "sin": torch.ones(2, 4)}
+LINEAR = {"x": torch.ones(3, 40), "bias": torch.ones(32), "norm": torch.ones(40), **INT4}
+VALID = {
+    "Linear": (
+        {"outputs": 32, "gate": 0, "epsilon": 0.1},
+        LINEAR | {"residual": torch.ones(3, 32)},
+    ),
+    "Embedding": ({"rows": 32, "width": 40}, {"ids": torch.tensor([31]), **INT4}),
+    "RmsNorm": ({"epsilon": 0.1}, {"x": torch.ones(2, 8), "weight": torch.ones(4)}),
+    "StoreKv": (
+        {"key_offset": 0, "value_offset": 4},
+        {"k": torch.ones(2, 16), "v": torch.ones(2, 20), **CACHE, **STEP, **ANGLES},
+    ),
+    "Attention": (
+        {"heads": 4, "query_offset": 0, "window": 0, "scale": 1.0},
+        {"q": torch.ones(2, 32), **CACHE, **STEP, **ANGLES},
+    ),
+}
+
+
+def refused(op, attributes=None, **changes):
+    valid_attributes, inputs = VALID[op]
+    with pytest.raises((Fail, InvalidArgument, RuntimeException)):
+        run_op("1", op, valid_attributes | (attributes or {}), declared=inputs, **inputs | changes)
+
+
+@pytest.mark.parametrize("op", VALID)
+def test_each_input_is_refused_when_a_dimension_is_short(op):
+    attributes, inputs = VALID[op]
+    run_op("1", op, attributes, declared=inputs, **inputs)
+    for name, tensor in inputs.items():
+        refused(op, **{name: tensor[None]})
+        for axis, length in enumerate(tensor.shape):
+            if (op, name, axis) not in {("RmsNorm", "x", 0), ("Embedding", "ids", 0)}:
+                refused(op, **{name: tensor.narrow(axis, 0, length - 1)})
+
+
+@pytest.mark.parametrize(
+    ("op", "name", "values"),
+    [
+        ("Embedding", "ids", [32]),
+        ("Embedding", "ids", [-1]),
+        ("StoreKv", "slots", [0, 2]),
+        ("StoreKv", "slots", [-1, 0]),
+        ("StoreKv", "positions", [0, -1]),
+        ("Attention", "slots", [0, 2]),
+        ("Attention", "positions", [6, 0]),
+        ("Attention", "positions", [2**63 - 1, 0]),
+    ],
+)
+def test_indices_out_of_range_are_refused(op, name, values):
+    refused(op, **{name: torch.tensor(values)})
+
+
+@pytest.mark.parametrize(
+    ("op", "attributes"),
+    [
+        ("Linear", {"outputs": 64}),
+        ("Linear", {"gate": 3}),
+        ("Embedding", {"width": 65}),
+        ("StoreKv", {"value_offset": 5}),
+        ("StoreKv", {"key_offset": -1}),
+        ("Attention", {"heads": 3}),
+        ("Attention", {"query_offset": 2**40}),
+    ],
+)
+def test_attributes_out_of_range_are_refused(op, attributes):
+    refused(op, attributes)
+
+
+@pytest.mark.parametrize("form", ["1", "portable"])
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf])
+def test_rounding_activations_does_not_hide_a_non_finite_one(form, precision, bad):
+    x = torch.ones(2, 40)
+    x[1, 5] = bad
+    weight, _ = stored(torch.ones(3, 40), precision)
+    y = run_op(form, "Linear", {"outputs": 3, "gate": 0, "epsilon": 0.0}, x=x, **weight)
+    assert y.isfinite().tolist() == [[True] * 3, [False] * 3]

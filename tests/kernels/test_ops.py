@@ -1,0 +1,156 @@
+"""Each kernel and each function body against the op's eager definition, on odd sizes."""
+
+import pytest
+import torch
+from hypothesis import example, given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from edgellm.models import ops
+from edgellm.quant.blocks import round_activations
+from tests.kernels.single_op import run_op, stored
+
+pytestmark = pytest.mark.parametrize(
+    "form", ["1", "portable", "0"], ids=["native", "portable", "functions"]
+)
+PRECISIONS = ["fp32", "fp16", "int8", "int4"]
+seeds = st.integers(0, 2**16)
+
+
+def plain(outputs):
+    return {"outputs": outputs, "gate": 0, "epsilon": 0.0}
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@given(
+    seed=seeds,
+    tokens=st.integers(1, 20) | st.integers(125, 135),
+    inputs=st.integers(1, 200),
+    width=st.integers(1, 70),
+    gate=st.sampled_from([0, ops.GATE_SILU, ops.GATE_GELU_TANH]),
+    extras=st.sets(st.sampled_from(["bias", "norm", "residual"])),
+)
+@example(seed=0, tokens=1, inputs=2100, width=69, gate=0, extras=set())
+def test_linear(form, precision, seed, tokens, inputs, width, gate, extras):
+    torch.manual_seed(seed)
+    width = 16 * (width % 5 + 1) if gate else width
+    outputs = 2 * width if gate else width
+    given_weight, weight = stored(torch.randn(outputs, inputs) * inputs**-0.5, precision)
+    x = torch.randn(tokens, inputs)
+    bias = torch.randn(outputs) if "bias" in extras else None
+    norm = torch.randn(inputs) if "norm" in extras else None
+    residual = torch.randn(tokens, width) if "residual" in extras else None
+
+    def finish(activations):
+        y = ops.linear(activations, weight, bias)
+        y = ops.gate(y, gate) if gate else y
+        return y if residual is None else y + residual
+
+    attributes = {"outputs": outputs, "gate": gate, "epsilon": 1e-3}
+    actual = run_op(
+        form, "Linear", attributes, x=x, bias=bias, norm=norm, residual=residual, **given_weight
+    )
+    normed = x if norm is None else ops.rms_norm(x, norm, 1e-3)
+    if precision == "int4" or (precision == "int8" and form == "0"):
+        # A value on a boundary may round either way, so rows need only mostly agree.
+        errors = (actual - finish(round_activations(normed))).abs().amax(1)
+        exact = (actual - finish(normed)).abs().amax(1)
+        assert torch.minimum(errors, exact).median() < 1e-4 or tokens < 4
+        assert errors.max() < 0.02 or exact.max() < 1e-4
+    else:
+        tolerance = 1e-3 if precision == "int8" else 2e-5
+        assert_close(actual, finish(normed), atol=tolerance, rtol=tolerance)
+
+
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+@pytest.mark.parametrize("tokens", [1, 12])
+def test_extreme_codes_do_not_overflow(form, precision, tokens):
+    weight = torch.tensor([[1.0] * 64, [-1.0] * 64, [-1.0] + [1.0] * 31 + [1.0, -1.0] * 16])
+    given_weight, values = stored(weight, precision)
+    for x in (torch.ones(tokens, 64), -torch.ones(tokens, 64)):
+        actual = run_op(form, "Linear", plain(3), x=x, **given_weight)
+        assert_close(actual, x @ values.T, atol=1e-3, rtol=1e-4)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@given(seed=seeds, rows=st.integers(1, 70), width=st.integers(1, 100), tokens=st.integers(1, 40))
+def test_embedding(form, precision, seed, rows, width, tokens):
+    torch.manual_seed(seed)
+    given_weight, table = stored(torch.randn(rows, width), precision)
+    ids = torch.randint(rows, (tokens,))
+    actual = run_op(form, "Embedding", {"rows": rows, "width": width}, ids=ids, **given_weight)
+    assert torch.equal(actual, ops.embedding(ids, table))
+
+
+@given(seed=seeds, tokens=st.integers(1, 90), heads=st.integers(1, 5), size=st.integers(1, 70))
+def test_rms_norm(form, seed, tokens, heads, size):
+    torch.manual_seed(seed)
+    x, weight = torch.randn(tokens, heads * size) * 1e5, torch.randn(size)
+    actual = run_op(form, "RmsNorm", {"epsilon": 1e-5}, x=x, weight=weight)
+    assert_close(actual, ops.rms_norm(x, weight, 1e-5))
+
+
+@given(seed=seeds, heads=st.integers(1, 3), pairs=st.integers(1, 9), rest=st.integers(0, 5))
+def test_rotary(form, seed, heads, pairs, rest):
+    torch.manual_seed(seed)
+    size = 2 * pairs + rest
+    x, cos, sin = torch.randn(3, heads * size), torch.randn(3, pairs), torch.randn(3, pairs)
+    actual = run_op(form, "Rotary", {"head_size": size}, x=x, cos=cos, sin=sin)
+    assert_close(actual, ops.rotary(x, cos, sin, size))
+
+
+@given(
+    seed=seeds,
+    kv_heads=st.integers(1, 3),
+    group=st.integers(1, 7),
+    size=st.integers(2, 40) | st.sampled_from([64, 128]),
+    window=st.just(0) | st.integers(1, 200),
+    sequences=st.lists(
+        st.tuples(st.integers(0, 400), st.just(1) | st.integers(1, 60)), min_size=1, max_size=3
+    ),
+    rotated=st.sampled_from([0, 2, 4]),
+    dtype=st.sampled_from([torch.float32, torch.float16]),
+)
+def test_store_and_attend(form, seed, kv_heads, group, size, window, sequences, rotated, dtype):
+    """One step that mixes the prefill and decode of several sequences, in shuffled slots."""
+    torch.manual_seed(seed)
+    order = torch.randperm(len(sequences) + 1)
+    slots = torch.cat([order[i].repeat(count) for i, (_, count) in enumerate(sequences)])
+    positions = torch.cat([torch.arange(start, start + count) for start, count in sequences])
+    longest = max(count for _, count in sequences)
+    capacity = window + longest - 1 if window else int(positions.max()) + 1
+    keys, values = torch.randn(2, len(order), kv_heads, capacity, size).to(dtype)
+    widths = [kv_heads * group * size, kv_heads * size, kv_heads * size]
+    qkv = torch.randn(len(slots), sum(widths))
+    q, k, v = qkv.split(widths, dim=1)
+    cos = sin = None
+    if rotated:
+        angles = torch.randn(len(slots), max(1, size // rotated))
+        cos, sin = angles.cos(), angles.sin()
+        q, k = ops.rotary(q, cos, sin, size), ops.rotary(k, cos, sin, size)
+    step = {"slots": slots, "positions": positions, "cos": cos, "sin": sin}
+
+    offsets = {"key_offset": widths[0], "value_offset": widths[0] + widths[1]}
+    actual = run_op(form, "StoreKv", offsets, k=qkv, v=qkv, keys=keys, values=values, **step)
+    keys, values = ops.store_kv(k, v, keys, values, slots, positions)
+    assert_close(actual[0], keys)
+    assert torch.equal(actual[1], values)
+
+    attributes = {"heads": kv_heads * group, "query_offset": 0, "window": window, "scale": 0.3}
+    actual = run_op(form, "Attention", attributes, q=qkv, keys=keys, values=values, **step)
+    expected = ops.attention(q, keys, values, slots, positions, 0.3, window)
+    assert_close(actual, expected, atol=2e-5, rtol=1e-4)
+
+
+def test_every_float16_survives_both_conversions(form):
+    halves = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(torch.float16)
+    zero = torch.zeros(1, dtype=torch.int64)
+    wide = run_op(form, "Embedding", {"rows": 1, "width": 2**16}, ids=zero, weight=halves[None])
+    assert_close(wide[0], halves.float(), atol=0, rtol=0, equal_nan=True)
+
+    ties = (wide + wide.roll(1)) / 2
+    x = torch.cat([wide, ties, wide * 1.0003, torch.tensor([[65519.0, 65520.0, 1e9]])], dim=1)
+    cache = torch.zeros(1, 1, 1, x.shape[1], dtype=torch.float16)
+    step = {"keys": cache, "values": cache, "slots": zero, "positions": zero}
+    _, narrow = run_op(form, "StoreKv", {"key_offset": 0, "value_offset": 0}, k=x, v=x, **step)
+    assert_close(narrow.flatten(), x[0].half(), atol=0, rtol=0, equal_nan=True)

@@ -1,0 +1,186 @@
+"""Checkpoints as they are really saved, and ones that must be refused."""
+
+import json
+import os
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from edgellm import EdgellmError
+from edgellm.models.checkpoint.files import locate
+from edgellm.models.original import read_checkpoint
+from edgellm.models.weights import tensors
+from tests.cases import GPT2, LLAMA3_ROPE, SMALL
+from tests.support import (
+    assert_matches,
+    edit_json,
+    random_model,
+    token_ids,
+    torch_logits,
+    transformers_logits,
+)
+
+IDS = token_ids(12)
+TABLE, HEAD = "model.embed_tokens.weight", "lm_head.weight"
+
+
+def read(folder):
+    return read_checkpoint(locate(str(folder)))
+
+
+def edit_tensors(folder, edit):
+    content = {k: v.clone() for k, v in load_file(folder / "model.safetensors").items()}
+    edit(content)
+    save_file(content, folder / "model.safetensors", {"format": "pt"})
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("shard_size", ["1GB", "40KB"])
+def test_safetensors_whole_and_sharded(dtype, shard_size, tmp_path):
+    random_model("qwen2", SMALL).to(dtype).save_pretrained(tmp_path, max_shard_size=shard_size)
+    assert (tmp_path / "model.safetensors.index.json").exists() == (shard_size == "40KB")
+    assert_matches(torch_logits(tmp_path, IDS), transformers_logits(tmp_path, IDS))
+
+
+@pytest.mark.parametrize("form", ["whole", "sharded", "before Torch 1.6"])
+def test_pytorch_model_bin(form, tmp_path):
+    model = random_model("gpt2", GPT2).half()
+    model.save_pretrained(tmp_path)
+    expected = transformers_logits(tmp_path, IDS)
+    (tmp_path / "model.safetensors").unlink()
+    content = model.state_dict() | {"transformer.h.0.attn.bias": torch.ones(4, 4, dtype=torch.bool)}
+    if form == "sharded":
+        places = {key: f"part-{index % 2}.bin" for index, key in enumerate(content)}
+        for name in set(places.values()):
+            torch.save({k: v for k, v in content.items() if places[k] == name}, tmp_path / name)
+        (tmp_path / "pytorch_model.bin.index.json").write_text(json.dumps({"weight_map": places}))
+    else:
+        torch.save(
+            content, tmp_path / "pytorch_model.bin", _use_new_zipfile_serialization=form == "whole"
+        )
+    assert_matches(torch_logits(tmp_path, IDS), expected)
+
+
+def test_code_in_a_pickle_is_not_run(own_checkpoint, tmp_path):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    (own_checkpoint / "model.safetensors").unlink()
+    torch.save({"weight": MakesAFolder()}, own_checkpoint / "pytorch_model.bin")
+    with pytest.raises(EdgellmError, match="more than tensors"):
+        read(own_checkpoint)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("edit", "tables"),
+    [
+        (lambda t: None, 1),
+        (lambda t: t.update({HEAD: t[TABLE].clone()}), 1),
+        (lambda t: t.update({HEAD: t.pop(TABLE)}), 1),
+        (lambda t: t.update({HEAD: t[TABLE].flip(0)}), 2),
+    ],
+    ids=["table only", "equal head", "head only", "another head"],
+)
+def test_a_tied_config_follows_its_tensors(edit, tables, own_checkpoint):
+    edit_tensors(own_checkpoint, edit)
+    shapes = [tuple(t.shape) for t in tensors(read(own_checkpoint).model).values()]
+    assert shapes.count((300, 64)) == tables
+    assert_matches(torch_logits(own_checkpoint, IDS), transformers_logits(own_checkpoint, IDS))
+
+
+@pytest.mark.parametrize("type_key", ["rope_type", "type"])
+def test_the_older_spelling_of_rope_scaling(type_key, tmp_path):
+    parameters = LLAMA3_ROPE | {"rope_theta": 500.0}
+    random_model("llama", SMALL | {"rope_parameters": parameters}).save_pretrained(tmp_path)
+    ids = token_ids(200)
+    expected = transformers_logits(tmp_path, ids)
+    scaling = {type_key if key == "rope_type" else key: v for key, v in LLAMA3_ROPE.items()}
+    edit_json(tmp_path / "config.json", ["rope_parameters"], rope_scaling=scaling, rope_theta=500.0)
+    assert_matches(torch_logits(tmp_path, ids), expected)
+
+
+def test_json_saved_on_windows(own_checkpoint):
+    clean = read(own_checkpoint)
+    for path in [*own_checkpoint.glob("*.json"), own_checkpoint / "chat_template.jinja"]:
+        path.write_text(path.read_text("utf-8"), "utf-8-sig", newline="\r\n")
+    saved = read(own_checkpoint)
+    assert (saved.config, saved.text) == (clean.config, clean.text)
+
+
+@pytest.mark.parametrize(
+    ("changes", "named"),
+    [
+        ({"model_type": "falcon"}, "model_type to 'falcon'.*llama"),
+        ({"model_type": None}, "model_type"),
+        ({"rope_parameters": {"rope_type": "spiral", "rope_theta": 1e4}}, "spiral"),
+        ({"rope_parameters": {"rope_type": "default", "mrope_section": [2]}}, "mrope_section"),
+        ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ({"rope_interleaved": True}, "rope_interleaved"),
+        ({"sliding_window": 8}, "sliding_window"),
+        ({"hidden_act": "mish"}, "hidden_act"),
+        ({"is_causal": False}, "is_causal"),
+        ({"quantization_config": {"quant_method": "gptq"}}, "already quantized"),
+        ({"num_key_value_heads": 3}, "num_key_value_heads"),
+        ({"num_hidden_layers": 10**9}, "num_hidden_layers"),
+        ({"model_type": "qwen2", "num_hidden_layers": 10**9}, "num_hidden_layers"),
+        ({"hidden_size": "wide"}, "hidden_size"),
+        ({"num_hidden_layers": 3}, "lacks layers.2"),
+        ({"num_hidden_layers": 1}, "has model.layers.1"),
+        ({"intermediate_size": 128}, r"gate_proj.weight has the shape \[96, 64\]"),
+        ({"tie_word_embeddings": False}, "lacks lm_head.weight"),
+    ],
+)
+def test_a_config_that_we_cannot_honour_is_refused_by_name(changes, named, own_checkpoint):
+    edit_json(own_checkpoint / "config.json", **changes)
+    with pytest.raises(EdgellmError, match=named):
+        read(own_checkpoint)
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "config.json", "tokenizer.json"])
+@pytest.mark.parametrize("share", [0, 0.001, 0.99])
+def test_a_truncated_file_is_named(name, share, own_checkpoint):
+    path = own_checkpoint / name
+    os.truncate(path, int(path.stat().st_size * share))
+    with pytest.raises(EdgellmError, match=name.removesuffix(".json")):
+        read(own_checkpoint)
+
+
+def test_missing_files_are_named(tmp_path):
+    random_model("llama", SMALL).save_pretrained(tmp_path, max_shard_size="100KB")
+    shard = min(tmp_path.glob("*.safetensors"))
+    for path, message in [
+        (shard, f"lacks the shard {shard.name}"),
+        (tmp_path / "model.safetensors.index.json", "no model.safetensors or pytorch_model.bin"),
+        (tmp_path / "config.json", "no config.json"),
+    ]:
+        path.unlink()
+        with pytest.raises(EdgellmError, match=message):
+            read(tmp_path)
+
+
+def generation(folder, **options):
+    (folder / "generation_config.json").write_text(json.dumps(options))
+    return read(folder).text.generation
+
+
+def test_stop_ids_come_from_all_three_files(own_checkpoint):
+    edit_json(own_checkpoint / "config.json", eos_token_id=[7, 106])
+    assert generation(own_checkpoint, eos_token_id=50).stop_ids == (2, 7, 50, 106)
+
+
+def test_sampling_defaults_are_those_that_transformers_would_use(own_checkpoint):
+    sampling = generation(own_checkpoint, do_sample=True, top_p=0.9).sampling
+    assert (sampling.temperature, sampling.top_k, sampling.top_p) == (1, 50, 0.9)
+    sampling = generation(own_checkpoint, temperature=0.6, repetition_penalty=1.1).sampling
+    assert (sampling.temperature, sampling.repetition_penalty) == (0, 1.1)
+
+
+@pytest.mark.parametrize(
+    "option", [{"num_beams": 4}, {"forced_bos_token_id": 0}, {"suppress_tokens": [5]}, {"top_p": 7}]
+)
+def test_a_generation_option_that_we_lack_is_refused_by_name(option, own_checkpoint):
+    with pytest.raises(EdgellmError, match=next(iter(option))):
+        generation(own_checkpoint, **option)

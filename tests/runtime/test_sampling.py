@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+
+from edgellm import EdgellmError
+from edgellm.bundle.manifest import Sampling
+from edgellm.runtime.sampling import Sampler, override
+
+
+@given(
+    seed=st.integers(0, 1000),
+    vocab=st.sampled_from([5, 300, 5000]),
+    settings=st.builds(
+        Sampling,
+        temperature=st.sampled_from([0.3, 1.0, 1.7]),
+        top_k=st.sampled_from([0, 1, 3, 50, 2000]),
+        top_p=st.sampled_from([0.05, 0.5, 0.9, 1.0]),
+        min_p=st.sampled_from([0.0, 0.05, 0.5]),
+        repetition_penalty=st.sampled_from([0.8, 1.0, 1.5]),
+    ),
+)
+def test_the_distribution_is_that_of_transformers(seed, vocab, settings):
+    logits = 3 * np.random.default_rng(seed).standard_normal(vocab, np.float32)
+    prompt = [int(logits.argmax()), int(logits.argmin()), 0, 0]
+    scores = torch.tensor(logits[None])
+    for processor in (
+        transformers.RepetitionPenaltyLogitsProcessor(settings.repetition_penalty),
+        transformers.TemperatureLogitsWarper(settings.temperature),
+        transformers.TopKLogitsWarper(settings.top_k or vocab),
+        transformers.TopPLogitsWarper(settings.top_p),
+        transformers.MinPLogitsWarper(settings.min_p),
+    ):
+        scores = processor(torch.tensor([prompt]), scores)
+
+    ids, weights = Sampler(settings, 0, prompt).candidates(logits)
+    actual = np.zeros(vocab)
+    actual[ids] = weights / weights.sum()
+    np.testing.assert_allclose(actual, scores.softmax(1)[0], atol=1e-5)
+
+
+def test_draws_follow_the_distribution_and_the_seed():
+    logits = np.log(np.array([0.5, 0.3, 0.2], np.float32))
+
+    def draws(seed):
+        sampler = Sampler(Sampling(temperature=1), seed, [])
+        return [sampler.sample(logits) for _ in range(4000)]
+
+    assert draws(1) == draws(1) != draws(2)
+    np.testing.assert_allclose(np.bincount(draws(1)) / 4000, [0.5, 0.3, 0.2], atol=0.025)
+
+
+def test_the_penalty_covers_generated_tokens_when_greedy():
+    sampler = Sampler(Sampling(repetition_penalty=2), None, [0])
+    assert [sampler.sample(np.array([4, 3.5, 3], np.float32)) for _ in range(3)] == [1, 2, 0]
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"temperature": -1},
+        {"temperature": np.nan},
+        {"top_p": 0},
+        {"top_k": 1.5},
+        {"typical_p": 0.5},
+    ],
+)
+def test_a_bad_option_is_named(option):
+    with pytest.raises(EdgellmError, match=next(iter(option))):
+        override(Sampling(), option)

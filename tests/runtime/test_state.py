@@ -1,0 +1,125 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import psutil
+import pytest
+
+import edgellm
+from edgellm import EdgellmError
+from edgellm.devices import host
+from edgellm.runtime.engine import Step
+from edgellm.runtime.state import state_bytes
+from tests.cases import SMALL
+from tests.support import assert_matches, bundle_logits, random_model, token_ids
+
+
+@pytest.fixture(scope="module")
+def long_context(tmp_path_factory):
+    """131,072 positions, which would be 1 GB of state."""
+    folder = tmp_path_factory.mktemp("long")
+    config = {"max_position_embeddings": 131072, "head_dim": 256, "num_key_value_heads": 4}
+    random_model("llama", SMALL | config).save_pretrained(folder / "source")
+    return edgellm.export(folder / "source", folder / "bundle", "int8")
+
+
+def test_state_costs_memory_only_as_it_is_used(long_context, kernels):
+    model = edgellm.load(long_context)
+    assert state_bytes(model.manifest, 131072) == 2**30
+    before = psutil.Process().memory_info().rss
+    sequence = model.start()
+    sequence.feed([1, 2, 3])
+    sequence.feed([4])
+    assert psutil.Process().memory_info().rss - before < 30e6
+
+
+def test_a_request_that_cannot_fit_is_refused_with_the_bytes(long_context, monkeypatch):
+    sequence = edgellm.load(long_context).start()
+    monkeypatch.setattr(host, "available_memory", lambda: 1_000_000)
+    with pytest.raises(EdgellmError, match=r"8,192,000 more bytes.* 1,000,000 are available"):
+        sequence.feed([1] * 1000)
+    assert sequence.length == 0
+
+
+def test_a_window_keeps_only_its_ring(bundle):
+    model = edgellm.load(bundle("qwen2"))
+    cells = {name: t.shape[2] for name, t in model.engine.new_state().state.tensors.items()}
+    ring = 8 + model.manifest.step_tokens - 1
+    assert cells == {"keys.0": 1024, "values.0": 1024, "keys.1": ring, "values.1": ring}
+
+
+def test_a_long_prompt_goes_in_steps_with_one_row_of_logits_each(bundle, monkeypatch):
+    model, steps = edgellm.load(bundle()), []
+    run = model.engine.run
+    monkeypatch.setattr(
+        model.engine, "run", lambda step, *rest: (steps.append(step), run(step, *rest))
+    )
+    model.start().feed(token_ids(600))
+    assert [(len(step.ids), len(step.wanted)) for step in steps] == [(256, 1), (256, 1), (88, 1)]
+
+
+@pytest.mark.parametrize("name", ["qwen3", "gpt2", "rope-dynamic"])
+def test_one_step_can_mix_prefill_and_decode(name, bundle, kernels):
+    model, first, second = edgellm.load(bundle(name)), token_ids(80), token_ids(30)[::-1]
+    bound = model.engine.new_state(slots=3)
+
+    def step(*parts):
+        columns = zip(
+            *(
+                (token, slot, start + offset, start + len(ids))
+                for slot, start, ids in parts
+                for offset, token in enumerate(ids)
+            ),
+            strict=True,
+        )
+        wanted = np.cumsum([len(ids) for *_, ids in parts]) - 1
+        logits = np.empty((len(parts), model.manifest.vocab_size), np.float32)
+        model.engine.run(Step(*map(np.array, columns), wanted), bound, logits)
+        return logits
+
+    step((2, 0, first[:79]), (0, 0, second[:4]))
+    logits = step((0, 4, second[4:]), (2, 79, first[79:]))
+    assert_matches(logits[0], bundle_logits(model, second, [4, 26])[-1])
+    assert_matches(logits[1], bundle_logits(model, first, [79, 1])[-1])
+
+
+def test_results_depend_on_neither_the_thread_count_nor_other_sequences(bundle):
+    folder, ids, chunks = bundle("mistral", "int4"), token_ids(300), [280] + [1] * 20
+    expected = bundle_logits(edgellm.load(folder, threads=1), ids, chunks)
+    model = edgellm.load(folder, threads=3)
+    with ThreadPoolExecutor(4) as pool:
+        for logits in pool.map(lambda _: bundle_logits(model, ids, chunks), range(8)):
+            assert np.array_equal(logits, expected)
+
+
+@pytest.mark.parametrize(
+    ("ids", "message"),
+    [
+        ([], "one or more"),
+        ([[1, 2]], "flat"),
+        ([[1, 2], [3]], "flat"),
+        ([1.5], "integers"),
+        ([300], "0 to 299"),
+        ([-1], "0 to 299"),
+        ([1] * 1023, "1,025 tokens do not fit the model's context of 1,024"),
+    ],
+)
+def test_bad_ids_are_refused_and_change_nothing(ids, message, bundle):
+    model = edgellm.load(bundle())
+    sequence = model.start()
+    sequence.feed([5, 6])
+    with pytest.raises(EdgellmError, match=message):
+        sequence.feed(ids)
+    assert_matches(sequence.feed([7]), model.start().feed([5, 6, 7]))
+
+
+def test_non_finite_logits_raise(bundle, kernels):
+    sequence = edgellm.load(bundle()).start()
+    sequence.feed([5])
+    sequence._bound.state.tensors["values.0"][0, 0, 0, 0] = np.inf
+    with pytest.raises(EdgellmError, match="not finite"):
+        sequence.feed([6])
+
+
+def test_a_gpu_is_never_silently_replaced_by_the_cpu(bundle):
+    with pytest.raises(EdgellmError, match="built for cpu"):
+        edgellm.load(bundle(), provider="cuda")

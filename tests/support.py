@@ -1,0 +1,134 @@
+"""Tiny checkpoints, and transformers as the outside reference."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+from edgellm.models.checkpoint.files import locate
+from edgellm.models.original import read_checkpoint
+from edgellm.models.reference import Reference
+
+ROOT = Path(__file__).parent.parent
+BOS, EOS, END = 1, 2, 3
+TEMPLATE = (
+    "{{ bos_token }}{% for m in messages %}{{ m.role }}: {{ m.content }}<end>\n{% endfor %}"
+    "{% if add_generation_prompt %}assistant:{% endif %}"
+)
+
+
+def random_model(model_type, config):
+    """Default initialisation hides faults, so every tensor is random."""
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(model_type, **json.loads(json.dumps(config)))
+    model = AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval()
+    with torch.no_grad():
+        for name, tensor in model.state_dict().items():
+            if tensor.ndim == 2:
+                tensor.normal_(0, min(tensor.shape) ** -0.5)
+            else:
+                tensor.normal_(0 if name.endswith("bias") else 1, 0.2)
+    return model
+
+
+def byte_fallback_tokenizer():
+    """Llama 2's kind: a space is part of the next token, and unknown characters become bytes."""
+    pieces = ["<unk>", "<s>", "</s>", "<end>", *(f"<0x{byte:02X}>" for byte in range(256))]
+    pieces += ["▁", *"abcdefghijklmnopqrstuvwxyz", "▁a", "▁b", "th", "the", "▁the"]
+    merges = [("t", "h"), ("th", "e"), ("▁", "the"), ("▁", "a"), ("▁", "b")]
+    vocab = {piece: index for index, piece in enumerate(pieces)}
+    tokenizer = Tokenizer(models.BPE(vocab, merges, unk_token="<unk>", byte_fallback=True))
+    tokenizer.normalizer = normalizers.NFC()
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    tokenizer.decoder = decoders.Sequence(
+        [
+            decoders.Replace("▁", " "),
+            decoders.ByteFallback(),
+            decoders.Fuse(),
+            decoders.Strip(" ", 1),
+        ]
+    )
+    tokenizer.add_special_tokens(pieces[:4])
+    tokenizer.post_processor = processors.TemplateProcessing(
+        "<s> $A", special_tokens=[("<s>", BOS)]
+    )
+    return tokenizer
+
+
+def save_tokenizer(folder, template=TEMPLATE):
+    PreTrainedTokenizerFast(
+        tokenizer_object=byte_fallback_tokenizer(),
+        bos_token="<s>",
+        eos_token="</s>",
+        chat_template=template,
+    ).save_pretrained(folder)
+
+
+def edit_json(path, remove=(), **changes):
+    content = json.loads(path.read_text()) | changes
+    path.write_text(json.dumps({k: v for k, v in content.items() if k not in remove}))
+
+
+def token_ids(count, vocab=290):
+    return np.random.default_rng(1).integers(4, vocab, size=count).tolist()
+
+
+def pieces(ids, chunks):
+    return [part.tolist() for part in np.split(np.array(ids), np.cumsum(chunks)[:-1])]
+
+
+@torch.no_grad()
+def transformers_logits(source, ids, chunks=None):
+    model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+    cache, logits = None, []
+    for part in pieces(ids, chunks or [len(ids)]):
+        output = model(torch.tensor([part]), past_key_values=cache, use_cache=True)
+        cache = output.past_key_values
+        logits.append(output.logits[0])
+    return torch.cat(logits).numpy()
+
+
+def torch_logits(source, ids):
+    original = read_checkpoint(locate(str(source)))
+    return Reference(original.model, original.weights).logits(ids).numpy()
+
+
+def bundle_logits(model, ids, chunks=None):
+    sequence = model.start()
+    parts = pieces(ids, chunks or [len(ids)])
+    return np.concatenate([sequence.feed(part, all_logits=True) for part in parts])
+
+
+def error_of(actual, expected):
+    """The worst token's error, as a share of the spread of its logits."""
+    actual, expected = np.atleast_2d(actual), np.atleast_2d(expected)
+    assert actual.shape == expected.shape
+    return float((np.sqrt(np.square(actual - expected).mean(1)) / expected.std(1)).max())
+
+
+def assert_matches(actual, expected):
+    assert error_of(actual, expected) < 1e-4
+
+
+def run_python(code, *arguments, check=True, python=sys.executable, **environment):
+    done = subprocess.run(
+        [python, "-c", code, *map(str, arguments)],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
+    assert not check or done.returncode == 0, done.stderr[-3000:]
+    return done
+
+
+def needs(found, what):
+    """Skips without a tool, except in CI, which must have them all."""
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")

@@ -1,0 +1,127 @@
+"""Every case against transformers: the Torch definition, then its bundles."""
+
+import functools
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+import edgellm
+from edgellm.models.checkpoint.files import locate
+from edgellm.models.families import model_types
+from edgellm.models.original import read_checkpoint
+from edgellm.models.reference import Reference
+from edgellm.models.weights import tensors
+from edgellm.quant.blocks import round_activations
+from edgellm.quant.sources import read_bundle
+from tests.cases import CASES
+from tests.support import (
+    ROOT,
+    assert_matches,
+    bundle_logits,
+    error_of,
+    needs,
+    run_python,
+    token_ids,
+    torch_logits,
+    transformers_logits,
+)
+
+every_case = pytest.mark.parametrize("name", CASES)
+ROUNDED = [(name, p) for name, case in CASES.items() for p in case.precisions if p != "fp32"]
+
+
+def chunkings(tokens):
+    return [(tokens,), (7, 1, 1, 21, 2, tokens - 32), (1,) * tokens]
+
+
+@functools.cache
+def expected_logits(folder, chunks):
+    return transformers_logits(folder, token_ids(sum(chunks)), chunks)
+
+
+def test_every_family_has_a_case():
+    assert {case.model_type for case in CASES.values()} == set(model_types())
+
+
+@every_case
+def test_torch_definition_matches_transformers(name, checkpoint):
+    tokens = CASES[name].tokens
+    actual = torch_logits(checkpoint(name), token_ids(tokens))
+    assert_matches(actual, expected_logits(checkpoint(name), (tokens,)))
+
+
+@every_case
+def test_every_tensor_moves_the_logits(name, checkpoint):
+    original, ids = read_checkpoint(locate(str(checkpoint(name)))), token_ids(20)
+    before = Reference(original.model, original.weights).logits(ids).numpy()
+    for changed in tensors(original.model):
+
+        def rows(tensor, start, stop, changed=changed):
+            values = original.weights.rows(tensor, start, stop)
+            return values + 0.3 * torch.randn_like(values) if tensor == changed else values
+
+        after = Reference(original.model, SimpleNamespace(rows=rows)).logits(ids).numpy()
+        assert error_of(after, before) > 1e-3, changed
+
+
+@every_case
+def test_fp32_bundle_matches_transformers(name, checkpoint, bundle, kernels):
+    model, tokens = edgellm.load(bundle(name)), CASES[name].tokens
+    assert model.engine.native == (kernels != "0")
+    ids = token_ids(tokens)
+    for chunks in chunkings(tokens):
+        assert_matches(bundle_logits(model, ids, chunks), expected_logits(checkpoint(name), chunks))
+    assert_matches(model.start().feed(ids), expected_logits(checkpoint(name), (tokens,))[-1])
+
+
+@pytest.mark.parametrize(("name", "precision"), ROUNDED)
+def test_rounded_bundle_matches_torch_on_the_same_weights(name, precision, bundle, kernels):
+    model, ids = edgellm.load(bundle(name, precision)), token_ids(CASES[name].tokens)
+    stored = read_bundle(model.bundle)
+    reference = Reference(stored.model, stored.weights, "float16")
+    expected = reference.logits(ids).numpy()
+    tolerance = 2e-3  # a key or value that rounds to the neighbouring float16
+    if precision == "int4" or (precision == "int8" and kernels == "0"):
+        rounded = reference.logits(ids, hook=lambda _, x: round_activations(x)).numpy()
+        tolerance += 2 * error_of(rounded, expected)
+        assert tolerance < 0.15
+    for chunks in chunkings(len(ids)):
+        assert error_of(bundle_logits(model, ids, chunks), expected) < tolerance
+
+
+@pytest.mark.parametrize("length", [7, 8, 9, 30])
+def test_a_window_of_8_is_the_token_and_the_7_before_it(length, checkpoint, bundle, kernels):
+    model, ids = edgellm.load(bundle("mistral")), token_ids(length)
+    expected = transformers_logits(checkpoint("mistral"), ids)
+    assert_matches(bundle_logits(model, ids), expected)
+    assert_matches(bundle_logits(model, ids, [1] * length), expected)
+
+
+ON_OLDEST = """
+import json, sys, numpy, onnxruntime, edgellm
+assert (onnxruntime.__version__, numpy.__version__) == ("1.23.2", "1.26.4")
+for folder, ids, output in json.loads(sys.argv[1]):
+    sequence = edgellm.load(folder).start()
+    parts = [ids[:-20], ids[-20:-10], *([token] for token in ids[-10:])]
+    numpy.save(output, numpy.concatenate([sequence.feed(p, all_logits=True) for p in parts]))
+assert not {"torch", "transformers", "onnx"} & set(sys.modules)
+"""
+
+
+def test_bundles_run_alike_on_the_oldest_onnxruntime(bundle, kernels, tmp_path):
+    oldest = ROOT / "build" / "oldest-runtime"
+    needs(oldest.exists(), "the oldest ONNX Runtime, which `make test` installs")
+    rows = [(name, "fp32") for name in CASES] + ROUNDED
+    jobs = [
+        (str(bundle(*row)), token_ids(CASES[row[0]].tokens), str(tmp_path / f"{index}.npy"))
+        for index, row in enumerate(rows)
+    ]
+    run_python(ON_OLDEST, json.dumps(jobs), PYTHONPATH=str(oldest))
+    for row, (folder, ids, output) in zip(rows, jobs, strict=True):
+        newest = bundle_logits(edgellm.load(folder), ids, [len(ids) - 20, 10] + [1] * 10)
+        # Each version's MatMulNBits rounds activations in its own way.
+        limit = {"fp32": 1e-4, "fp16": 2e-3}.get(row[1], 0.05 if kernels == "0" else 2e-3)
+        assert error_of(np.load(output), newest) < limit, row

@@ -1,0 +1,55 @@
+"""The top of the ladder: real checkpoints from the hub."""
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import edgellm
+from edgellm.models.checkpoint.files import locate
+from tests.support import assert_matches, bundle_logits, transformers_logits
+
+SMOL, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"
+PROMPT = "The history of the bicycle begins in 1817, when"
+
+
+@pytest.fixture(scope="module", params=[SMOL, GPT2])
+def published(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("published")
+    edgellm.export(request.param, folder)
+    return request.param, locate(request.param).folder, folder
+
+
+def test_fp32_gives_the_greedy_tokens_of_transformers(published, monkeypatch):
+    _, checkpoint, folder = published
+    tokenizer = AutoTokenizer.from_pretrained(checkpoint)
+    prompt = tokenizer(PROMPT, return_tensors="pt")
+    reference = AutoModelForCausalLM.from_pretrained(checkpoint, dtype=torch.float32)
+    whole = reference.generate(**prompt, max_new_tokens=64, do_sample=False)[0].tolist()
+    expected = whole[prompt.input_ids.shape[1] :]
+    assert len(expected) == 64
+    logits = transformers_logits(checkpoint, whole)
+
+    for kernels in ("1", "0"):
+        monkeypatch.setenv("EDGELLM_KERNELS", kernels)
+        model = edgellm.load(folder)
+        reply = model.generate(PROMPT, max_tokens=64, temperature=0)
+        assert PROMPT + "".join(reply) == tokenizer.decode(whole)
+        assert reply.ids == expected
+        assert_matches(bundle_logits(model, whole, [30, 1, len(whole) - 31]), logits)
+
+
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+def test_quantized_bundle_passes_its_check_and_writes_sense(published, precision, tmp_path):
+    source, checkpoint, folder = published
+    exported = edgellm.quantize(folder, tmp_path / "small", precision)
+    assert exported.self_check.error < exported.self_check.tolerance
+    model = edgellm.load(exported)
+    if source == SMOL:
+        messages = [{"role": "user", "content": "What is the capital of France?"}]
+        reply = model.chat(messages, max_tokens=100)
+        assert "Paris" in "".join(reply)
+        tokenizer = AutoTokenizer.from_pretrained(checkpoint)
+        expected = tokenizer.apply_chat_template(messages, add_generation_prompt=True)
+        assert reply.prompt_ids == expected["input_ids"]
+    else:
+        assert "".join(model.generate("1, 2, 3, 4, 5,", max_tokens=4)) == " 6, 7,"
