@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
+from logging import CRITICAL
 from typing import Any
 
 import torch
@@ -20,7 +21,7 @@ _MAX_LAYERS = 1024
 def quiet_transformers() -> Iterator[None]:
     """Its warnings are advice on using its own models, which we do not."""
     verbosity = logging.get_verbosity()
-    logging.set_verbosity(logging.CRITICAL)
+    logging.set_verbosity(CRITICAL)
     try:
         yield
     finally:

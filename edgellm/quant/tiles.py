@@ -12,8 +12,9 @@ from edgellm.quant.blocks import BLOCK, Blocks
 TILE_ROWS = 16
 
 
-def tiled_shapes(rows: int, columns: int, bits: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def tiled_shapes(shape: tuple[int, ...], bits: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The shapes of the codes and of the scales."""
+    rows, columns = shape
     tiles, blocks = -(-rows // TILE_ROWS), -(-columns // BLOCK)
     return (tiles, blocks, bits, TILE_ROWS, 4), (tiles, blocks, TILE_ROWS)
 

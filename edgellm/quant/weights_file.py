@@ -19,7 +19,7 @@ from edgellm.progress import progress
 from edgellm.quant.blocks import BITS, round_to_nearest
 from edgellm.quant.tiles import TILE_ROWS, from_tiles, tiled_shapes, to_tiles
 
-FLOATS = {"fp32": np.dtype(np.float32), "fp16": np.dtype(np.float16)}
+FLOATS: dict[str, np.dtype] = {"fp32": np.dtype(np.float32), "fp16": np.dtype(np.float16)}
 _ALIGNMENT = 64  # a cache line
 
 
@@ -42,7 +42,7 @@ def plan_tensors(model: nn.Module, precision: Precision) -> dict[str, StoredTens
             offset = place(tensor.numel() * FLOATS[chosen].itemsize)
             stored[name] = StoredTensor(shape, chosen, "rows", offset)
         else:
-            codes, scales = map(math.prod, tiled_shapes(shape[0], shape[1], BITS[chosen]))
+            codes, scales = map(math.prod, tiled_shapes(shape, BITS[chosen]))
             stored[name] = StoredTensor(shape, chosen, "tiles", place(codes), place(2 * scales))
     return stored
 
@@ -86,7 +86,7 @@ class BundleWeights:
             return self._read(
                 stored.offset, FLOATS[stored.format], stored.shape, start, stop
             ).float()
-        codes_shape, scales_shape = tiled_shapes(*stored.shape[:2], BITS[stored.format])
+        codes_shape, scales_shape = tiled_shapes(stored.shape, BITS[stored.format])
         first, last = start // TILE_ROWS, -(-stop // TILE_ROWS)
         codes = self._read(stored.offset, np.dtype(np.uint8), codes_shape, first, last)
         scales = self._read(stored.scales_offset or 0, FLOATS["fp16"], scales_shape, first, last)

@@ -1,12 +1,12 @@
 """Opening a graph in ONNX Runtime, with our kernels where they are installed."""
 
 import os
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import edgellm
 from edgellm.errors import EdgellmError
 
 _LIBRARY = "libedgellm_kernels.so"
@@ -29,7 +29,7 @@ def kernel_library() -> Path | None:
     if choice not in {"0", "1", "portable"}:
         raise EdgellmError(f"EDGELLM_KERNELS is {choice!r}. Set it to 0, 1 or portable.")
     # An editable install keeps built files in a second folder.
-    built = (Path(folder) / _LIBRARY for folder in edgellm.__path__)
+    built = (Path(folder) / _LIBRARY for folder in sys.modules["edgellm"].__path__)
     return None if choice == "0" else next(filter(Path.exists, built), None)
 
 

@@ -33,7 +33,7 @@ def attach_weights(graph: ir.Graph, plan: dict[str, StoredTensor]) -> None:
         if stored.scales_offset is None:
             _point_at(value, stored.offset, _FLOATS[stored.format], stored.shape)
             continue
-        codes_shape, scales_shape = tiled_shapes(*stored.shape[:2], BITS[stored.format])
+        codes_shape, scales_shape = tiled_shapes(stored.shape, BITS[stored.format])
         scales = ir.Value(name=f"{value.name}.scales")
         _point_at(value, stored.offset, ir.DataType.UINT8, codes_shape)
         _point_at(scales, stored.scales_offset, ir.DataType.FLOAT16, scales_shape)
