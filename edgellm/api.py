@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 from edgellm.bundle.folder import is_bundle, open_bundle
-from edgellm.bundle.manifest import Method, Precision
+from edgellm.bundle.manifest import KvPrecision, Method, Precision
 from edgellm.bundle.staging import check_destination
 from edgellm.errors import EdgellmError
 
 if TYPE_CHECKING:
     from edgellm.drift.measure import Drift
     from edgellm.exporters.write import Exported
+    from edgellm.inspection import Inspection
     from edgellm.runtime.model import Model
 
 Location = str | os.PathLike[str]
@@ -29,9 +30,18 @@ def load(bundle: Location, provider: str = "auto", threads: int | None = None) -
 
 
 def export(
-    source: Location, output: Location, precision: Precision = "fp32", method: Method = "rtn"
+    source: Location,
+    output: Location,
+    precision: Precision = "fp32",
+    method: Method = "rtn",
+    kv_cache: KvPrecision | None = None,
 ) -> Exported:
-    """Write a hub model, a checkpoint folder or a float bundle to `output`, as a bundle."""
+    """Write a hub model, a checkpoint folder or a float bundle to `output`, as a bundle.
+
+    `kv_cache` defaults to fp32 in an fp32 bundle, and to fp16 in the others.
+    """
+    kv_cache = kv_cache or ("fp32" if precision == "fp32" else "fp16")
+    _check_choice("kv_cache", kv_cache, get_args(KvPrecision))
     _check_choice("precision", precision, get_args(Precision))
     _check_choice("method", method, get_args(Method))
     destination = Path(output).expanduser()
@@ -44,15 +54,19 @@ def export(
         from edgellm.runtime.session import onnxruntime
 
     onnxruntime()  # the self-check needs it, so say so before the long work
-    return write_bundle(read_model(os.fspath(source)), destination, precision, method)
+    return write_bundle(read_model(os.fspath(source)), destination, precision, method, kv_cache)
 
 
 def quantize(
-    model: Location, output: Location, precision: Precision = "int4", method: Method = "rtn"
+    model: Location,
+    output: Location,
+    precision: Precision = "int4",
+    method: Method = "rtn",
+    kv_cache: KvPrecision | None = None,
 ) -> Exported:
     """`export`, to int8 or int4."""
     _check_choice("precision", precision, ("int8", "int4"))
-    return export(model, output, precision, method)
+    return export(model, output, precision, method, kv_cache)
 
 
 def measure_drift(
@@ -70,6 +84,18 @@ def measure_drift(
         from edgellm.drift.measure import measure
 
     return measure(model, None if reference is None else os.fspath(reference), text, chunks)
+
+
+def inspect(
+    model: Location, context: int | None = None, kv_cache: KvPrecision | None = None
+) -> Inspection:
+    """Describe a hub model, a checkpoint folder, a config.json or a bundle, reading no weights."""
+    if kv_cache:
+        _check_choice("kv_cache", kv_cache, get_args(KvPrecision))
+    with _export_extra():
+        from edgellm import inspection
+
+    return inspection.inspect(os.fspath(model), context, kv_cache)
 
 
 def _check_choice(option: str, value: str, choices: tuple[str, ...]) -> None:

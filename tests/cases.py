@@ -28,7 +28,9 @@ class Case:
     config: dict = field(default_factory=dict)
     tokens: int = 60
     # Rows that differ from another only before the first product need no quantized bundles.
-    precisions: tuple = ("fp32", "fp16", "int8", "int4")
+    precisions: tuple = ("fp32", "fp16", "int8", "int4", "fp32+int8-kv")
+    # Tensors that the checkpoint has and the model must pass over.
+    unused: tuple = ()
 
 
 def rope(positions=1024, **parameters):
@@ -39,6 +41,46 @@ def rope(positions=1024, **parameters):
 LATE_WINDOW = {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 1}
 # No size fills a block, a tile or a vector.
 ODD = {"hidden_size": 72, "intermediate_size": 200, "attention_bias": True, "mlp_bias": True}
+
+SLIDING, FULL = "sliding_attention", "full_attention"
+GEMMA = SMALL | {"head_dim": 16, "sliding_window": 8, "final_logit_softcapping": 5.0}
+GEMMA3 = GEMMA | {
+    "num_hidden_layers": 3,
+    "layer_types": [SLIDING, FULL, SLIDING],
+    "query_pre_attn_scalar": 24,
+    "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+}
+GEMMA4_E = GEMMA | {
+    "num_hidden_layers": 6,
+    "layer_types": [SLIDING, FULL, SLIDING, SLIDING, SLIDING, FULL],
+    "num_kv_shared_layers": 3,
+    "num_key_value_heads": 1,
+    "global_head_dim": 32,
+    "use_double_wide_mlp": True,
+    "hidden_size_per_layer_input": 12,
+    "vocab_size_per_layer_input": VOCAB,
+}
+GEMMA4_31B = GEMMA | {
+    "layer_types": [SLIDING, FULL],
+    "global_head_dim": 32,
+    "attention_k_eq_v": True,
+    "num_global_key_value_heads": 1,
+    "hidden_size_per_layer_input": 0,
+    "use_bidirectional_attention": "vision",
+}
+UNUSED_KV = tuple(
+    f"layers.{layer}.self_attn.{name}.weight"
+    for layer in (3, 4, 5)
+    for name in ("k_proj", "v_proj", "k_norm")
+)
+TOWER = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+VISION = TOWER | {"intermediate_size": 32, "image_size": 32, "position_embedding_size": 8}
+GEMMA4_TOWERS = {
+    "text_config": GEMMA4_E | {"num_key_value_heads": 2, "use_double_wide_mlp": False},
+    "vision_config": VISION,
+    "audio_config": TOWER,
+    "eos_token_id": [1, 106],
+}
 
 CASES = {
     "llama-gqa-tied": Case("llama", SMALL | {"tie_word_embeddings": True}),
@@ -66,6 +108,26 @@ CASES = {
     "mistral": Case("mistral", SMALL | {"sliding_window": 8}, tokens=600),
     "qwen2": Case("qwen2", SMALL | LATE_WINDOW),
     "qwen3": Case("qwen3", SMALL | LATE_WINDOW | {"head_dim": 24, "attention_bias": True}),
+    "gemma3": Case("gemma3_text", GEMMA3),
+    "gemma3-tower": Case(
+        "gemma3",
+        {"text_config": GEMMA3, "vision_config": VISION, "mm_tokens_per_image": 4}
+        | {"eos_token_id": [1, 106]},
+        precisions=("fp32",),
+    ),
+    # Past the ring, so that a sharing layer reads cells that have been reused.
+    "gemma4-e2b": Case("gemma4_text", GEMMA4_E, tokens=300),
+    "gemma4-e2b-unused-kv": Case(
+        "gemma4_text", GEMMA4_E, unused=tuple(f"model.{key}" for key in UNUSED_KV)
+    ),
+    "gemma4-e4b-towers": Case("gemma4", GEMMA4_TOWERS),
+    "gemma4-e4b-towers-unused-kv": Case(
+        "gemma4",
+        GEMMA4_TOWERS,
+        precisions=("fp32", "int4"),
+        unused=tuple(f"model.language_model.{key}" for key in UNUSED_KV),
+    ),
+    "gemma4-31b": Case("gemma4_text", GEMMA4_31B),
     "gpt2": Case("gpt2", GPT2),
     "gpt2-untied": Case(
         "gpt2",

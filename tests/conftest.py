@@ -3,11 +3,12 @@ import os
 import shutil
 
 import pytest
+import torch
 from hypothesis import settings
 
 import edgellm
 from tests.cases import CASES
-from tests.support import random_model, save_tokenizer
+from tests.support import edit_tensors, random_model, save_tokenizer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -26,6 +27,7 @@ def checkpoint(tmp_path_factory):
     def make(name):
         folder = tmp_path_factory.mktemp(name)
         random_model(CASES[name].model_type, CASES[name].config).save_pretrained(folder)
+        edit_tensors(folder, lambda t: t.update({k: torch.randn(16) for k in CASES[name].unused}))
         if CASES[name].model_type == "llama":
             save_tokenizer(folder)
         return folder
@@ -40,7 +42,8 @@ def bundle(checkpoint, tmp_path_factory):
     @functools.cache
     def make(name="llama-gqa-tied", precision="fp32"):
         folder = tmp_path_factory.mktemp(f"{name}-{precision}")
-        edgellm.export(checkpoint(name), folder, precision)
+        precision, _, kv_cache = precision.removesuffix("-kv").partition("+")
+        edgellm.export(checkpoint(name), folder, precision, kv_cache=kv_cache or None)
         return folder
 
     return make

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
@@ -35,6 +36,11 @@ def random_model(model_type, config):
                 tensor.normal_(0, min(tensor.shape) ** -0.5)
             else:
                 tensor.normal_(0 if name.endswith("bias") else 1, 0.2)
+            # Gemma 4 has no attention scale, and leaves that job to this weight.
+            if model_type.startswith("gemma4") and name.endswith("k_norm.weight"):
+                tensor *= len(tensor) ** -0.5
+            if model_type.startswith("gemma3") and name.endswith("norm.weight"):
+                tensor -= 1
     return model
 
 
@@ -76,6 +82,12 @@ def edit_json(path, remove=(), **changes):
     path.write_text(json.dumps({k: v for k, v in content.items() if k not in remove}))
 
 
+def edit_tensors(folder, edit):
+    content = {k: v.clone() for k, v in load_file(folder / "model.safetensors").items()}
+    edit(content)
+    save_file(content, folder / "model.safetensors", {"format": "pt"})
+
+
 def token_ids(count, vocab=290):
     return np.random.default_rng(1).integers(4, vocab, size=count).tolist()
 
@@ -89,8 +101,8 @@ def transformers_logits(source, ids, chunks=None):
     model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
     cache, logits = None, []
     for part in pieces(ids, chunks or [len(ids)]):
-        output = model(torch.tensor([part]), past_key_values=cache, use_cache=True)
-        cache = output.past_key_values
+        output = model(torch.tensor([part]), cache=cache, use_cache=True)
+        cache = output.cache
         logits.append(output.logits[0])
     return torch.cat(logits).numpy()
 

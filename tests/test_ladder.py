@@ -43,7 +43,7 @@ def expected_logits(folder, chunks):
 
 
 def test_every_family_has_a_case():
-    assert {case.model_type for case in CASES.values()} == set(model_types())
+    assert {case.model_type.removesuffix("_text") for case in CASES.values()} == set(model_types())
 
 
 @every_case
@@ -81,13 +81,18 @@ def test_fp32_bundle_matches_transformers(name, checkpoint, bundle, kernels):
 def test_rounded_bundle_matches_torch_on_the_same_weights(name, precision, bundle, kernels):
     model, ids = edgellm.load(bundle(name, precision)), token_ids(CASES[name].tokens)
     stored = read_bundle(model.bundle)
-    reference = Reference(stored.model, stored.weights, "float16")
+    reference = Reference(stored.model, stored.weights, model.manifest.state[0].dtype)
     expected = reference.logits(ids).numpy()
     tolerance = 2e-3  # a key or value that rounds to the neighbouring float16
     if precision == "int4" or (precision == "int8" and kernels == "0"):
         rounded = reference.logits(ids, hook=lambda _, x: round_activations(x)).numpy()
         tolerance += 2 * error_of(rounded, expected)
         assert tolerance < 0.15
+    if precision.endswith("int8-kv"):
+        # Only the rare value on a boundary may round the other way.
+        rounding = error_of(Reference(stored.model, stored.weights).logits(ids).numpy(), expected)
+        assert 1e-3 < rounding < 0.1
+        tolerance = rounding / 2
     for chunks in chunkings(len(ids)):
         assert error_of(bundle_logits(model, ids, chunks), expected) < tolerance
 

@@ -9,7 +9,15 @@ from pathlib import Path
 import msgspec
 import platformdirs
 
-from edgellm.bundle.manifest import FORMAT_VERSION, GRAPH, MANIFEST, WEIGHTS, FileDigest, Manifest
+from edgellm.bundle.manifest import (
+    CONFIG,
+    FORMAT_VERSION,
+    GRAPH,
+    MANIFEST,
+    WEIGHTS,
+    FileDigest,
+    Manifest,
+)
 from edgellm.errors import EdgellmError
 
 # Files above this size are hashed once, not at every load.
@@ -45,12 +53,16 @@ def open_bundle(folder: Path) -> Bundle:
         state = f"has no {MANIFEST}, so it is not a bundle" if folder.exists() else "does not exist"
         raise EdgellmError(f"{folder} {state}. `edgellm export SOURCE -o DIR` makes a bundle.")
     manifest = _read_manifest(folder)
-    for name in (GRAPH, WEIGHTS):
-        if name not in manifest.files:
-            raise damaged(folder, f"{MANIFEST} does not list {name}")
     for name, digest in manifest.files.items():
         _verify(folder / name, digest)
     return Bundle(folder, manifest)
+
+
+def open_config(folder: Path) -> tuple[Manifest, str]:
+    """A bundle's manifest and config, without a look at its weights."""
+    manifest = _read_manifest(folder)
+    _verify(folder / CONFIG, manifest.files[CONFIG])
+    return manifest, (folder / CONFIG).read_text("utf-8")
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
@@ -88,9 +100,13 @@ def _read_manifest(folder: Path) -> Manifest:
                 f"{folder} is a bundle of format {version}, and this edgellm reads up to format "
                 f"{FORMAT_VERSION}. Upgrade edgellm, or export the model again with this version."
             )
-        return msgspec.json.decode(text, type=Manifest)
+        manifest = msgspec.json.decode(text, type=Manifest)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise damaged(folder, f"{MANIFEST} cannot be read ({error})") from error
+    for name in (GRAPH, WEIGHTS, CONFIG):
+        if name not in manifest.files:
+            raise damaged(folder, f"{MANIFEST} does not list {name}")
+    return manifest
 
 
 def _verify(path: Path, expected: FileDigest) -> None:

@@ -1,5 +1,6 @@
 """`edgellm.json`, which says what a bundle holds and how to run it."""
 
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 import msgspec
@@ -16,6 +17,15 @@ CHAT_TEMPLATE = "chat_template.jinja"
 
 Precision = Literal["fp32", "fp16", "int8", "int4"]
 Method = Literal["rtn"]
+KvPrecision = Literal["fp32", "fp16", "int8"]
+KvDtype = Literal["float32", "float16", "int8"]
+
+FLOATS = {"fp32": "float32", "fp16": "float16"}
+BITS = {"int8": 8, "int4": 4}
+KV_DTYPES: dict[KvPrecision, KvDtype] = {"fp32": "float32", "fp16": "float16", "int8": "int8"}
+BLOCK = 32  # values that share a scale, in integer weights and in an int8 cache
+STEP_TOKENS = 256
+
 Size = Annotated[int, Meta(ge=1, lt=2**31)]
 Count = Annotated[int, Meta(ge=0)]
 
@@ -51,7 +61,7 @@ class KvState(Record, frozen=True, tag="kv", tag_field="kind"):
     """Keys or values of one layer. With a window it is a ring; without, it grows."""
 
     name: str
-    dtype: Literal["float32", "float16"]
+    dtype: KvDtype
     heads: Size
     head_size: Size
     window: Size | None
@@ -62,8 +72,18 @@ class KvState(Record, frozen=True, tag="kv", tag_field="kind"):
         return min(tokens, self.window + step_tokens - 1) if self.window else tokens
 
     @property
-    def bytes_per_cell(self) -> int:
-        return self.heads * self.head_size * (2 if self.dtype == "float16" else 4)
+    def cell_size(self) -> int:
+        """Values for one head of one token. In int8, each block adds its exponent."""
+        return self.head_size + (-(-self.head_size // BLOCK) if self.dtype == "int8" else 0)
+
+    @property
+    def bytes_per_token(self) -> int:
+        return self.heads * self.cell_size * {"float32": 4, "float16": 2, "int8": 1}[self.dtype]
+
+
+def state_bytes(state: Iterable[KvState], tokens: int, step_tokens: int) -> int:
+    """What one sequence of this length keeps."""
+    return sum(spec.cells(tokens, step_tokens) * spec.bytes_per_token for spec in state)
 
 
 class Sampling(Record, frozen=True):
@@ -100,5 +120,6 @@ class Manifest(Record, frozen=True, kw_only=True):
     special_tokens: dict[str, str]  # variables of the chat template
     ops: tuple[str, ...]
     state: tuple[KvState, ...]
+    host_tables: tuple[str, ...]  # tensors whose rows the runtime reads and feeds to the graph
     tensors: dict[str, StoredTensor]
     files: dict[Annotated[str, Meta(pattern=r"^\w[\w.-]*$")], FileDigest]

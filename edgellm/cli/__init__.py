@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from edgellm.cli.convert import export, quantize
+from edgellm.cli.inspect import inspect
 from edgellm.cli.measure import bench, drift
 from edgellm.cli.talk import chat, run
 from edgellm.errors import EdgellmError
@@ -23,7 +24,7 @@ class _Commands(click.Group):
             raise click.ClickException(str(error)) from error
 
 
-@click.group(cls=_Commands, commands=[export, quantize, run, chat, bench, drift])
+@click.group(cls=_Commands, commands=[export, quantize, run, chat, bench, drift, inspect])
 @click.version_option(package_name="edgellm")
 def main() -> None:
     """Export, quantize and run Hugging Face language models, and measure their drift."""

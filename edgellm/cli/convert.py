@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
 from edgellm import api
-from edgellm.bundle.manifest import Method, Precision
+from edgellm.bundle.manifest import KvPrecision, Method, Precision
 from edgellm.cli.options import combined, json_option, print_json, print_table
 
 if TYPE_CHECKING:
@@ -22,6 +22,11 @@ _shared_options = combined(
         show_default=True,
         help="How integer weights are chosen: rtn rounds each to the nearest.",
     ),
+    click.option(
+        "--kv-cache",
+        type=click.Choice(get_args(KvPrecision)),
+        help="How keys and values are stored.  [default: fp32 in an fp32 bundle, or else fp16]",
+    ),
     json_option,
 )
 
@@ -32,18 +37,18 @@ _shared_options = combined(
     "--precision", type=click.Choice(get_args(Precision)), default="fp32", show_default=True
 )
 @_shared_options
-def export(source: str, output: str, precision: Precision, method: Method, as_json: bool) -> None:
+def export(source: str, output: str, as_json: bool, **options: Any) -> None:
     """Export SOURCE, a hub id or a checkpoint folder, as a bundle."""
-    _report(api.export(source, output, precision, method), as_json)
+    _report(api.export(source, output, **options), as_json)
 
 
 @click.command()
 @click.argument("model")
 @click.option("--precision", type=click.Choice(["int8", "int4"]), default="int4", show_default=True)
 @_shared_options
-def quantize(model: str, output: str, precision: Precision, method: Method, as_json: bool) -> None:
+def quantize(model: str, output: str, as_json: bool, **options: Any) -> None:
     """Quantize MODEL: a float bundle, a hub id or a checkpoint folder."""
-    _report(api.quantize(model, output, precision, method), as_json)
+    _report(api.quantize(model, output, **options), as_json)
 
 
 def _report(exported: Exported, as_json: bool) -> None:
@@ -55,6 +60,7 @@ def _report(exported: Exported, as_json: bool) -> None:
         "Bundle": exported.path,
         "Weights": f"{exported.weight_bytes / 1e6:,.1f} MB",
         "Parameters": ", ".join(f"{count:,} in {name}" for name, count in formats),
+        "KV cache": exported.kv_cache,
         "Self-check": f"passed: logits differ from Torch by {check.error:.2g} of their spread "
         f"(limit {check.tolerance:.2g})",
     }
@@ -62,4 +68,7 @@ def _report(exported: Exported, as_json: bool) -> None:
         rows["Left in float"] = (
             f"{len(exported.left_in_float)} vectors, such as norms and biases (--json names them)"
         )
+    if towers := exported.towers_left_out:
+        plural = "s" if len(towers) > 1 else ""
+        rows["Left out"] = f"the {' and '.join(towers)} tower{plural}: this bundle takes only text"
     print_table(rows)

@@ -8,7 +8,7 @@ from torch.export import Dim, ExportedProgram
 
 from edgellm.bundle.manifest import KvState
 from edgellm.models.causal_lm import CausalLM
-from edgellm.models.step import Step
+from edgellm.models.step import Step, empty_state
 
 STEP_INPUTS = ("ids", "slots", "positions", "lengths", "wanted")
 PARAMETER_PREFIX = "model."
@@ -32,10 +32,7 @@ def capture(model: CausalLM, state: Sequence[KvState]) -> ExportedProgram:
     # Sizes above 1 and unlike each other, so that none is taken for a constant.
     with torch.device("meta"):
         inputs = [torch.empty(size, dtype=torch.int64) for size in (5, 5, 5, 5, 3)]
-        caches = [
-            torch.empty(2, spec.heads, 7, spec.head_size, dtype=getattr(torch, spec.dtype))
-            for spec in state
-        ]
+        caches = list(empty_state(state, slots=2, cells=7).values())
     dynamic = (
         [{0: tokens}] * 4 + [{0: wanted}],
         [{0: slots, 2: capacities[spec.window]} for spec in state],

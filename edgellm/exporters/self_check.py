@@ -16,20 +16,20 @@ import torch
 from torch import Tensor
 
 from edgellm.bundle.folder import Bundle
-from edgellm.bundle.manifest import WEIGHTS
+from edgellm.bundle.manifest import BITS, WEIGHTS
 from edgellm.errors import EdgellmError
 from edgellm.models.causal_lm import CausalLM
 from edgellm.models.reference import Reference
 from edgellm.progress import progress
-from edgellm.quant.blocks import BITS, round_activations
+from edgellm.quant.blocks import round_activations
 from edgellm.quant.weights_file import BundleWeights
 from edgellm.runtime.engine import Engine
 from edgellm.runtime.sequence import Sequence
+from edgellm.runtime.session import kernel_library
 
 # Prefill from nothing, prefill on top of a past, and decode.
 _CHUNK_ENDS = (17, 30, 31, 32)
-# Sums in another order; and a float16 key or value that then rounds the other way.
-_FLOAT_TOLERANCE = {"float32": 1e-3, "float16": 5e-3}
+_FLOAT_TOLERANCE = 1e-3  # for sums in another order
 
 
 @dataclass(frozen=True)
@@ -49,18 +49,25 @@ def self_check(bundle: Bundle, model: CausalLM) -> Check:
     ends = sorted({0, *(min(end, manifest.context) for end in _CHUNK_ENDS)})
     ids = np.random.default_rng(0).integers(manifest.vocab_size, size=ends[-1]).tolist()
     chunks = np.diff(ends).tolist()
-    kv_dtype = manifest.state[0].dtype
-    tolerance = _FLOAT_TOLERANCE[kv_dtype]
+    kv_dtype, weights = manifest.state[0].dtype, BundleWeights(bundle)
+    tolerance, native = _FLOAT_TOLERANCE, kernel_library() is not None
+
+    def as_multiplied(name: str, x: Tensor) -> Tensor:
+        stored = manifest.tensors[name].format
+        return (
+            round_activations(x, 16 if native and stored == "int8" else 8) if stored in BITS else x
+        )
 
     with progress("Checking against Torch", 3, "run") as bar:
         logits = _run_bundle(bundle, [ids[start:end] for start, end in pairwise(ends)])
         bar.update()
-        reference = Reference(model, BundleWeights(bundle), kv_dtype)
-        expected = reference.logits(ids, chunks=chunks)
+        expected = Reference(model, weights).logits(ids, chunks=chunks)
         bar.update()
-        if manifest.precision in BITS:
-            # How far rounded activations move the logits depends on the model, so measure it.
-            rounded = reference.logits(ids, chunks=chunks, hook=lambda _, x: round_activations(x))
+        if manifest.precision in BITS or kv_dtype != "float32":
+            # How far rounded activations and KV move the logits depends on the model.
+            rounded = Reference(model, weights, kv_dtype).logits(
+                ids, chunks=chunks, hook=as_multiplied
+            )
             tolerance += 3 * relative_error(rounded, expected)
 
     error = relative_error(logits, expected)

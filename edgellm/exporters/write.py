@@ -10,25 +10,25 @@ import onnx_ir as ir
 
 from edgellm.bundle.folder import digest_file, open_bundle, write_manifest
 from edgellm.bundle.manifest import (
+    BITS,
     CONFIG,
     GRAPH,
+    KV_DTYPES,
+    STEP_TOKENS,
     WEIGHTS,
-    KvState,
+    KvPrecision,
     Manifest,
     Method,
     Precision,
-    StoredTensor,
 )
 from edgellm.bundle.staging import staged
 from edgellm.exporters.capture import capture
 from edgellm.exporters.onnx.graph import MIN_ONNXRUNTIME, step_graph
 from edgellm.exporters.self_check import Check, self_check
 from edgellm.models.original import Original
+from edgellm.models.weights import matrices
 from edgellm.progress import progress
-from edgellm.quant.blocks import BITS
 from edgellm.quant.weights_file import plan_tensors, write_weights
-
-_STEP_TOKENS = 256
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,11 @@ class Exported:
 
     path: str
     precision: Precision
+    kv_cache: KvPrecision
     weight_bytes: int
     parameters: dict[str, int]  # how many are in each format
     left_in_float: tuple[str, ...]  # the tensors of an integer bundle that are not quantized
+    towers_left_out: tuple[str, ...]
     self_check: Check
 
     def __fspath__(self) -> str:
@@ -47,14 +49,19 @@ class Exported:
 
 
 def write_bundle(
-    original: Original, output: Path, precision: Precision, method: Method
+    original: Original, output: Path, precision: Precision, method: Method, kv_cache: KvPrecision
 ) -> Exported:
     model = original.model
     plan = plan_tensors(model, precision)
-    state = model.state_specs("float32" if precision == "fp32" else "float16")
+    state = model.state_specs(KV_DTYPES[kv_cache])
+    host_tables = tuple(name for name, module in matrices(model).items() if module.on_host)
     with staged(output) as folder:
         write_weights(folder / WEIGHTS, model, original.weights, plan)
-        ops = _write_graph(folder / GRAPH, original, state, plan)
+        with progress("Building the graph", 2, "stage") as bar:
+            program = capture(model, state)
+            bar.update()
+            graph = step_graph(program, state, plan, host_tables)
+        (folder / GRAPH).write_bytes(ir.to_proto(graph).SerializeToString())
         for name, text in {
             CONFIG: json.dumps(original.config, indent=1),
             **original.text.files,
@@ -67,12 +74,13 @@ def write_bundle(
             min_onnxruntime=MIN_ONNXRUNTIME,
             vocab_size=model.vocab_size,
             context=model.context,
-            step_tokens=_STEP_TOKENS,
+            step_tokens=STEP_TOKENS,
             mixed_steps=True,
             generation=original.text.generation,
             special_tokens=original.text.special_tokens,
-            ops=ops,
+            ops=tuple(function.name for function in graph.functions.values()),
             state=state,
+            host_tables=host_tables,
             tensors=plan,
             files={path.name: digest_file(path) for path in sorted(folder.iterdir())},
         )
@@ -83,17 +91,13 @@ def write_bundle(
     for stored in plan.values():
         parameters[stored.format] += prod(stored.shape)
     floats = tuple(name for name, t in plan.items() if precision in BITS and t.format not in BITS)
-    size = manifest.files[WEIGHTS].size
-    return Exported(str(output), precision, size, dict(parameters), floats, check)
-
-
-def _write_graph(
-    path: Path, original: Original, state: tuple[KvState, ...], plan: dict[str, StoredTensor]
-) -> tuple[str, ...]:
-    """Returns the names of the graph's `ai.edgellm` ops."""
-    with progress("Building the graph", 2, "stage") as bar:
-        program = capture(original.model, state)
-        bar.update()
-        graph = step_graph(program, state, plan)
-    path.write_bytes(ir.to_proto(graph).SerializeToString())
-    return tuple(function.name for function in graph.functions.values())
+    return Exported(
+        path=str(output),
+        precision=precision,
+        kv_cache=kv_cache,
+        weight_bytes=manifest.files[WEIGHTS].size,
+        parameters=dict(parameters),
+        left_in_float=floats,
+        towers_left_out=original.towers_left_out,
+        self_check=check,
+    )

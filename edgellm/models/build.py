@@ -30,8 +30,9 @@ def quiet_transformers() -> Iterator[None]:
 
 def build_model(settings: dict[str, Any]) -> CausalLM:
     model_class = family(settings.get("model_type"))
-    _check_common_options(settings)
     try:
+        settings = text_settings(settings)
+        _check_common_options(settings, model_class)
         with quiet_transformers():
             config = model_class.config_class.from_dict(copy.deepcopy(settings))
         with torch.device("meta"):
@@ -42,7 +43,17 @@ def build_model(settings: dict[str, Any]) -> CausalLM:
         raise EdgellmError(f"config.json does not describe a model: {summary(error)}") from error
 
 
-def _check_common_options(settings: dict[str, Any]) -> None:
+def text_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """The text model's part of a multimodal config, with what the whole decides for it."""
+    if "text_config" not in settings:
+        return settings
+    decided = {
+        k: settings[k] for k in ("tie_word_embeddings", "quantization_config") if k in settings
+    }
+    return settings["text_config"] | decided
+
+
+def _check_common_options(settings: dict[str, Any], model_class: type[CausalLM]) -> None:
     if settings.get("quantization_config"):
         raise EdgellmError(
             "config.json has a quantization_config: the checkpoint is already quantized. "
@@ -54,5 +65,5 @@ def _check_common_options(settings: dict[str, Any]) -> None:
     if settings.get("is_causal") is False:
         raise unsupported("is_causal", False)
     for name in ("use_bidirectional_attention", "is_encoder_decoder", "pruned_heads"):
-        if settings.get(name):
+        if settings.get(name) and (name, settings[name]) not in model_class.harmless_options:
             raise unsupported(name, settings[name])

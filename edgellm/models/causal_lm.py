@@ -1,11 +1,11 @@
 """What a family provides."""
 
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 from torch import Tensor, nn
 from transformers import PreTrainedConfig
 
-from edgellm.bundle.manifest import KvState
+from edgellm.bundle.manifest import KvDtype, KvState
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.step import Step
 
@@ -16,8 +16,12 @@ class CausalLM(nn.Module):
     config_class: ClassVar[type[PreTrainedConfig]]
     # Checkpoints put one of these before the names of our modules.
     key_prefixes: ClassVar[tuple[str, ...]] = ("model.", "")
-    # Tensors that some checkpoints carry and that hold nothing learned, as a regular expression.
-    unused_keys: ClassVar[str] = r".*\.rotary_emb\.inv_freq"
+    # Tensors that some checkpoints carry and that the model never reads, as a regular expression.
+    unused_keys: str = r".*\.rotary_emb\.inv_freq"
+    # The parts of a multimodal checkpoint that we leave out, each with a pattern for its tensors.
+    towers: ClassVar[tuple[tuple[str, str], ...]] = ()
+    # Values of otherwise refused options that change nothing for this family's text.
+    harmless_options: ClassVar[tuple[tuple[str, object], ...]] = ()
     table_name: ClassVar[str] = "embed_tokens.weight"
 
     vocab_size: int
@@ -27,6 +31,6 @@ class CausalLM(nn.Module):
         """Logits [wanted, vocabulary] for the tokens at the indices `wanted`."""
         raise NotImplementedError
 
-    def state_specs(self, dtype: Literal["float32", "float16"]) -> tuple[KvState, ...]:
+    def state_specs(self, dtype: KvDtype) -> tuple[KvState, ...]:
         caches = (module for module in self.modules() if isinstance(module, KvCache))
         return tuple(spec for cache in caches for spec in cache.specs(dtype))

@@ -12,6 +12,8 @@ from torch import Tensor
 from torch.library import custom_op
 from torch.nn import functional
 
+from edgellm.models.kv_cells import from_cells, to_cells
+
 
 @custom_op("edgellm::linear", mutates_args=())
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -65,11 +67,11 @@ def rotary(x: Tensor, cos: Tensor, sin: Tensor, head_size: int) -> Tensor:
 def store_kv(
     k: Tensor, v: Tensor, keys: Tensor, values: Tensor, slots: Tensor, positions: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The caches, [slots, heads, capacity, head size], with each token in position % capacity."""
-    _, heads, capacity, size = keys.shape
+    """The caches, [slots, heads, capacity, cell size], with each token in position % capacity."""
+    _, heads, capacity, _ = keys.shape
     keys, values = keys.clone(), values.clone()
-    keys[slots, :, positions % capacity] = k.unflatten(1, (heads, size)).to(keys.dtype)
-    values[slots, :, positions % capacity] = v.unflatten(1, (heads, size)).to(values.dtype)
+    keys[slots, :, positions % capacity] = to_cells(k.unflatten(1, (heads, -1)), keys.dtype)
+    values[slots, :, positions % capacity] = to_cells(v.unflatten(1, (heads, -1)), values.dtype)
     return keys, values
 
 
@@ -87,7 +89,7 @@ def attention(
 
     It only reads the caches, so any layer may read another's, and for any of the step's tokens.
     """
-    _, kv_heads, capacity, size = keys.shape
+    _, kv_heads, capacity, _ = keys.shape
     y = torch.empty_like(q, memory_format=torch.contiguous_format)
     for slot in slots.unique():
         rows = slots == slot
@@ -96,8 +98,8 @@ def attention(
             max(0, int(own.min()) - window + 1) if window else 0, int(own.max()) + 1
         )
         visible = (seen <= own) & (seen > own - window) if window else seen <= own
-        k, v = (cache[slot][:, seen % capacity].float() for cache in (keys, values))
-        queries = q[rows].unflatten(1, (kv_heads, -1, size))
+        k, v = (from_cells(cache[slot][:, seen % capacity]) for cache in (keys, values))
+        queries = q[rows].unflatten(1, (kv_heads, -1, k.shape[2]))
         scores = torch.einsum("thgd,hkd->hgtk", queries, k) * scale
         weights = scores.masked_fill(~visible, -torch.inf).softmax(-1)
         y[rows] = torch.einsum("hgtk,hkd->thgd", weights, v).flatten(1)

@@ -20,6 +20,7 @@ class Original:
     model: CausalLM
     weights: Weights
     text: TextAssets
+    towers_left_out: tuple[str, ...] = ()
 
 
 def read_checkpoint(files: Files) -> Original:
@@ -31,4 +32,6 @@ def read_checkpoint(files: Files) -> Original:
     if has_distinct_head(model, shards):
         config |= {"tie_word_embeddings": False}
         model = build_model(config)
-    return Original(files.source, config, model, CheckpointWeights(model, shards), text)
+    weights = CheckpointWeights(model, shards)
+    towers = tuple(name for name, _ in model.towers if name in weights.towers_left_out)
+    return Original(files.source, config, model, weights, text, towers)

@@ -1,14 +1,15 @@
 """Running a Torch definition while its weights stay on disk."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from edgellm.bundle.manifest import KvDtype
 from edgellm.models.causal_lm import CausalLM
-from edgellm.models.step import Step
+from edgellm.models.step import Step, empty_state
 from edgellm.models.weights import Weights, matrices, row_slices, tensors
 
 # Given the name of a weight and the activations that meet it, returns the activations to use.
@@ -22,7 +23,7 @@ class Reference:
         self,
         model: CausalLM,
         weights: Weights,
-        kv_dtype: Literal["float32", "float16"] = "float32",
+        kv_dtype: KvDtype = "float32",
     ) -> None:
         self._model, self._weights = model, weights
         self._state = model.state_specs(kv_dtype)
@@ -44,10 +45,7 @@ class Reference:
         """Logits for the tokens from index `first`, as if `ids` were fed in these `chunks`."""
         sizes = torch.tensor(chunks or [len(ids)])
         positions = torch.arange(len(ids))
-        state = {
-            s.name: torch.zeros(1, s.heads, len(ids), s.head_size, dtype=getattr(torch, s.dtype))
-            for s in self._state
-        }
+        state = empty_state(self._state, 1, len(ids))
         lengths = sizes.cumsum(0).repeat_interleave(sizes)
         step = Step(torch.zeros_like(positions), positions, lengths, state)
         with torch.no_grad(), _Streaming(self._weights, self._names, hook):

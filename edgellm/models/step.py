@@ -1,8 +1,12 @@
 """What a model is given for one run, beside its token ids."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
+
+from edgellm.bundle.manifest import KvState
 
 
 @dataclass(frozen=True)
@@ -14,11 +18,23 @@ class Step:
     lengths: Tensor  # of the token's sequence, once all that was fed with it is in
     state: dict[str, Tensor]  # a layer replaces its entries as it runs
 
-    def select(self, rows: Tensor) -> "Step":
+    def select(self, rows: Tensor | None) -> "Step":
         """The same step, for some of its tokens."""
         return replace(
             self,
-            slots=self.slots.index_select(0, rows),
-            positions=self.positions.index_select(0, rows),
-            lengths=self.lengths.index_select(0, rows),
+            slots=select(self.slots, rows),
+            positions=select(self.positions, rows),
+            lengths=select(self.lengths, rows),
         )
+
+
+def select(x: Tensor, rows: Tensor | None) -> Tensor:
+    """These tokens of `x`, or all for None."""
+    return x if rows is None else x.index_select(0, rows)
+
+
+def empty_state(specs: Iterable[KvState], slots: int, cells: int) -> dict[str, Tensor]:
+    return {
+        s.name: torch.zeros(slots, s.heads, cells, s.cell_size, dtype=getattr(torch, s.dtype))
+        for s in specs
+    }

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-BLOCK = 32
-BITS = {"int8": 8, "int4": 4}
+from edgellm.bundle.manifest import BLOCK
 
 
 @dataclass(frozen=True)
@@ -15,6 +14,11 @@ class Blocks:
     codes: Tensor  # uint8 [rows, blocks, 32]
     scales: Tensor  # float16 [rows, blocks]
     bits: int
+
+    def packed(self) -> Tensor:
+        """[rows, blocks, bytes]. Two 4-bit codes share a byte, the first in its low half."""
+        codes = self.codes
+        return codes[..., 0::2] | codes[..., 1::2] << 4 if self.bits == 4 else codes
 
     def values(self, columns: int) -> Tensor:
         centred = self.codes.float() - 2 ** (self.bits - 1)
@@ -35,8 +39,8 @@ def round_to_nearest(weight: Tensor, bits: int) -> Blocks:
     return Blocks(codes.to(torch.uint8), scales, bits)
 
 
-def round_activations(x: Tensor) -> Tensor:
-    """`x` as an integer product sees it, at the coarsest that any of our kernels uses: 8 bits."""
+def round_activations(x: Tensor, bits: int = 8) -> Tensor:
+    """`x` as an integer product sees it."""
     blocks = _blocked(x)
-    steps = (blocks.abs().amax(2, keepdim=True) / 127).clamp(min=1e-30)
+    steps = (blocks.abs().amax(2, keepdim=True) / (2 ** (bits - 1) - 1)).clamp(min=1e-30)
     return ((blocks / steps).round() * steps).flatten(1)[:, : x.shape[1]]

@@ -4,14 +4,13 @@ import json
 from pathlib import Path
 
 from edgellm.bundle.folder import Bundle, damaged, is_bundle, open_bundle
-from edgellm.bundle.manifest import CHAT_TEMPLATE, CONFIG, TOKENIZER
+from edgellm.bundle.manifest import BITS, CHAT_TEMPLATE, CONFIG, TOKENIZER
 from edgellm.errors import EdgellmError
 from edgellm.models.build import build_model
 from edgellm.models.checkpoint.files import locate
 from edgellm.models.checkpoint.text import TextAssets
 from edgellm.models.original import Original, read_checkpoint
 from edgellm.models.weights import tensors
-from edgellm.quant.blocks import BITS
 from edgellm.quant.weights_file import BundleWeights
 
 

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from edgellm.quant.blocks import BLOCK, Blocks
+from edgellm.bundle.manifest import BLOCK
+from edgellm.quant.blocks import Blocks
 
 TILE_ROWS = 16
 
@@ -20,9 +21,7 @@ def tiled_shapes(shape: tuple[int, ...], bits: int) -> tuple[tuple[int, ...], tu
 
 
 def to_tiles(blocks: Blocks) -> tuple[Tensor, Tensor]:
-    codes, spare_rows = blocks.codes, -len(blocks.codes) % TILE_ROWS
-    if blocks.bits == 4:
-        codes = codes[..., 0::2] | codes[..., 1::2] << 4
+    codes, spare_rows = blocks.packed(), -len(blocks.codes) % TILE_ROWS
     codes = functional.pad(codes, (0, 0, 0, 0, 0, spare_rows))
     scales = functional.pad(blocks.scales, (0, 0, 0, spare_rows))
     codes = codes.unflatten(2, (-1, 4)).unflatten(0, (-1, TILE_ROWS)).permute(0, 2, 3, 1, 4)

@@ -7,19 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from edgellm.bundle.folder import Bundle, damaged
-from edgellm.bundle.manifest import (
-    WEIGHTS,
-    Precision,
-    StoredTensor,
-)
+from edgellm.bundle.folder import Bundle
+from edgellm.bundle.manifest import BITS, FLOATS, Precision, StoredTensor
+from edgellm.bundle.rows import WeightsReader, row_shapes
 from edgellm.errors import EdgellmError
 from edgellm.models.weights import Weights, matrices, row_slices, tensors
 from edgellm.progress import progress
-from edgellm.quant.blocks import BITS, round_to_nearest
+from edgellm.quant.blocks import round_to_nearest
 from edgellm.quant.tiles import TILE_ROWS, from_tiles, tiled_shapes, to_tiles
 
-FLOATS: dict[str, np.dtype] = {"fp32": np.dtype(np.float32), "fp16": np.dtype(np.float16)}
 _ALIGNMENT = 64  # a cache line
 
 
@@ -39,11 +35,16 @@ def plan_tensors(model: nn.Module, precision: Precision) -> dict[str, StoredTens
         if chosen == "int4" and quantizable[name].sensitive:
             chosen = "int8"
         if chosen in FLOATS:
-            offset = place(tensor.numel() * FLOATS[chosen].itemsize)
+            offset = place(tensor.numel() * np.dtype(FLOATS[chosen]).itemsize)
             stored[name] = StoredTensor(shape, chosen, "rows", offset)
         else:
-            codes, scales = map(math.prod, tiled_shapes(shape, BITS[chosen]))
-            stored[name] = StoredTensor(shape, chosen, "tiles", place(codes), place(2 * scales))
+            # A row of a host table is one read from disk.
+            on_host = quantizable[name].on_host
+            shapes = (row_shapes if on_host else tiled_shapes)(shape, BITS[chosen])
+            codes, scales = place(math.prod(shapes[0])), place(2 * math.prod(shapes[1]))
+            stored[name] = StoredTensor(
+                shape, chosen, "rows" if on_host else "tiles", codes, scales
+            )
     return stored
 
 
@@ -57,48 +58,47 @@ def write_weights(
             offsets = [stored.offset, stored.scales_offset or 0]
             for start, stop in row_slices(own[name]):
                 rows = weights.rows(name, start, stop)
-                for index, piece in enumerate(_encode(name, rows, stored.format)):
+                for index, piece in enumerate(_encode(name, rows, stored)):
                     file.seek(offsets[index])
                     offsets[index] += file.write(piece.contiguous().numpy().data)
                 bar.update(rows.numel())
 
 
-def _encode(name: str, rows: Tensor, chosen: Precision) -> tuple[Tensor, ...]:
-    if not rows.isfinite().all():
+def _encode(name: str, rows: Tensor, stored: StoredTensor) -> tuple[Tensor, ...]:
+    if not _finite(rows):
         raise EdgellmError(f"{name} holds NaN or infinity, so the checkpoint is damaged.")
-    if chosen == "fp32":
+    if stored.format == "fp32":
         return (rows,)
-    pieces = (rows.half(),) if chosen == "fp16" else to_tiles(round_to_nearest(rows, BITS[chosen]))
-    if not pieces[-1].isfinite().all():
-        raise EdgellmError(f"{name} holds values too large for {chosen}. Export it in fp32.")
+    pieces: tuple[Tensor, ...]
+    if stored.format == "fp16":
+        pieces = (rows.half(),)
+    else:
+        blocks = round_to_nearest(rows, BITS[stored.format])
+        pieces = to_tiles(blocks) if stored.layout == "tiles" else (blocks.packed(), blocks.scales)
+    if not _finite(pieces[-1]):
+        raise EdgellmError(f"{name} holds values too large for {stored.format}. Export it in fp32.")
     return pieces
+
+
+def _finite(values: Tensor) -> bool:
+    return all(math.isfinite(extreme) for extreme in values.aminmax())
 
 
 class BundleWeights:
     """The values that a bundle computes with, rounding included."""
 
     def __init__(self, bundle: Bundle) -> None:
-        self._bundle = bundle
+        self._tensors, self._reader = bundle.manifest.tensors, WeightsReader(bundle)
 
     def rows(self, name: str, start: int, stop: int) -> Tensor:
-        stored = self._bundle.manifest.tensors[name]
-        if stored.format in FLOATS:
-            return self._read(
-                stored.offset, FLOATS[stored.format], stored.shape, start, stop
-            ).float()
+        stored = self._tensors[name]
+        if stored.layout == "rows":
+            return torch.from_numpy(self._reader.rows(stored, [(start, stop)]))
         codes_shape, scales_shape = tiled_shapes(stored.shape, BITS[stored.format])
-        first, last = start // TILE_ROWS, -(-stop // TILE_ROWS)
-        codes = self._read(stored.offset, np.dtype(np.uint8), codes_shape, first, last)
-        scales = self._read(stored.scales_offset or 0, FLOATS["fp16"], scales_shape, first, last)
-        skipped = first * TILE_ROWS
-        return from_tiles(codes, scales).values(stored.shape[1])[start - skipped : stop - skipped]
-
-    def _read(
-        self, offset: int, dtype: np.dtype, shape: tuple[int, ...], start: int, stop: int
-    ) -> Tensor:
-        row = math.prod(shape[1:])
-        offset, count = offset + start * row * dtype.itemsize, (stop - start) * row
-        if offset + count * dtype.itemsize > self._bundle.manifest.files[WEIGHTS].size:
-            raise damaged(self._bundle.folder, f"a tensor lies outside {WEIGHTS}")
-        values = np.fromfile(self._bundle.folder / WEIGHTS, dtype, count, offset=offset)
-        return torch.from_numpy(values).reshape(stop - start, *shape[1:])
+        tiles = [(start // TILE_ROWS, -(-stop // TILE_ROWS))]
+        codes = self._reader.read(stored.offset, np.uint8, codes_shape, tiles)
+        scales = self._reader.read(stored.scales_offset or 0, np.float16, scales_shape, tiles)
+        values = from_tiles(torch.from_numpy(codes), torch.from_numpy(scales)).values(
+            stored.shape[1]
+        )
+        return values[start % TILE_ROWS :][: stop - start]

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from edgellm.bundle.folder import Bundle, damaged
 from edgellm.bundle.manifest import GRAPH
+from edgellm.bundle.rows import WeightsReader
 from edgellm.devices import host
 from edgellm.errors import EdgellmError, summary
 from edgellm.runtime.session import kernel_library, onnxruntime, session_options
@@ -69,8 +70,13 @@ class Engine:
 
         inputs = {value.name for value in self._session.get_inputs()}
         self._step_inputs = sorted(inputs & set(Step.__annotations__))
-        if inputs - set(self._step_inputs) != {spec.name for spec in manifest.state}:
-            raise damaged(bundle.folder, "its manifest and its graph list different state")
+        self._reader = WeightsReader(bundle)
+        tables = (name for name in manifest.host_tables if name in manifest.tensors)
+        self._tables = {f"{name}.rows": manifest.tensors[name] for name in tables}
+        if inputs - set(self._step_inputs) != {*self._tables, *(s.name for s in manifest.state)}:
+            raise damaged(
+                bundle.folder, "its manifest and its graph list different state or tables"
+            )
 
     def new_state(self, slots: int = 1) -> BoundState:
         state, binding = State(self.manifest, slots), self._session.io_binding()
@@ -83,9 +89,12 @@ class Engine:
     def run(self, step: Step, bound: BoundState, logits: Logits) -> None:
         """Advance the state, and fill `logits`, which is [wanted, vocabulary]."""
         binding = bound.binding
+        inputs = {name: getattr(step, name) for name in self._step_inputs}
+        for name, table in self._tables.items():
+            inputs[name] = self._reader.rows(table, ((i, i + 1) for i in step.ids.tolist()))
         try:
-            for name in self._step_inputs:
-                binding.bind_cpu_input(name, getattr(step, name))
+            for name, value in inputs.items():
+                binding.bind_cpu_input(name, value)
             binding.bind_output("logits", "cpu", 0, np.float32, logits.shape, logits.ctypes.data)
             self._session.run_with_iobinding(binding)
         except Exception as error:

@@ -3,12 +3,13 @@
 import contextlib
 import mmap
 import sys
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edgellm.bundle.manifest import Manifest
+from edgellm.bundle.manifest import Manifest, state_bytes
 from edgellm.devices import host
 from edgellm.errors import EdgellmError
 
@@ -18,30 +19,24 @@ _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 _GRANT_BYTES = 16 << 20
 
 
-def state_bytes(manifest: Manifest, tokens: int) -> int:
-    """What one sequence of this length keeps."""
-    return sum(s.cells(tokens, manifest.step_tokens) * s.bytes_per_cell for s in manifest.state)
-
-
 class State:
     """State for `slots` sequences, as address space that costs memory only when touched."""
 
     def __init__(self, manifest: Manifest, slots: int = 1) -> None:
-        self._manifest = manifest
-        self._bytes_per_token = state_bytes(manifest, 1)
+        self._bytes = partial(state_bytes, manifest.state, step_tokens=manifest.step_tokens)
         self._granted = [0] * slots
         self.tensors: dict[str, NDArray[Any]] = {}
         for spec in manifest.state:
             cells = spec.cells(manifest.context, manifest.step_tokens)
-            memory = _reserve(slots * cells * spec.bytes_per_cell)
-            shape = (slots, spec.heads, cells, spec.head_size)
+            memory = _reserve(slots * cells * spec.bytes_per_token)
+            shape = (slots, spec.heads, cells, spec.cell_size)
             self.tensors[spec.name] = np.frombuffer(memory, spec.dtype).reshape(shape)
 
     def make_room(self, slot: int, length: int, tokens: int) -> None:
         """Refuse to grow a sequence from `length` to `tokens` if the machine cannot hold it."""
         if tokens <= self._granted[slot]:
             return
-        needed = state_bytes(self._manifest, tokens) - state_bytes(self._manifest, length)
+        needed = self._bytes(tokens) - self._bytes(length)
         available = host.available_memory()
         if needed > available:
             raise EdgellmError(
@@ -49,7 +44,7 @@ class State:
                 "available. Shorten the prompt or free some memory."
             )
         spare = min(_GRANT_BYTES, available - needed)
-        self._granted[slot] = tokens + spare // max(self._bytes_per_token, 1)
+        self._granted[slot] = tokens + spare // max(self._bytes(1), 1)
 
 
 def _reserve(size: int) -> mmap.mmap:

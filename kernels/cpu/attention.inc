@@ -8,22 +8,6 @@ inline int64_t contiguous(const HeadGroup& head, int64_t at, int64_t end, int64_
   return lesser(lesser(most, end - at), head.capacity - at % head.capacity);
 }
 
-// `count` cells from position `at`, as floats in rows of `stride` with zeros in the padding.
-const float* as_floats(const HeadGroup& head, const void* cache, int64_t at, int64_t count,
-                       int64_t stride, float* scratch) {
-  const int64_t size = head.size, offset = at % head.capacity * size;
-  if (!head.half && stride == size) return static_cast<const float*>(cache) + offset;
-  auto copy = [&](auto* cells) {
-    for (int64_t cell = 0; cell < count; ++cell) {
-      for (int64_t i = 0; i < stride; i += kLanes) {
-        store(scratch + cell * stride + i, load(cells + offset + cell * size + i, size - i));
-      }
-    }
-  };
-  head.half ? copy(static_cast<const Half*>(cache)) : copy(static_cast<const float*>(cache));
-  return scratch;
-}
-
 // out[r] = out[r] * keep + sum over i of a[r * row_step + i * inner_step] * b[i], where each
 // out[r] and b[i] holds one value per query. Both of attention's products have this form.
 template <int Count>
@@ -199,7 +183,7 @@ void attend_span(const HeadGroup& head, int64_t token, Range positions, float* p
       keys = contiguous(head, at, positions.end, kSpan);
       float* weights = scores + (at - positions.begin);
       const int64_t offset = at % head.capacity * size;
-      if (head.half && stride == size) {
+      if (head.type == CellType::Half && stride == size) {
         body(static_cast<const Half*>(cache) + offset, keys, weights,
              static_cast<const Half*>(head.values) + offset);
       } else {
@@ -233,12 +217,6 @@ void attend_span(const HeadGroup& head, int64_t token, Range positions, float* p
   });
 }
 
-constexpr Kernels kTable{convert<Half, float>,
-                         convert<float, Half>,
-                         rms_norm,
-                         rotate,
-                         round_activations,
-                         multiply,
-                         kQueries,
-                         attend_block,
+constexpr Kernels kTable{convert<Half, float>, write_cell, rms_norm, rotate,
+                         round_activations,    multiply,   kQueries, attend_block,
                          attend_span};

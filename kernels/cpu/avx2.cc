@@ -23,6 +23,11 @@ inline Vec load(const Half* x) {
   return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(x)));
 }
 
+inline Vec load(const int8_t* x) {
+  const __m128i bytes = _mm_loadl_epi64(reinterpret_cast<const __m128i*>(x));
+  return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(bytes));
+}
+
 inline void store(Half* y, Vec v) {
   _mm_storeu_si128(reinterpret_cast<__m128i*>(y), _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
 }
@@ -203,6 +208,7 @@ void multiply_tile(const uint8_t* codes, const Half* scales, int64_t blocks, con
 }
 
 #include "cpu/linear.inc"
+#include "cpu/cells.inc"
 #include "cpu/attention.inc"
 
 }  // namespace

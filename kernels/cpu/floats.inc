@@ -1,6 +1,6 @@
 // Float arithmetic for any vector width. An instruction set's file includes the .inc files in
 // its own unnamed namespace, after it defines Vec, Ints, kLanes, splat, vmax, sum_each and
-// load and store for halves. They use no standard templates: the linker keeps one copy of
+// loads of halves and bytes. They use no standard templates: the linker keeps one copy of
 // those, and it might be the one that this CPU cannot run.
 
 constexpr float kInfinity = __builtin_inff();

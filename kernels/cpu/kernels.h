@@ -67,13 +67,20 @@ struct Rotation {
   int64_t pairs;
 };
 
+// A cache's cell is one head of one token. An Int8 cell ends with an exponent for each block.
+enum class CellType { Float, Half, Int8 };
+
+static constexpr int64_t cell_size(CellType type, int64_t head_size) {
+  return head_size + (type == CellType::Int8 ? ceil_div(head_size, kBlock) : 0);
+}
+
 // One KV head of one slot, and the `group` query heads that read it.
 struct HeadGroup {
   Rows q;
   Rotation rotation;
   const int64_t* positions;
   const void *keys, *values;
-  bool half;
+  CellType type;
   int64_t capacity, size, group, window;
   float scale;
 };
@@ -90,7 +97,7 @@ static constexpr int64_t partial_size(int64_t head_size) { return 2 + head_size;
 
 struct Kernels {
   void (*widen)(const Half* x, int64_t count, float* y);
-  void (*narrow)(const float* x, int64_t count, Half* y);
+  void (*write_cell)(const float* head, int64_t size, CellType, void* cell);
   void (*rms_norm)(const float* x, const float* weight, int64_t size, float epsilon, float* y);
   void (*rotate)(const float* head, int64_t size, const Rotation&, int64_t token, float scale,
                  float* y);

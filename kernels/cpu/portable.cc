@@ -27,6 +27,10 @@ inline Vec load(const Half* x) {
   return (Vec)(wide | ((bits > 0x7fff) & INT32_MIN));
 }
 
+inline Vec load(const int8_t* x) {
+  return __builtin_convertvector((Ints{x[0], x[1], x[2], x[3]}), Vec);
+}
+
 inline void store(Half* y, Vec v) {
   const Ints bits = (Ints)v & INT32_MAX;
   // Beside 0.5, a float's last place is a subnormal half's, so the addition does the rounding.
@@ -116,6 +120,7 @@ void multiply_tile(const uint8_t* codes, const Half* scales, int64_t blocks, con
 }
 
 #include "cpu/linear.inc"
+#include "cpu/cells.inc"
 #include "cpu/attention.inc"
 
 }  // namespace

@@ -103,7 +103,7 @@ struct Attention : Kernel {
                                 tokens.position,
                                 keys.as<char>() + offset,
                                 values.as<char>() + offset,
-                                cache.half,
+                                cache.type,
                                 cache.capacity,
                                 size,
                                 group,

@@ -26,13 +26,18 @@ Cache::Cache(const Tensor& keys, const Tensor& values)
     : slots(keys.shape[0]),
       heads(keys.shape[1]),
       capacity(keys.shape[2]),
-      head_size(keys.shape[3]),
-      half(keys.type == Type::Half) {
-  require(keys.rank == 4 && values.has_shape({slots, heads, capacity, head_size}) && slots > 0 &&
-              heads > 0 && capacity > 0 && head_size > 0,
-          "keys and values must both be [slots, heads, capacity, head size]");
-  require(keys.type == values.type && (half || keys.type == Type::Float),
-          "keys and values must both be float32 or float16");
+      cell_size(keys.shape[3]) {
+  using cpu::CellType;
+  require(keys.rank == 4 && values.has_shape({slots, heads, capacity, cell_size}) && slots > 0 &&
+              heads > 0 && capacity > 0,
+          "keys and values must both be [slots, heads, capacity, cell size]");
+  const bool half = keys.type == Type::Half, int8 = keys.type == Type::Int8;
+  require(keys.type == values.type && (half || int8 || keys.type == Type::Float),
+          "keys and values must both be float32, float16 or int8");
+  type = int8 ? CellType::Int8 : half ? CellType::Half : CellType::Float;
+  value_bytes = int8 ? 1 : half ? 2 : 4;
+  head_size = cell_size - (int8 ? cpu::ceil_div(cell_size, cpu::kBlock + 1) : 0);
+  require(head_size > 0 && cpu::cell_size(type, head_size) == cell_size, "no head fits this cell");
 }
 
 Tokens::Tokens(const Tensor& slots, const Tensor& positions, const Tensor& cos, const Tensor& sin,

@@ -9,15 +9,15 @@ namespace edgellm {
 cpu::Matrix checked_matrix(const Tensor& weight, const Tensor& scales, int64_t rows,
                            int64_t columns);
 
-// Keys and values of one layer, both [slots, heads, capacity, head_size].
+// Keys and values of one layer, both [slots, heads, capacity, cell_size].
 struct Cache {
   Cache(const Tensor& keys, const Tensor& values);
-  int64_t slots, heads, capacity, head_size;
-  bool half;
+  int64_t slots, heads, capacity, cell_size, head_size, value_bytes;
+  cpu::CellType type;
 
   int64_t bytes() const { return byte_offset(slots, 0, 0); }
   int64_t byte_offset(int64_t slot, int64_t head, int64_t cell) const {
-    return ((slot * heads + head) * capacity + cell) * head_size * (half ? 2 : 4);
+    return ((slot * heads + head) * capacity + cell) * cell_size * value_bytes;
   }
 };
 

@@ -5,6 +5,7 @@
 
 namespace edgellm {
 
-extern const OpDefinition kAttention, kEmbedding, kLinear, kRmsNorm, kStoreKv, kStoreKvHalf;
+extern const OpDefinition kAttention, kEmbedding, kLinear, kRmsNorm, kStoreKv, kStoreKvHalf,
+    kStoreKvInt8;
 
 }  // namespace edgellm

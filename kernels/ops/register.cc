@@ -78,7 +78,7 @@ ort::Domain* domain_for(const std::string& names) {
   std::istringstream list(names);
   for (std::string name; std::getline(list, name, ',');) {
     for (const OpDefinition* op :
-         {&kAttention, &kEmbedding, &kLinear, &kRmsNorm, &kStoreKv, &kStoreKvHalf}) {
+         {&kAttention, &kEmbedding, &kLinear, &kRmsNorm, &kStoreKv, &kStoreKvHalf, &kStoreKvInt8}) {
       if (name.substr(0, name.find('_')) != op->name) continue;
       throw_on_error(api.CustomOpDomain_Add(domain, &ops.emplace_back(name, *op)));
     }

@@ -17,17 +17,9 @@ struct StoreKv : Kernel {
   // The runtime binds one buffer as input and output. Any other caller gets a copy.
   static char* updated(const Context& context, size_t index, const Tensor& old,
                        const Cache& cache) {
-    void* out = context.output(index, {cache.slots, cache.heads, cache.capacity, cache.head_size});
+    void* out = context.output(index, {cache.slots, cache.heads, cache.capacity, cache.cell_size});
     if (out != old.data) std::memcpy(out, old.data, cache.bytes());
     return static_cast<char*>(out);
-  }
-
-  void write(const float* head, const Cache& cache, void* cell) const {
-    if (cache.half) {
-      kernels.narrow(head, cache.head_size, static_cast<cpu::Half*>(cell));
-    } else {
-      std::memcpy(cell, head, cache.head_size * sizeof(float));
-    }
   }
 
   void run(const Context& context) const override {
@@ -49,8 +41,9 @@ struct StoreKv : Kernel {
           const int64_t offset = cache.byte_offset(tokens.slot[token], head, cell);
           kernels.rotate(k.data + token * k.stride + head * size, size, tokens.rotation, token, 1,
                          rotated);
-          write(rotated, cache, keys + offset);
-          write(v.data + token * v.stride + head * size, cache, values + offset);
+          kernels.write_cell(rotated, size, cache.type, keys + offset);
+          kernels.write_cell(v.data + token * v.stride + head * size, size, cache.type,
+                             values + offset);
         }
       }
     });
@@ -71,5 +64,6 @@ OpDefinition define(const char* name, Type cache) {
 // ONNX Runtime cannot infer output types from two inputs of open type, so each type has a name.
 const OpDefinition kStoreKv = define("StoreKv", Type::Float);
 const OpDefinition kStoreKvHalf = define("StoreKvHalf", Type::Half);
+const OpDefinition kStoreKvInt8 = define("StoreKvInt8", Type::Int8);
 
 }  // namespace edgellm

@@ -18,7 +18,7 @@ struct SessionOptions;
 struct Domain;
 struct CustomOp;
 
-enum class Type : int { Any = 0, Float = 1, Uint8 = 2, Int64 = 7, Half = 10 };
+enum class Type : int { Any = 0, Float = 1, Uint8 = 2, Int8 = 3, Int64 = 7, Half = 10 };
 enum class Presence : int { Required = 0, Optional = 1 };
 constexpr int kInvalidArgument = 2;
 

@@ -29,9 +29,19 @@ def test_from_checkpoint_to_drift(own_checkpoint, tmp_path):
     floats, small = tmp_path / "floats", tmp_path / "small"
     assert as_json("export", own_checkpoint, "-o", floats)["precision"] == "fp32"
     report = command(
-        "quantize", floats, "-o", small, "--precision", "int4", "--method", "rtn"
+        "quantize",
+        floats,
+        "-o",
+        small,
+        "--precision",
+        "int4",
+        "--method",
+        "rtn",
+        "--kv-cache",
+        "int8",
     ).stdout
     assert "in int4" in report
+    assert as_json("inspect", small)["state_bytes"]["stored_as"] == "int8"
     assert "Left in float" in report
     assert as_json("drift", small, "--chunks", 2)["tokens"] == 510
     assert "Same top token" in command("drift", small, "--chunks", 1).stdout

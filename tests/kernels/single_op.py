@@ -8,10 +8,11 @@ import onnx_ir as ir
 import onnxruntime
 import torch
 
+from edgellm.bundle.manifest import BITS
 from edgellm.exporters.onnx.functions import attach_functions
 from edgellm.exporters.onnx.nodes import INPUTS
 from edgellm.exporters.onnx.translate import DOMAIN
-from edgellm.quant.blocks import BITS, round_to_nearest
+from edgellm.quant.blocks import round_to_nearest
 from edgellm.quant.tiles import to_tiles
 from edgellm.runtime.session import kernel_library, session_options
 

@@ -22,6 +22,7 @@ TYPES = {
     "Any": "UNDEFINED",
     "Float": "FLOAT",
     "Uint8": "UINT8",
+    "Int8": "INT8",
     "Int64": "INT64",
     "Half": "FLOAT16",
 }

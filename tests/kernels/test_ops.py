@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from edgellm.models import ops
+from edgellm.models.kv_cells import from_cells, to_cells
 from edgellm.quant.blocks import round_activations
 from tests.kernels.single_op import run_op, stored
 
@@ -109,7 +110,7 @@ def test_rotary(form, seed, heads, pairs, rest):
         st.tuples(st.integers(0, 400), st.just(1) | st.integers(1, 60)), min_size=1, max_size=3
     ),
     rotated=st.sampled_from([0, 2, 4]),
-    dtype=st.sampled_from([torch.float32, torch.float16]),
+    dtype=st.sampled_from([torch.float32, torch.float16, torch.int8]),
 )
 def test_store_and_attend(form, seed, kv_heads, group, size, window, sequences, rotated, dtype):
     """One step that mixes the prefill and decode of several sequences, in shuffled slots."""
@@ -119,7 +120,7 @@ def test_store_and_attend(form, seed, kv_heads, group, size, window, sequences, 
     positions = torch.cat([torch.arange(start, start + count) for start, count in sequences])
     longest = max(count for _, count in sequences)
     capacity = window + longest - 1 if window else int(positions.max()) + 1
-    keys, values = torch.randn(2, len(order), kv_heads, capacity, size).to(dtype)
+    keys, values = to_cells(torch.randn(2, len(order), kv_heads, capacity, size), dtype)
     widths = [kv_heads * group * size, kv_heads * size, kv_heads * size]
     qkv = torch.randn(len(slots), sum(widths))
     q, k, v = qkv.split(widths, dim=1)
@@ -133,8 +134,14 @@ def test_store_and_attend(form, seed, kv_heads, group, size, window, sequences, 
     offsets = {"key_offset": widths[0], "value_offset": widths[0] + widths[1]}
     actual = run_op(form, "StoreKv", offsets, k=qkv, v=qkv, keys=keys, values=values, **step)
     keys, values = ops.store_kv(k, v, keys, values, slots, positions)
-    assert_close(actual[0], keys)
-    assert torch.equal(actual[1], values)
+    if dtype == torch.int8:
+        for cells, expected in zip(actual, (keys, values), strict=True):
+            # On a boundary, a code or an exponent may round the other way.
+            assert_close(from_cells(cells), from_cells(expected), atol=0.05, rtol=0)
+            assert (cells != expected).sum() <= 33
+    else:
+        assert_close(actual[0], keys)
+        assert torch.equal(actual[1], values)
 
     attributes = {"heads": kv_heads * group, "query_offset": 0, "window": window, "scale": 0.3}
     actual = run_op(form, "Attention", attributes, q=qkv, keys=keys, values=values, **step)
@@ -154,3 +161,20 @@ def test_every_float16_survives_both_conversions(form):
     step = {"keys": cache, "values": cache, "slots": zero, "positions": zero}
     _, narrow = run_op(form, "StoreKv", {"key_offset": 0, "value_offset": 0}, k=x, v=x, **step)
     assert_close(narrow.flatten(), x[0].half(), atol=0, rtol=0, equal_nan=True)
+
+
+def test_int8_cells_cover_the_range_of_float16_and_never_hide_an_overflow(form):
+    torch.manual_seed(0)
+    peaks = torch.tensor([0, 1e-4, 1, 5e4, 1e6, torch.inf, torch.nan])
+    x = torch.rand(7, 32) * peaks.nan_to_num(1, 1)[:, None]
+    x[:, 3] = -peaks
+    cache, zero = torch.zeros(1, 7, 1, 33, dtype=torch.int8), torch.zeros(1, dtype=torch.int64)
+    step = {"keys": cache, "values": cache, "slots": zero, "positions": zero}
+    flat = x.view(1, -1)
+    _, cells = run_op(form, "StoreKv", {"key_offset": 0, "value_offset": 0}, k=flat, v=flat, **step)
+
+    attributes = {"heads": 7, "query_offset": 0, "window": 0, "scale": 1.0}
+    read = run_op(form, "Attention", attributes, q=torch.zeros(1, 224), **step | {"values": cells})
+    for values in (read.view(7, 32), from_cells(to_cells(x, torch.int8))):
+        assert ((values - x)[:4].abs().amax(1) <= peaks[:4] / 230).all()
+        assert values[4:].isnan().all()

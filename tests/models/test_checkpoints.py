@@ -5,7 +5,6 @@ import os
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
 
 from edgellm import EdgellmError
 from edgellm.models.checkpoint.files import locate
@@ -15,6 +14,7 @@ from tests.cases import GPT2, LLAMA3_ROPE, SMALL
 from tests.support import (
     assert_matches,
     edit_json,
+    edit_tensors,
     random_model,
     token_ids,
     torch_logits,
@@ -27,12 +27,6 @@ TABLE, HEAD = "model.embed_tokens.weight", "lm_head.weight"
 
 def read(folder):
     return read_checkpoint(locate(str(folder)))
-
-
-def edit_tensors(folder, edit):
-    content = {k: v.clone() for k, v in load_file(folder / "model.safetensors").items()}
-    edit(content)
-    save_file(content, folder / "model.safetensors", {"format": "pt"})
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])

@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from huggingface_hub import constants
 
+import edgellm
 from edgellm import EdgellmError
 from edgellm.models.checkpoint.files import locate
 from edgellm.models.original import read_checkpoint
@@ -77,3 +78,8 @@ def test_a_refusal_from_the_hub_is_explained(hub, name, fault, message):
 def test_a_missing_folder_is_explained(tmp_path):
     with pytest.raises(EdgellmError, match="neither a folder nor a model"):
         locate(str(tmp_path / "absent"))
+
+
+def test_inspect_fetches_only_the_config(hub, tmp_path):
+    assert len(edgellm.inspect("someone/tiny").layers) == 2
+    assert [path.name for path in tmp_path.glob("*/snapshots/*/*")] == ["config.json"]

@@ -8,7 +8,6 @@ import edgellm
 from edgellm import EdgellmError
 from edgellm.devices import host
 from edgellm.runtime.engine import Step
-from edgellm.runtime.state import state_bytes
 from tests.cases import SMALL
 from tests.support import assert_matches, bundle_logits, random_model, token_ids
 
@@ -24,7 +23,7 @@ def long_context(tmp_path_factory):
 
 def test_state_costs_memory_only_as_it_is_used(long_context, kernels):
     model = edgellm.load(long_context)
-    assert state_bytes(model.manifest, 131072) == 2**30
+    assert edgellm.inspect(long_context).state_bytes.stored == 2**30
     before = psutil.Process().memory_info().rss
     sequence = model.start()
     sequence.feed([1, 2, 3])
@@ -57,7 +56,7 @@ def test_a_long_prompt_goes_in_steps_with_one_row_of_logits_each(bundle, monkeyp
     assert [(len(step.ids), len(step.wanted)) for step in steps] == [(256, 1), (256, 1), (88, 1)]
 
 
-@pytest.mark.parametrize("name", ["qwen3", "gpt2", "rope-dynamic"])
+@pytest.mark.parametrize("name", ["qwen3", "gpt2", "rope-dynamic", "gemma4-e2b"])
 def test_one_step_can_mix_prefill_and_decode(name, bundle, kernels):
     model, first, second = edgellm.load(bundle(name)), token_ids(80), token_ids(30)[::-1]
     bound = model.engine.new_state(slots=3)

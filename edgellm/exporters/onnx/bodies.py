@@ -8,9 +8,10 @@ from typing import Any
 
 import onnx_ir as ir
 
-from edgellm.exporters.onnx.nodes import get_input, size
+from edgellm.bundle.manifest import BLOCK
+from edgellm.exporters.onnx.cell_bodies import from_cells, to_cells
+from edgellm.exporters.onnx.nodes import cache_head_size, get_input, size
 from edgellm.models.ops import GATE_SILU
-from edgellm.quant.blocks import BLOCK
 from edgellm.quant.tiles import TILE_ROWS
 
 Value = Any  # a value in the body, or None for an absent input
@@ -139,7 +140,7 @@ def store_kv(
     sin: Value,
 ) -> tuple[Value, Value]:
     cache = get_input(node, "keys")
-    heads, head_size = size(cache, 1), size(cache, 3)
+    heads, head_size = size(cache, 1), cache_head_size(cache)
     k = _heads(op, k, _attribute(node, "key_offset"), heads, head_size)
     k = _rotated(op, k, cos, sin, node, head_size)
     v = _heads(op, v, _attribute(node, "value_offset"), heads, head_size)
@@ -153,8 +154,8 @@ def store_kv(
     head = op.Constant(value=ir.tensor([[0, h, 0] for h in range(heads)], ir.DataType.INT64))
     places = op.Add(slot_and_cell, head)
     return (
-        op.ScatterND(keys, places, op.Cast(k, to=cache.dtype)),
-        op.ScatterND(values, places, op.Cast(v, to=cache.dtype)),
+        op.ScatterND(keys, places, to_cells(op, k, cache)),
+        op.ScatterND(values, places, to_cells(op, v, cache)),
     )
 
 
@@ -169,7 +170,8 @@ def attention(
     cos: Value,
     sin: Value,
 ) -> Value:
-    kv_heads, head_size = (size(get_input(node, "keys"), axis) for axis in (1, 3))
+    stored = get_input(node, "keys")
+    kv_heads, head_size = size(stored, 1), cache_head_size(stored)
     heads, window = _attribute(node, "heads"), _attribute(node, "window")
     group = heads // kv_heads
     q = _heads(op, q, _attribute(node, "query_offset"), heads, head_size)
@@ -183,7 +185,7 @@ def attention(
 
     def in_use(cache: Value) -> Value:  # [kv_heads, slots * cells, head_size]
         part = op.Slice(cache, op.Concat(first, [0], axis=0), op.Concat(end, cells, axis=0), [0, 2])
-        by_head = op.Transpose(op.Cast(part, to=_FLOAT), perm=[1, 0, 2, 3])
+        by_head = op.Transpose(from_cells(op, part, stored), perm=[1, 0, 2, 3])
         return op.Reshape(by_head, [kv_heads, -1, head_size])
 
     # [tokens, slots, cells]. A cell holds the latest position that maps to it.

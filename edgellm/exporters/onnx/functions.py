@@ -11,6 +11,11 @@ from edgellm.exporters.onnx.nodes import INPUTS, find_input, our_nodes
 from edgellm.exporters.onnx.translate import DOMAIN, OPSET
 
 _OPSETS = {"": OPSET, "com.microsoft": 1}
+_CACHE_NAMES: dict[ir.DataType | None, str] = {
+    ir.DataType.FLOAT: "",
+    ir.DataType.FLOAT16: "Half",
+    ir.DataType.INT8: "Int8",
+}
 
 
 def attach_functions(model: ir.Model) -> None:
@@ -30,8 +35,7 @@ def attach_functions(model: ir.Model) -> None:
 
 
 def _kernel_name(node: ir.Node) -> str:
-    half = node.op_type == "StoreKv" and node.outputs[0].dtype == ir.DataType.FLOAT16
-    return "StoreKvHalf" if half else node.op_type
+    return node.op_type + (_CACHE_NAMES[node.outputs[0].dtype] if node.op_type == "StoreKv" else "")
 
 
 def _form(node: ir.Node) -> Hashable:

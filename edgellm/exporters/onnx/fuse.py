@@ -7,6 +7,7 @@ layer goes from 16 nodes to 6.
 import onnx_ir as ir
 
 from edgellm.exporters.onnx.nodes import (
+    cache_head_size,
     find_input,
     get_input,
     our_nodes,
@@ -85,7 +86,7 @@ def _fold_rotary(node: ir.Node, name: str) -> None:
     rotary = get_input(node, name).producer()
     if rotary is None or not _is(rotary, "Rotary"):
         return
-    if rotary.attributes["head_size"].as_int() == size(get_input(node, "keys"), 3):
+    if rotary.attributes["head_size"].as_int() == cache_head_size(get_input(node, "keys")):
         x, cos, sin = rotary.inputs
         set_inputs(node, **{name: x}, cos=cos, sin=sin)
 

@@ -18,16 +18,15 @@ _IR_VERSION = 10
 
 
 def step_graph(
-    program: ExportedProgram, state: Sequence[KvState], plan: dict[str, StoredTensor]
+    program: ExportedProgram,
+    state: Sequence[KvState],
+    plan: dict[str, StoredTensor],
+    host_tables: Sequence[str],
 ) -> ir.Model:
     names = [spec.name for spec in state]
     model = translate(program, [*STEP_INPUTS, *names], ["logits", *(f"{n}.next" for n in names)])
-    return lower(model, plan)
-
-
-def lower(model: ir.Model, plan: dict[str, StoredTensor]) -> ir.Model:
     complete_signatures(model.graph)
-    attach_weights(model.graph, plan)
+    attach_weights(model.graph, plan, host_tables)
     fuse(model.graph)
     model.graph.sort()
     common.RemoveUnusedNodesPass()(model)

@@ -1,13 +1,20 @@
 """Giving each node its kernel's signature, and pointing its weights at the weights file."""
 
 import math
+from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from edgellm.bundle.manifest import WEIGHTS, StoredTensor
+from edgellm.bundle.manifest import BITS, WEIGHTS, StoredTensor
 from edgellm.exporters.capture import PARAMETER_PREFIX
-from edgellm.exporters.onnx.nodes import get_input, our_nodes, set_attributes, set_inputs, size
-from edgellm.quant.blocks import BITS
+from edgellm.exporters.onnx.nodes import (
+    cache_head_size,
+    get_input,
+    our_nodes,
+    set_attributes,
+    set_inputs,
+    size,
+)
 from edgellm.quant.tiles import tiled_shapes
 
 _FLOATS = {"fp32": ir.DataType.FLOAT, "fp16": ir.DataType.FLOAT16}
@@ -23,13 +30,18 @@ def complete_signatures(graph: ir.Graph) -> None:
     for node in our_nodes(graph, "StoreKv"):
         set_attributes(node, key_offset=0, value_offset=0)
     for node in our_nodes(graph, "Attention"):
-        heads = size(get_input(node, "q"), 1) // size(get_input(node, "keys"), 3)
+        heads = size(get_input(node, "q"), 1) // cache_head_size(get_input(node, "keys"))
         set_attributes(node, heads=heads, query_offset=0)
 
 
-def attach_weights(graph: ir.Graph, plan: dict[str, StoredTensor]) -> None:
+def attach_weights(
+    graph: ir.Graph, plan: dict[str, StoredTensor], host_tables: Sequence[str]
+) -> None:
     for name, stored in plan.items():
         value = graph.initializers[PARAMETER_PREFIX + name]
+        if name in host_tables:
+            _feed_rows(graph, value, f"{name}.rows")
+            continue
         if stored.scales_offset is None:
             _point_at(value, stored.offset, _FLOATS[stored.format], stored.shape)
             continue
@@ -40,6 +52,15 @@ def attach_weights(graph: ir.Graph, plan: dict[str, StoredTensor]) -> None:
         graph.register_initializer(scales)
         for node in value.consumers():
             set_inputs(node, scales=scales)
+
+
+def _feed_rows(graph: ir.Graph, table: ir.Value, name: str) -> None:
+    """Turn the lookup in a host table into an input."""
+    (lookup,) = table.consumers()
+    assert get_input(lookup, "ids").name == "ids", "the runtime reads the rows of the step's ids"
+    rows = ir.Value(name=name, type=lookup.outputs[0].type, shape=lookup.outputs[0].shape)
+    graph.inputs.append(rows)
+    lookup.outputs[0].replace_all_uses_with(rows)
 
 
 def _point_at(value: ir.Value, offset: int, dtype: ir.DataType, shape: tuple[int, ...]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import onnx_ir as ir
 
 from edgellm.exporters.onnx.translate import DOMAIN
+from edgellm.models.kv_cells import head_size
 
 INPUTS = {
     "Linear": ("x", "weight", "scales", "bias", "norm", "residual"),
@@ -53,3 +54,7 @@ def size(value: ir.Value, axis: int) -> int:
     dimension = value.shape[axis]
     assert isinstance(dimension, int)
     return dimension
+
+
+def cache_head_size(cache: ir.Value) -> int:
+    return head_size(size(cache, 3), cache.dtype == ir.DataType.INT8)

@@ -16,7 +16,7 @@ OPSET = 21
 
 _OPS = ("linear", "embedding", "rms_norm", "columns", "gate", "rotary", "store_kv", "attention")
 _ATTRIBUTE_TYPES = {"int": OpSchema.AttrType.INT, "float": OpSchema.AttrType.FLOAT}
-_TENSOR_TYPES = ["tensor(float)", "tensor(float16)", "tensor(int64)"]
+_TENSOR_TYPES = ["tensor(float)", "tensor(float16)", "tensor(int8)", "tensor(int64)"]
 
 
 def translate(

@@ -12,6 +12,8 @@ from edgellm.bundle.folder import fingerprint
 from edgellm.bundle.manifest import CONFIG, Source
 from edgellm.errors import EdgellmError, summary
 
+_MAX_JSON_BYTES = 64 << 20
+
 
 @dataclass(frozen=True)
 class Files:
@@ -26,17 +28,19 @@ class Files:
 
     def read_json(self, name: str) -> dict[str, Any] | None:
         path = self.find(name)
-        if path is None:
-            return None
-        try:
-            content = json.loads(path.read_bytes())
-        except ValueError as error:
-            raise EdgellmError(
-                f"{path} is not valid JSON ({error}). Mend or replace it."
-            ) from error
-        if not isinstance(content, dict):
-            raise EdgellmError(f"{path} does not hold a JSON object. Mend or replace it.")
-        return content
+        return None if path is None else read_json(path)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > _MAX_JSON_BYTES:
+        raise EdgellmError(f"{path} is too large to be a config. Name a model's config.json.")
+    try:
+        content = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise EdgellmError(f"{path} is not valid JSON ({error}). Mend or replace it.") from error
+    if not isinstance(content, dict):
+        raise EdgellmError(f"{path} does not hold a JSON object. Mend or replace it.")
+    return content
 
 
 def locate(source: str) -> Files:

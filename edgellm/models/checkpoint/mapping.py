@@ -55,9 +55,12 @@ class CheckpointWeights:
             else:
                 self._parts[name] = self._find_parts(path, leaf, tensor)
 
+        self.towers_left_out: set[str] = set()
         used = {part.key for parts in self._parts.values() for part in parts}
         for key in sorted(shards.shapes.keys() - used - {_key(model, shards, _HEAD)}):
-            if not re.fullmatch(model.unused_keys, key):
+            if towers := [name for name, keys in model.towers if re.fullmatch(keys, key)]:
+                self.towers_left_out.update(towers)
+            elif not re.fullmatch(model.unused_keys, key):
                 raise EdgellmError(
                     f"The checkpoint has {key}, for which a text generator with its config.json "
                     "has no place. Check that it is a causal language model, with its own config."

@@ -11,7 +11,7 @@ from transformers import AutoTokenizer
 
 from edgellm.bundle.manifest import CHAT_TEMPLATE, CONFIG, TOKENIZER, GenerationDefaults, Sampling
 from edgellm.errors import EdgellmError, summary
-from edgellm.models.build import quiet_transformers
+from edgellm.models.build import quiet_transformers, text_settings
 from edgellm.models.checkpoint.files import Files
 
 _OLDER_TOKENIZER_FILES = ("tokenizer.model", "vocab.json", "merges.txt", "added_tokens.json")
@@ -42,7 +42,8 @@ def read_text_assets(files: Files, config: dict[str, Any]) -> TextAssets:
     # Older checkpoints keep their generation options in config.json.
     own_file = files.read_json("generation_config.json")
     options = config if own_file is None else own_file
-    stop_ids = [*_listed(options.get("eos_token_id")), *_listed(config.get("eos_token_id"))]
+    named = (options, config, text_settings(config))
+    stop_ids = [token for file in named for token in _listed(file.get("eos_token_id"))]
     texts, special_tokens = {}, {}
 
     if tokenizer := _load_tokenizer(files):

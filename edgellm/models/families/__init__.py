@@ -12,6 +12,10 @@ def model_types() -> list[str]:
 
 
 def family(model_type: object) -> type[CausalLM]:
-    if model_type not in model_types():
-        raise unsupported("model_type", model_type, ", ".join(model_types()))
-    return importlib.import_module(f"{__name__}.{model_type}").Model
+    # The text model of a multimodal family has that family's file.
+    name = str(model_type).removesuffix("_text")
+    if name in model_types():
+        model = importlib.import_module(f"{__name__}.{name}").Model
+        if model_type in {name, model.config_class.model_type}:
+            return model
+    raise unsupported("model_type", model_type, ", ".join(model_types()))

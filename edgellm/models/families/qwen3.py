@@ -5,6 +5,7 @@ from transformers import Qwen3Config
 from edgellm.models.layers.attention import SelfAttention
 from edgellm.models.layers.decoder import Block, Decoder, kv_cache, layer_window
 from edgellm.models.layers.mlp import GatedMlp, activation
+from edgellm.models.layers.weighted import RmsNorm
 
 
 class Model(Decoder):
@@ -20,7 +21,7 @@ class Model(Decoder):
                 kv_cache(config, layer, layer_window(config, layer)),
                 qkv_bias=config.attention_bias,
                 output_bias=config.attention_bias,
-                head_norm_epsilon=config.rms_norm_eps,
+                head_norm=lambda size: RmsNorm(size, config.rms_norm_eps),
             )
             return Block(config, attention, GatedMlp(hidden, config.intermediate_size, activate))
 

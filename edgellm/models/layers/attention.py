@@ -1,19 +1,22 @@
 """The KV cache, and the self-attention that most decoders share."""
 
-from typing import Literal
+from collections.abc import Callable
 
 from torch import Tensor, nn
 
-from edgellm.bundle.manifest import KvState
+from edgellm.bundle.manifest import KvDtype, KvState
 from edgellm.models import ops
 from edgellm.models.layers.rope import Angles
-from edgellm.models.layers.weighted import Linear, RmsNorm
-from edgellm.models.step import Step
+from edgellm.models.layers.weighted import Linear
+from edgellm.models.step import Step, select
 from edgellm.models.unsupported import unsupported
 
 
 class KvCache(nn.Module):
-    """Declares one layer's keys and values, which live in the step's state."""
+    """Declares one layer's keys and values, which live in the step's state.
+
+    A layer that shares another's KV holds that layer's cache, and only attends.
+    """
 
     def __init__(self, layer: int, heads: int, head_size: int, window: int | None = None) -> None:
         super().__init__()
@@ -22,19 +25,27 @@ class KvCache(nn.Module):
         self.keys, self.values = f"keys.{layer}", f"values.{layer}"
         self.heads, self.head_size, self.window = heads, head_size, window
 
-    def specs(self, dtype: Literal["float32", "float16"]) -> list[KvState]:
+    def specs(self, dtype: KvDtype) -> list[KvState]:
         names = (self.keys, self.values)
         return [KvState(name, dtype, self.heads, self.head_size, self.window) for name in names]
 
-    def store(self, k: Tensor, v: Tensor, step: Step) -> None:
-        state = step.state
+    def query_width(self, heads: int) -> int:
+        if heads % self.heads:
+            raise unsupported("num_key_value_heads", self.heads, f"divisors of {heads}")
+        return heads * self.head_size
+
+    def store(self, k: Tensor, v: Tensor, step: Step, angles: Angles | None = None) -> None:
+        state, k = step.state, self._rotate(k, angles)
         state[self.keys], state[self.values] = ops.store_kv(
             k, v, state[self.keys], state[self.values], step.slots, step.positions
         )
 
-    def attend(self, q: Tensor, step: Step, scale: float) -> Tensor:
-        keys, values = step.state[self.keys], step.state[self.values]
+    def attend(self, q: Tensor, step: Step, scale: float, angles: Angles | None = None) -> Tensor:
+        q, keys, values = self._rotate(q, angles), step.state[self.keys], step.state[self.values]
         return ops.attention(q, keys, values, step.slots, step.positions, scale, self.window or 0)
+
+    def _rotate(self, x: Tensor, angles: Angles | None) -> Tensor:
+        return x if angles is None else ops.rotary(x, angles.cos, angles.sin, self.head_size)
 
 
 class SelfAttention(nn.Module):
@@ -48,26 +59,20 @@ class SelfAttention(nn.Module):
         *,
         qkv_bias: bool = False,
         output_bias: bool = False,
-        head_norm_epsilon: float | None = None,
+        head_norm: Callable[[int], nn.Module] = nn.Identity,
+        scale: float | None = None,
     ) -> None:
         super().__init__()
-        if heads % cache.heads:
-            raise unsupported("num_key_value_heads", cache.heads, f"divisors of {heads}")
         size = cache.head_size
-        q, kv = heads * size, cache.heads * size
+        q, kv = cache.query_width(heads), cache.heads * size
         self.qkv_proj = Linear(hidden, {"q_proj": q, "k_proj": kv, "v_proj": kv}, bias=qkv_bias)
         self.o_proj = Linear(q, hidden, bias=output_bias)
-        self.q_norm, self.k_norm = (
-            nn.Identity() if head_norm_epsilon is None else RmsNorm(size, head_norm_epsilon)
-            for _ in range(2)
-        )
-        self.cache = cache
+        self.q_norm, self.k_norm = head_norm(size), head_norm(size)
+        self.cache, self.scale = cache, scale or size**-0.5
 
     def forward(self, x: Tensor, step: Step, angles: Angles, keep: Tensor | None) -> Tensor:
         """Every token's K and V are stored. With `keep`, only those tokens get an output."""
-        size = self.cache.head_size
         q, k, v = ops.split(self.qkv_proj(x), self.qkv_proj.parts.values())
-        self.cache.store(angles.rotate(self.k_norm(k), size), v, step)
-        if keep is not None:
-            q, step, angles = q.index_select(0, keep), step.select(keep), angles.select(keep)
-        return self.o_proj(self.cache.attend(angles.rotate(self.q_norm(q), size), step, size**-0.5))
+        self.cache.store(self.k_norm(k), v, step, angles)
+        q = self.q_norm(select(q, keep))
+        return self.o_proj(self.cache.attend(q, step.select(keep), self.scale, angles.select(keep)))

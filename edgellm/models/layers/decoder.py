@@ -9,7 +9,7 @@ from edgellm.models.causal_lm import CausalLM
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.rope import Angles, Rope
 from edgellm.models.layers.weighted import RmsNorm, logits, table_and_head
-from edgellm.models.step import Step
+from edgellm.models.step import Step, select
 from edgellm.models.unsupported import refuse_options, unsupported
 
 
@@ -23,7 +23,7 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, step: Step, angles: Angles, keep: Tensor | None) -> Tensor:
         attended = self.self_attn(self.input_layernorm(x), step, angles, keep)
-        x = (x if keep is None else x.index_select(0, keep)) + attended
+        x = select(x, keep) + attended
         return x + self.mlp(self.post_attention_layernorm(x))
 
 

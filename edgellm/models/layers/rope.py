@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from edgellm.errors import EdgellmError
-from edgellm.models import ops
-from edgellm.models.step import Step
+from edgellm.models.step import Step, select
 from edgellm.models.unsupported import unsupported
 
 # "finetuned" is a note that some YaRN checkpoints carry.
@@ -18,6 +17,7 @@ _OPTIONS = {
     "default": set(),
     "linear": {"factor"},
     "dynamic": {"factor"},
+    "proportional": {"factor", "partial_rotary_factor"},
     "llama3": {"factor", "low_freq_factor", "high_freq_factor"},
     "yarn": {"factor", "attention_factor", "beta_fast", "beta_slow", "truncate"}
     | {"mscale", "mscale_all_dim"},
@@ -28,11 +28,8 @@ class Angles(NamedTuple):
     cos: Tensor  # [tokens, pairs]
     sin: Tensor
 
-    def rotate(self, x: Tensor, head_size: int) -> Tensor:
-        return ops.rotary(x, self.cos, self.sin, head_size)
-
-    def select(self, rows: Tensor) -> "Angles":
-        return Angles(self.cos.index_select(0, rows), self.sin.index_select(0, rows))
+    def select(self, rows: Tensor | None) -> "Angles":
+        return Angles(select(self.cos, rows), select(self.sin, rows))
 
 
 class Rope(nn.Module):
@@ -56,6 +53,10 @@ class Rope(nn.Module):
             frequencies = 1 / self.theta**exponents
             if self.kind == "linear":
                 frequencies = frequencies / self.factor
+            elif self.kind == "proportional":
+                # Every value keeps its pair across the whole head, and the slow pairs stand still.
+                frequencies = frequencies / (parameters.get("factor") or 1)
+                frequencies[int(parameters.get("partial_rotary_factor", 1) * head_size // 2) :] = 0
             elif self.kind in {"llama3", "yarn"}:
                 kept = (
                     _llama3_share(parameters, frequencies, trained)

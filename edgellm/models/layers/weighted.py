@@ -11,12 +11,15 @@ def _parameter(*shape: int) -> nn.Parameter:
 
 
 class Matrix(nn.Module):
-    """A module whose `weight` can be quantized. A `sensitive` one never goes below 8 bits."""
+    """A module whose `weight` can be quantized. A `sensitive` one never goes below 8 bits.
 
-    def __init__(self, rows: int, columns: int, sensitive: bool) -> None:
+    One that is `on_host` stays on disk, and the runtime feeds the graph the rows of its tokens.
+    """
+
+    def __init__(self, rows: int, columns: int, sensitive: bool, on_host: bool = False) -> None:
         super().__init__()
         self.weight = _parameter(rows, columns)
-        self.sensitive = sensitive
+        self.sensitive, self.on_host = sensitive, on_host
 
 
 class Linear(Matrix):
@@ -46,17 +49,25 @@ class Linear(Matrix):
 
 
 class Embedding(Matrix):
-    def __init__(self, rows: int, width: int, *, sensitive: bool = False) -> None:
-        super().__init__(rows, width, sensitive)
+    def __init__(
+        self, rows: int, width: int, *, sensitive: bool = False, on_host: bool = False
+    ) -> None:
+        super().__init__(rows, width, sensitive, on_host)
 
     def forward(self, ids: Tensor) -> Tensor:
         return ops.embedding(ids, self.weight)
 
 
 class RmsNorm(nn.Module):
-    def __init__(self, size: int, epsilon: float) -> None:
+    weight: Tensor
+
+    def __init__(self, size: int, epsilon: float, *, learned: bool = True) -> None:
         super().__init__()
-        self.weight = _parameter(size)
+        if learned:
+            self.weight = _parameter(size)
+        else:
+            self.register_buffer("weight", torch.empty(size))
+            self.computed = {"weight": torch.ones(size, device="cpu")}
         self.epsilon = epsilon
 
     def forward(self, x: Tensor) -> Tensor:

@@ -1,0 +1,69 @@
+"""`inspect`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, get_args
+
+import click
+
+from edgellm import api
+from edgellm.bundle.manifest import KvPrecision
+from edgellm.cli.options import json_option, print_json, print_table
+
+if TYPE_CHECKING:
+    from edgellm.inspection import Layer
+
+_COLUMNS = "{:>5}  {:<17}  {:>5}  {:>8}  {:>9}  {:>6}  {:>8}"
+
+
+@click.command()
+@click.argument("model")
+@click.option("--context", type=click.IntRange(1), help="Tokens.  [default: the model's most]")
+@click.option(
+    "--kv-cache",
+    type=click.Choice(get_args(KvPrecision)),
+    help="How keys and values are stored.  [default: a bundle's own, or else fp16]",
+)
+@json_option
+def inspect(model: str, context: int | None, kv_cache: KvPrecision | None, as_json: bool) -> None:
+    """Show the layers, sizes and costs of MODEL, fetching no weights.
+
+    MODEL is a hub id, a checkpoint folder, a config.json or a bundle.
+    """
+    result = api.inspect(model, context, kv_cache)
+    if as_json:
+        return print_json(result)
+    click.echo(
+        _COLUMNS.format("Layer", "Kind", "Heads", "KV heads", "Head size", "Window", "KV donor")
+    )
+    for layer in result.layers:
+        click.echo(_row(layer))
+    click.echo()
+    parameters, operations, state = (
+        result.parameters,
+        result.operations_per_token,
+        result.state_bytes,
+    )
+    print_table(
+        {
+            "Model": f"{result.model_type}, at {result.context:,} of {result.max_context:,} tokens",
+            "Total parameters": f"{parameters.total:,} in the text model",
+            "Effective": f"{parameters.effective:,} without tables that stay on disk",
+            "Active": f"{parameters.active:,} read for each token",
+            "Decode": f"{operations.decode:,} operations a token",
+            "Prefill": f"{operations.prefill:,} operations a token",
+            "State in bf16": _bytes(state.bf16),
+            "  sharing saves": _bytes(state.saved_by_sharing),
+            "  windows save": _bytes(state.saved_by_windows),
+            "State as stored": f"{_bytes(state.stored)} in {state.stored_as}",
+        }
+    )
+
+
+def _row(layer: Layer) -> str:
+    sizes = (layer.heads, layer.kv_heads, layer.head_size, layer.window, layer.kv_donor)
+    return _COLUMNS.format(layer.index, layer.kind, *("-" if n is None else n for n in sizes))
+
+
+def _bytes(count: int) -> str:
+    return f"{count:,} bytes ({count / 1e6:,.1f} MB)"

@@ -1,0 +1,85 @@
+"""What a model is made of, learned by running its definition on the meta device.
+
+Nothing here knows a family: it watches which ops each layer calls, and on how many tokens.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from edgellm.bundle.manifest import KvState
+from edgellm.models.causal_lm import CausalLM
+from edgellm.models.step import Step, empty_state
+
+_TOKENS = 5  # of which one is wanted, so a count of rows shows whether prefill skips an op
+
+
+@dataclass(frozen=True)
+class Product:
+    weight: Tensor
+    in_prefill: bool  # whether it runs for tokens whose logits nobody asked for
+
+
+@dataclass(frozen=True)
+class Attending:
+    layer: int
+    heads: int
+    keys: KvState
+    values: KvState
+    writer: int  # the layer that fills this cache
+    in_prefill: bool
+
+
+@dataclass
+class Anatomy:
+    products: list[Product] = field(default_factory=list)
+    lookups: list[Tensor] = field(default_factory=list)
+    attention: list[Attending] = field(default_factory=list)
+
+
+def dissect(model: CausalLM, specs: tuple[KvState, ...]) -> Anatomy:
+    with torch.device("meta"):
+        state = empty_state(specs, 1, _TOKENS)
+        ids, wanted = torch.empty(_TOKENS, dtype=torch.int64), torch.empty(1, dtype=torch.int64)
+    watcher = _Watcher({id(state[spec.name]): spec for spec in specs})
+    layers = max((m for m in model.modules() if isinstance(m, nn.ModuleList)), key=len)
+    hooks = [layer.register_forward_pre_hook(watcher.next_layer) for layer in layers]
+    try:
+        with watcher:
+            # A copy, so that the first tensors stay alive and keep their ids.
+            model(ids, Step(ids, ids, ids, dict(state)), wanted)
+    finally:
+        for hook in hooks:
+            hook.remove()
+    return watcher.anatomy
+
+
+class _Watcher(TorchDispatchMode):
+    def __init__(self, specs: dict[int, KvState]) -> None:
+        super().__init__()
+        self.anatomy, self._specs, self._layer = Anatomy(), specs, -1
+        self._writers: dict[str, int] = {}
+
+    def next_layer(self, *_: object) -> None:
+        self._layer += 1
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        ours, result = torch.ops.edgellm, op(*args, **(kwargs or {}))
+        if op is ours.linear.default:
+            self.anatomy.products.append(Product(args[1], len(args[0]) == _TOKENS))
+        elif op is ours.embedding.default:
+            self.anatomy.lookups.append(args[1])
+        elif op is ours.store_kv.default:
+            for old, new in zip(args[2:4], result, strict=True):
+                spec = self._specs[id(new)] = self._specs[id(old)]
+                self._writers[spec.name] = self._layer
+        elif op is ours.attention.default:
+            q, keys, values = args[0], self._specs[id(args[1])], self._specs[id(args[2])]
+            heads, writer = q.shape[1] // keys.head_size, self._writers[keys.name]
+            self.anatomy.attention.append(
+                Attending(self._layer, heads, keys, values, writer, len(q) == _TOKENS)
+            )
+        return result

@@ -1,0 +1,156 @@
+"""Gemma 4's dense text models: per-layer embeddings, shared KV, and wider heads in full layers."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import Gemma4TextConfig
+
+from edgellm.models import ops
+from edgellm.models.layers.attention import KvCache
+from edgellm.models.layers.decoder import kv_cache, layer_window
+from edgellm.models.layers.mlp import GatedMlp, activation
+from edgellm.models.layers.rope import Angles
+from edgellm.models.layers.sandwich import SandwichBlock, SandwichDecoder
+from edgellm.models.layers.weighted import Embedding, Linear, RmsNorm
+from edgellm.models.step import Step, select
+from edgellm.models.unsupported import refuse_options, unsupported
+
+
+class SharingAttention(nn.Module):
+    """Reads an earlier layer's cache, so it projects only queries."""
+
+    def __init__(self, config: Any, cache: KvCache) -> None:
+        super().__init__()
+        width = config.num_attention_heads * cache.head_size
+        self.q_proj = Linear(config.hidden_size, width, bias=config.attention_bias)
+        self.q_norm = RmsNorm(cache.head_size, config.rms_norm_eps)
+        self.o_proj = Linear(width, config.hidden_size, bias=config.attention_bias)
+        self.cache = cache
+
+    def forward(self, x: Tensor, step: Step, angles: Angles, keep: None) -> Tensor:
+        return self.o_proj(self.cache.attend(self.q_norm(self.q_proj(x)), step, 1.0, angles))
+
+
+class Attention(nn.Module):
+    def __init__(self, config: Any, cache: KvCache) -> None:
+        super().__init__()
+        size, epsilon = cache.head_size, config.rms_norm_eps
+        q, kv = cache.query_width(config.num_attention_heads), cache.heads * size
+        parts = {"q_proj": q, "k_proj": kv}
+        # Without its own projection, V is K's: before the rotation, and through another norm.
+        if cache.window or not config.attention_k_eq_v:
+            parts["v_proj"] = kv
+        self.qkv_proj = Linear(config.hidden_size, parts, bias=config.attention_bias)
+        self.q_norm, self.k_norm = RmsNorm(size, epsilon), RmsNorm(size, epsilon)
+        self.v_norm = RmsNorm(size, epsilon, learned=False)
+        self.o_proj = Linear(q, config.hidden_size, bias=config.attention_bias)
+        self.cache = cache
+
+    def forward(self, x: Tensor, step: Step, angles: Angles, keep: Tensor | None) -> Tensor:
+        q, *kv = ops.split(self.qkv_proj(x), self.qkv_proj.parts.values())
+        self.cache.store(self.k_norm(kv[0]), self.v_norm(kv[-1]), step, angles)
+        q = self.q_norm(select(q, keep))
+        return self.o_proj(self.cache.attend(q, step.select(keep), 1.0, angles.select(keep)))
+
+
+class Block(SandwichBlock):
+    layer_scalar: Tensor
+
+    def __init__(self, config: Any, attention: nn.Module, inner: int) -> None:
+        hidden, activate = config.hidden_size, activation(config, "hidden_activation")
+        super().__init__(config, RmsNorm, attention, GatedMlp(hidden, inner, activate))
+        self.register_buffer("layer_scalar", torch.empty(1))
+        if width := config.hidden_size_per_layer_input:
+            self.activate = activate
+            self.per_layer_input_gate = Linear(hidden, width)
+            self.per_layer_projection = Linear(width, hidden)
+            self.post_per_layer_input_norm = RmsNorm(hidden, config.rms_norm_eps)
+
+    def forward(
+        self,
+        x: Tensor,
+        step: Step,
+        angles: Angles,
+        keep: Tensor | None,
+        own_input: Tensor | None = None,
+    ) -> Tensor:
+        x = super().forward(x, step, angles, keep)
+        if own_input is not None:
+            gated = self.activate(self.per_layer_input_gate(x)) * own_input
+            x = x + self.post_per_layer_input_norm(self.per_layer_projection(gated))
+        return x * self.layer_scalar
+
+
+class Model(SandwichDecoder):
+    config_class = Gemma4TextConfig
+    towers = (
+        ("vision", r"model\.(vision_tower|embed_vision)\..*"),
+        ("audio", r"model\.(audio_tower|embed_audio)\..*"),
+    )
+    # "vision" makes only image tokens bidirectional, and there are none.
+    harmless_options = (("use_bidirectional_attention", "vision"),)
+
+    def __init__(self, config: Any) -> None:
+        _check(config)
+        layers, types = config.num_hidden_layers, config.layer_types
+        self.last_writer = layers - config.num_kv_shared_layers - 1
+        latest: dict[str, KvCache] = {}
+
+        def block(layer: int) -> Block:
+            if layer <= self.last_writer:
+                window = layer_window(config, layer)
+                cache = latest[types[layer]] = kv_cache(
+                    config.per_layer_config[layer], layer, window
+                )
+                return Block(config, Attention(config, cache), config.intermediate_size)
+            inner = config.intermediate_size * (2 if config.use_double_wide_mlp else 1)
+            return Block(config, SharingAttention(config, latest[types[layer]]), inner)
+
+        head_sizes = {kind: config.per_layer_config[kind].head_dim for kind in dict.fromkeys(types)}
+        super().__init__(config, RmsNorm, block, head_sizes)
+        # Some checkpoints keep K and V tensors that the sharing layers never read.
+        sharing = "|".join(map(str, range(self.last_writer + 1, layers)))
+        self.unused_keys = rf".*\.layers\.({sharing})\.self_attn\.[kv]_(proj|norm)\..*"
+
+        self.own_width = width = config.hidden_size_per_layer_input
+        if width:
+            rows = config.vocab_size_per_layer_input
+            self.embed_tokens_per_layer = Embedding(rows, layers * width, on_host=True)
+            self.per_layer_model_projection = Linear(
+                config.hidden_size, layers * width, sensitive=True
+            )
+            self.per_layer_projection_norm = RmsNorm(width, config.rms_norm_eps)
+
+    def forward(self, ids: Tensor, step: Step, wanted: Tensor) -> Tensor:
+        x, angles = self.embed(ids), self.angles(step)
+        inputs, width = self._per_layer_inputs(ids, x), self.own_width
+        for index, (layer, kind) in enumerate(zip(self.layers, self.layer_types, strict=True)):
+            # After the last write to a cache, only the wanted tokens matter.
+            keep = wanted if index == self.last_writer else None
+            own = None
+            if inputs is not None:
+                inputs = select(inputs, keep)
+                own = ops.columns(inputs, index * width, (index + 1) * width)
+            x = layer(x, step, angles[kind], keep, own)
+            step, angles = step.select(keep), {k: a.select(keep) for k, a in angles.items()}
+        return self.head(x)
+
+    def _per_layer_inputs(self, ids: Tensor, x: Tensor) -> Tensor | None:
+        """[tokens, layers * width]: a row of the table, mixed with a projection of `x`."""
+        if not self.own_width:
+            return None
+        projected = self.per_layer_model_projection(x / self.embedding_scale)
+        rows = self.embed_tokens_per_layer(ids) * self.own_width**0.5
+        return (self.per_layer_projection_norm(projected) + rows) * 0.5**0.5
+
+
+def _check(config: Any) -> None:
+    refuse_options(config, "enable_moe_block")
+    writers = config.layer_types[: max(0, config.num_hidden_layers - config.num_kv_shared_layers)]
+    if config.num_kv_shared_layers < 0 or set(writers) != set(config.layer_types):
+        choices = "counts that leave an earlier layer of each type to share"
+        raise unsupported("num_kv_shared_layers", config.num_kv_shared_layers, choices)
+    if config.hidden_size_per_layer_input and config.vocab_size_per_layer_input < config.vocab_size:
+        rows = config.vocab_size_per_layer_input
+        raise unsupported("vocab_size_per_layer_input", rows, f"{config.vocab_size} or more")

@@ -1,0 +1,70 @@
+// Writing and reading the cells of a KV cache. edgellm/models/kv_cells.py defines the formats.
+
+constexpr int kExponentBias = 56, kOverflow = 127;
+
+inline float step_of(int exponent) {
+  static constexpr float kEighths[8] = {1.0f,        1.09050773f, 1.18920712f, 1.29683955f,
+                                        1.41421356f, 1.54221083f, 1.68179283f, 1.83400809f};
+  if (exponent == kOverflow) return __builtin_nanf("");
+  const int32_t bits = ((exponent - kExponentBias + 127 * 8) / 8) << 23;
+  float octave;
+  __builtin_memcpy(&octave, &bits, sizeof octave);
+  return octave * kEighths[exponent & 7];
+}
+
+void write_cell(const float* head, int64_t size, CellType type, void* cell) {
+  if (type == CellType::Float) return convert(head, size, static_cast<float*>(cell));
+  if (type == CellType::Half) return convert(head, size, static_cast<Half*>(cell));
+  int8_t* codes = static_cast<int8_t*>(cell);
+  for (int64_t first = 0; first < size; first += kBlock) {
+    const int64_t end = lesser(size, first + kBlock);
+    float peak = 0;
+    for (int64_t i = first; i < end; ++i) {
+      const float magnitude = head[i] == head[i] ? __builtin_fabsf(head[i]) : kInfinity;
+      peak = magnitude > peak ? magnitude : peak;
+    }
+    const float wanted = __builtin_ceilf(8 * __builtin_log2f(peak / 127)) + kExponentBias;
+    const int exponent = wanted < -128 ? -128 : wanted < kOverflow ? int(wanted) : kOverflow;
+    codes[size + first / kBlock] = static_cast<int8_t>(exponent);
+    const float step = step_of(exponent);
+    for (int64_t i = first; i < end; ++i) {
+      codes[i] = exponent == kOverflow ? 0 : static_cast<int8_t>(__builtin_rintf(head[i] / step));
+    }
+  }
+}
+
+template <class T>
+inline void read_cell(const T* cell, int64_t size, int64_t stride, float* out) {
+  for (int64_t i = 0; i < stride; i += kLanes) store(out + i, load(cell + i, size - i));
+}
+
+inline void read_cell(const int8_t* cell, int64_t size, int64_t stride, float* out) {
+  for (int64_t first = 0; first < stride; first += kBlock) {
+    prefetch(cell + first, 2048);
+    const float step = step_of(cell[size + first / kBlock]);
+    if (first + kBlock <= size) {
+      for (int i = 0; i < kBlock; i += kLanes)
+        store(out + first + i, load(cell + first + i) * step);
+      continue;
+    }
+    for (int64_t i = first; i < stride; i += kLanes)
+      store(out + i, load(cell + i, size - i) * step);
+  }
+}
+
+// `count` cells from position `at`, as floats in rows of `stride` with zeros in the padding.
+const float* as_floats(const HeadGroup& head, const void* cache, int64_t at, int64_t count,
+                       int64_t stride, float* scratch) {
+  const int64_t size = head.size, width = cell_size(head.type, size);
+  const int64_t offset = at % head.capacity * width;
+  auto read = [&](auto* cells) {
+    for (int64_t cell = 0; cell < count; ++cell) {
+      read_cell(cells + offset + cell * width, size, stride, scratch + cell * stride);
+    }
+    return scratch;
+  };
+  if (head.type == CellType::Int8) return read(static_cast<const int8_t*>(cache));
+  if (head.type == CellType::Half) return read(static_cast<const Half*>(cache));
+  const float* floats = static_cast<const float*>(cache);
+  return stride == size ? floats + offset : read(floats);
+}
