@@ -8,7 +8,8 @@ import numpy as np
 import edgellm
 from benchmarks.contenders import Models
 from benchmarks.quality import compare_drift
-from benchmarks.speed import compare_speed
+from benchmarks.random_checkpoints import CONFIGS
+from benchmarks.speed import compare_speed, time_sampling
 from edgellm.drift.passages import default_text, passages, read_text_file
 from edgellm.models.reference import Reference
 
@@ -16,31 +17,51 @@ _CHUNKS = 16
 
 
 @click.command()
-@click.option("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct", show_default=True)
+@click.option(
+    "--model",
+    "sources",
+    multiple=True,
+    default=["HuggingFaceTB/SmolLM2-360M-Instruct", *CONFIGS],
+    show_default=True,
+)
 @click.option("--threads", default=2, show_default=True)
 @click.option("--rounds", default=5, show_default=True)
 @click.option("--prompt-tokens", default=512, show_default=True)
 @click.option("--text", type=click.Path(exists=True, path_type=Path), help="The text for drift.")
 @click.option("--only", type=click.Choice(["speed", "drift"]))
 def main(
-    model: str, threads: int, rounds: int, prompt_tokens: int, text: Path | None, only: str | None
+    sources: tuple[str, ...],
+    threads: int,
+    rounds: int,
+    prompt_tokens: int,
+    text: Path | None,
+    only: str | None,
 ) -> None:
     """Run edgellm beside llama.cpp and onnxruntime-genai, and print Markdown tables."""
-    models = Models(model)
-    original, int4 = models.original, models.edgellm("int4")
-    print(f"## {model}")
-    if only != "drift":
-        peers = [*models.llama_cpp("int4"), *models.genai()]
-        prompt = np.random.default_rng(0).integers(original.model.vocab_size, size=prompt_tokens)
-        compare_speed(int4, peers, prompt.tolist(), threads, rounds)
-    if only != "speed":
-        content = read_text_file(text, _CHUNKS) if text else default_text()
-        compare_drift(
-            [int4, *models.llama_cpp("int4"), models.edgellm("int8"), *models.llama_cpp("int8")],
-            Reference(original.model, original.weights),
-            passages(edgellm.load(int4.path), content, _CHUNKS),
-            threads,
-        )
+    for source in sources:
+        if only == "drift" and source in CONFIGS:
+            continue
+        print(f"\n## {source}\n")
+        models = Models(source)
+        original, int4 = models.original, models.edgellm("int4")
+        if only != "drift":
+            # onnxruntime-genai's builder needs a tokenizer.
+            peers = [*models.llama_cpp("int4"), *([] if models.random else models.genai())]
+            prompt = np.random.default_rng(0).integers(
+                original.model.vocab_size, size=prompt_tokens
+            )
+            compare_speed(int4, peers, prompt.tolist(), threads, rounds)
+            time_sampling(int4, threads)
+        if only != "speed" and not models.random:
+            content = read_text_file(text, _CHUNKS) if text else default_text()
+            contenders = [int4, models.edgellm("int4", "int8"), *models.llama_cpp("int4")]
+            contenders += [models.edgellm("int8"), models.edgellm("int8", "int8")]
+            compare_drift(
+                contenders + models.llama_cpp("int8"),
+                Reference(original.model, original.weights),
+                passages(edgellm.load(int4.path), content, _CHUNKS),
+                threads,
+            )
 
 
 main()

@@ -5,12 +5,14 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import edgellm
+from benchmarks.random_checkpoints import CONFIGS, write_random_checkpoint
 from edgellm.models.checkpoint.files import locate
 from edgellm.models.original import read_checkpoint
 
@@ -19,11 +21,11 @@ WORK = ROOT / "build" / "bench"
 PEER_PYTHON = ROOT / "build" / "peers" / "bin" / "python"
 
 _GGUF_TYPES = {"int4": "Q4_0", "int8": "Q8_0"}
-_QUANTIZE_GGUF = """
-import sys, llama_cpp
-parameters = llama_cpp.llama_model_quantize_default_params()
-parameters.ftype = getattr(llama_cpp, "LLAMA_FTYPE_MOSTLY_" + sys.argv[3])
-sys.exit(llama_cpp.llama_model_quantize(sys.argv[1].encode(), sys.argv[2].encode(), parameters))
+_EXPORT = """
+import sys, edgellm
+from edgellm.devices import host
+edgellm.export(*sys.argv[1:4], "rtn", sys.argv[4])
+print(host.peak_memory())
 """
 # The first has our bits, with one INT8 table. The second is the builder's own choice.
 _GENAI_FORMS = {
@@ -64,28 +66,42 @@ class Models:
     """Our bundle is made anew each time; the peers' files are kept."""
 
     def __init__(self, source: str) -> None:
+        WORK.mkdir(parents=True, exist_ok=True)
+        self.random = source in CONFIGS
+        if self.random:
+            source = str(_once(WORK / source, partial(write_random_checkpoint, source)))
         files = locate(source)
         self.original = read_checkpoint(files)
         self._source, self._checkpoint = source, files.folder
         self._folder = WORK / f"{Path(source).name}-{files.source.revision[:8]}"
-        self._folder.mkdir(parents=True, exist_ok=True)
+        self._folder.mkdir(exist_ok=True)
 
-    def edgellm(self, precision: Any) -> Contender:
-        exported = edgellm.export(self._source, self._folder / precision, precision, "rtn")
-        return Contender("edgellm", precision.upper(), Path(exported))
+    def edgellm(self, precision: str, kv_cache: str = "fp16") -> Contender:
+        variant = precision.upper() + ("" if kv_cache == "fp16" else f", {kv_cache.upper()} KV")
+        path, started = self._folder / f"{precision}-{kv_cache}", time.perf_counter()
+        peak = int(_call(sys.executable, "-c", _EXPORT, self._source, path, precision, kv_cache))
+        seconds = time.perf_counter() - started
+        print(f"Export to {variant}: {seconds:.0f} s, peak RSS {peak / 1e6:,.0f} MB")
+        return Contender("edgellm", variant, path)
 
     def llama_cpp(self, precision: str) -> list[Contender]:
-        kind = _GGUF_TYPES[precision]
-        floats = _once(
-            self._folder / "f32.gguf",
-            lambda out: _peer(_converter(), self._checkpoint, "--outtype=f32", "--outfile", out),
-        )
-        path = _once(
-            self._folder / f"{kind}.gguf",
-            lambda out: _peer("-c", _QUANTIZE_GGUF, floats, out, kind),
-        )
+        kind, tools = _GGUF_TYPES[precision], ("-m", "benchmarks.gguf_tools")
+
+        def make(output: Path) -> None:
+            floats = self._folder / "floats.gguf"
+            _peer(*tools, "convert", _converter(), self._checkpoint, floats)
+            _peer(*tools, "quantize", floats, output, kind)
+            floats.unlink()
+
+        path = _once(self._folder / f"{kind}.gguf", make)
         return [
-            Contender("llama.cpp", f"{kind}, flash attention {name}", path, {"flash_attn": on})
+            # swa_full would keep every token of a sliding layer, as its own commands do not.
+            Contender(
+                "llama.cpp",
+                f"{kind}, flash attention {name}",
+                path,
+                {"flash_attn": on, "swa_full": False},
+            )
             for name, on in (("off", False), ("on", True))
         ]
 
@@ -129,10 +145,10 @@ def _converter() -> Path:
 def _once(path: Path, make: Callable[[Path], object]) -> Path:
     if not path.exists():
         print(f"Making {path.name}", file=sys.stderr)
-        partial = path.with_name(f"partial-{path.name}")
-        shutil.rmtree(partial, ignore_errors=True)
-        make(partial)
-        partial.rename(path)
+        unfinished = path.with_name(f"partial-{path.name}")
+        shutil.rmtree(unfinished, ignore_errors=True)
+        make(unfinished)
+        unfinished.rename(path)
     return path
 
 

@@ -6,11 +6,21 @@ from statistics import median
 
 import numpy as np
 
+import edgellm
 from benchmarks.contenders import Contender
+from edgellm.bundle.folder import open_bundle
+from edgellm.bundle.manifest import Sampling
 from edgellm.progress import progress
+from edgellm.runtime.sampling import Sampler
 
 NEW_TOKENS = 64
 _RATES = ("prefill", "decode", "long_decode")
+_SAMPLERS = {
+    "greedy": Sampling(),
+    "top-k 64 and top-p 0.95": Sampling(temperature=1, top_k=64, top_p=0.95),
+    "top-p 0.95": Sampling(temperature=1, top_p=0.95),
+    "no filter": Sampling(temperature=1),
+}
 
 
 def read_bandwidth(threads: int) -> float:
@@ -23,6 +33,35 @@ def read_bandwidth(threads: int) -> float:
             list(pool.map(np.max, parts))
             best = min(best, time.perf_counter() - started)
     return sum(part.nbytes for part in parts) / best
+
+
+def _bytes_per_step(ours: Contender) -> int:
+    """The weights file, less the tables of which a step reads one row."""
+    manifest = open_bundle(ours.path).manifest
+    starts = sorted(stored.offset for stored in manifest.tensors.values())
+    ends = dict(zip(starts, [*starts[1:], ours.weight_bytes], strict=True))
+    tables = (manifest.tensors[name].offset for name in manifest.host_tables)
+    return ours.weight_bytes - sum(ends[start] - start for start in tables)
+
+
+def time_sampling(ours: Contender, threads: int) -> None:
+    """Inside a real decode loop, where each step leaves the caches cold."""
+    model, shares = edgellm.load(ours.path, threads=threads), []
+    for name, settings in _SAMPLERS.items():
+        sequence, sampler, token = model.start(), Sampler(settings, 0, []), 2
+        steps, draws = [], []
+        for _ in range(NEW_TOKENS):
+            started = time.perf_counter()
+            logits = sequence.feed([token])
+            fed = time.perf_counter()
+            token = sampler.sample(logits)
+            draws.append(time.perf_counter() - fed)
+            steps.append(fed - started)
+        shares.append(f"{name} {median(draws) / median(steps):.1%}")
+    print(
+        f"Sampling over {model.manifest.vocab_size:,} logits, "
+        f"as a share of a step: {', '.join(shares)}."
+    )
 
 
 def compare_speed(
@@ -62,9 +101,9 @@ def compare_speed(
     print(f"| edgellm / the fastest peer | | {ratios} | |")
 
     bandwidth = median(bandwidths)
-    limit = bandwidth / ours.weight_bytes
+    limit = bandwidth / _bytes_per_step(ours)
     print(
-        f"\nMemory reads at {bandwidth / 1e9:.1f} GB/s. To read all our weights for each token "
+        f"\nMemory reads at {bandwidth / 1e9:.1f} GB/s. To read our weights for each token "
         f"allows {limit:.0f} tokens/s, "
         f"and decode reaches {medians[ours.label]['decode'] / limit:.0%}."
     )
