@@ -36,7 +36,7 @@ def write_random_checkpoint(name: str, folder: Path) -> None:
     torch.manual_seed(0)
     # Drawing billions of values would take minutes. An odd length keeps the rows distinct.
     pool = (0.02 * torch.randn(2**24 - 3)).bfloat16()
-    tensors = {}
+    tensors: dict[str, torch.Tensor] = {}
     for key, tensor in model.state_dict().items():
         if key == "lm_head.weight" and config.tie_word_embeddings:
             continue

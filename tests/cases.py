@@ -111,7 +111,12 @@ CASES = {
     "gemma3": Case("gemma3_text", GEMMA3),
     "gemma3-tower": Case(
         "gemma3",
-        {"text_config": GEMMA3, "vision_config": VISION, "mm_tokens_per_image": 4}
+        # transformers' multimodal class has no soft cap.
+        {
+            "text_config": GEMMA3 | {"final_logit_softcapping": None},
+            "vision_config": VISION,
+            "mm_tokens_per_image": 4,
+        }
         | {"eos_token_id": [1, 106]},
         precisions=("fp32",),
     ),

@@ -118,11 +118,15 @@ def bundle_logits(model, ids, chunks=None):
     return np.concatenate([sequence.feed(part, all_logits=True) for part in parts])
 
 
-def error_of(actual, expected):
-    """The worst token's error, as a share of the spread of its logits."""
+def token_errors(actual, expected):
+    """Each token's error, as a share of the spread of its logits."""
     actual, expected = np.atleast_2d(actual), np.atleast_2d(expected)
     assert actual.shape == expected.shape
-    return float((np.sqrt(np.square(actual - expected).mean(1)) / expected.std(1)).max())
+    return np.sqrt(np.square(actual - expected).mean(1)) / expected.std(1)
+
+
+def error_of(actual, expected):
+    return float(token_errors(actual, expected).max())
 
 
 def assert_matches(actual, expected):

@@ -24,6 +24,7 @@ from tests.support import (
     error_of,
     needs,
     run_python,
+    token_errors,
     token_ids,
     torch_logits,
     transformers_logits,
@@ -57,7 +58,9 @@ def test_torch_definition_matches_transformers(name, checkpoint):
 def test_every_tensor_moves_the_logits(name, checkpoint):
     original, ids = read_checkpoint(locate(str(checkpoint(name)))), token_ids(20)
     before = Reference(original.model, original.weights).logits(ids).numpy()
-    for changed in tensors(original.model):
+    # The final norm undoes the last layer's scalar.
+    scalars = [tensor for tensor in tensors(original.model) if tensor.endswith("layer_scalar")]
+    for changed in tensors(original.model).keys() - set(scalars[-1:]):
 
         def rows(tensor, start, stop, changed=changed):
             values = original.weights.rows(tensor, start, stop)
@@ -83,18 +86,20 @@ def test_rounded_bundle_matches_torch_on_the_same_weights(name, precision, bundl
     stored = read_bundle(model.bundle)
     reference = Reference(stored.model, stored.weights, model.manifest.state[0].dtype)
     expected = reference.logits(ids).numpy()
-    tolerance = 2e-3  # a key or value that rounds to the neighbouring float16
+    # What rounding explains for each token: first, a key or value on a float16 boundary.
+    allowed = np.full(len(ids), 2e-3)
     if precision == "int4" or (precision == "int8" and kernels == "0"):
         rounded = reference.logits(ids, hook=lambda _, x: round_activations(x)).numpy()
-        tolerance += 2 * error_of(rounded, expected)
-        assert tolerance < 0.15
+        allowed += 2 * token_errors(rounded, expected)
     if precision.endswith("int8-kv"):
-        # Only the rare value on a boundary may round the other way.
-        rounding = error_of(Reference(stored.model, stored.weights).logits(ids).numpy(), expected)
-        assert 1e-3 < rounding < 0.1
-        tolerance = rounding / 2
+        # The reference rounds KV too, so only values on a boundary can differ.
+        exact = Reference(stored.model, stored.weights).logits(ids).numpy()
+        allowed = token_errors(exact, expected)
+    assert 1e-3 < allowed.mean() < 0.1
     for chunks in chunkings(len(ids)):
-        assert error_of(bundle_logits(model, ids, chunks), expected) < tolerance
+        errors = token_errors(bundle_logits(model, ids, chunks), expected)
+        assert errors.max() < allowed.max()
+        assert errors.mean() < 0.75 * allowed.mean()
 
 
 @pytest.mark.parametrize("length", [7, 8, 9, 30])

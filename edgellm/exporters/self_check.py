@@ -17,6 +17,7 @@ from torch import Tensor
 
 from edgellm.bundle.folder import Bundle
 from edgellm.bundle.manifest import BITS, WEIGHTS
+from edgellm.devices import host
 from edgellm.errors import EdgellmError
 from edgellm.models.causal_lm import CausalLM
 from edgellm.models.reference import Reference
@@ -80,7 +81,8 @@ def self_check(bundle: Bundle, model: CausalLM) -> Check:
 
 
 def _run_bundle(bundle: Bundle, chunks: list[list[int]]) -> Tensor:
-    sequence = Sequence(Engine(bundle, "auto", None, copy_weights=False))
+    threads = max(1, host.default_threads() - 1)  # a core is left to release pages
+    sequence = Sequence(Engine(bundle, "auto", threads, copy_weights=False))
     with _releasing_pages(bundle.folder / WEIGHTS):
         return torch.cat([torch.from_numpy(sequence.feed(c, all_logits=True)) for c in chunks])
 

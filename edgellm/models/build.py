@@ -62,6 +62,9 @@ def _check_common_options(settings: dict[str, Any], model_class: type[CausalLM])
     for name in ("num_hidden_layers", "n_layer"):
         if isinstance(layers := settings.get(name), int) and not 1 <= layers <= _MAX_LAYERS:
             raise unsupported(name, layers, f"1 to {_MAX_LAYERS}")
+    for overrides in (settings.get("per_layer_config") or {}).values():
+        for name in sorted(overrides.keys() - set(model_class.per_layer_options)):
+            raise unsupported(f"one layer's {name}", overrides[name])
     if settings.get("is_causal") is False:
         raise unsupported("is_causal", False)
     for name in ("use_bidirectional_attention", "is_encoder_decoder", "pruned_heads"):

@@ -22,6 +22,8 @@ class CausalLM(nn.Module):
     towers: ClassVar[tuple[tuple[str, str], ...]] = ()
     # Values of otherwise refused options that change nothing for this family's text.
     harmless_options: ClassVar[tuple[tuple[str, object], ...]] = ()
+    # What `per_layer_config` may set.
+    per_layer_options: ClassVar[tuple[str, ...]] = ()
     table_name: ClassVar[str] = "embed_tokens.weight"
 
     vocab_size: int

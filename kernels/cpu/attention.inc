@@ -183,7 +183,7 @@ void attend_span(const HeadGroup& head, int64_t token, Range positions, float* p
       keys = contiguous(head, at, positions.end, kSpan);
       float* weights = scores + (at - positions.begin);
       const int64_t offset = at % head.capacity * size;
-      if (head.type == CellType::Half && stride == size) {
+      if (head.type == CellType::Fp16 && stride == size) {
         body(static_cast<const Half*>(cache) + offset, keys, weights,
              static_cast<const Half*>(head.values) + offset);
       } else {

@@ -13,8 +13,8 @@ inline float step_of(int exponent) {
 }
 
 void write_cell(const float* head, int64_t size, CellType type, void* cell) {
-  if (type == CellType::Float) return convert(head, size, static_cast<float*>(cell));
-  if (type == CellType::Half) return convert(head, size, static_cast<Half*>(cell));
+  if (type == CellType::Fp32) return convert(head, size, static_cast<float*>(cell));
+  if (type == CellType::Fp16) return convert(head, size, static_cast<Half*>(cell));
   int8_t* codes = static_cast<int8_t*>(cell);
   for (int64_t first = 0; first < size; first += kBlock) {
     const int64_t end = lesser(size, first + kBlock);
@@ -64,7 +64,7 @@ const float* as_floats(const HeadGroup& head, const void* cache, int64_t at, int
     return scratch;
   };
   if (head.type == CellType::Int8) return read(static_cast<const int8_t*>(cache));
-  if (head.type == CellType::Half) return read(static_cast<const Half*>(cache));
+  if (head.type == CellType::Fp16) return read(static_cast<const Half*>(cache));
   const float* floats = static_cast<const float*>(cache);
   return stride == size ? floats + offset : read(floats);
 }

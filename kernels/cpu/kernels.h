@@ -68,7 +68,7 @@ struct Rotation {
 };
 
 // A cache's cell is one head of one token. An Int8 cell ends with an exponent for each block.
-enum class CellType { Float, Half, Int8 };
+enum class CellType { Fp32, Fp16, Int8 };
 
 static constexpr int64_t cell_size(CellType type, int64_t head_size) {
   return head_size + (type == CellType::Int8 ? ceil_div(head_size, kBlock) : 0);

@@ -34,7 +34,7 @@ Cache::Cache(const Tensor& keys, const Tensor& values)
   const bool half = keys.type == Type::Half, int8 = keys.type == Type::Int8;
   require(keys.type == values.type && (half || int8 || keys.type == Type::Float),
           "keys and values must both be float32, float16 or int8");
-  type = int8 ? CellType::Int8 : half ? CellType::Half : CellType::Float;
+  type = int8 ? CellType::Int8 : half ? CellType::Fp16 : CellType::Fp32;
   value_bytes = int8 ? 1 : half ? 2 : 4;
   head_size = cell_size - (int8 ? cpu::ceil_div(cell_size, cpu::kBlock + 1) : 0);
   require(head_size > 0 && cpu::cell_size(type, head_size) == cell_size, "no head fits this cell");

@@ -90,6 +90,7 @@ class Model(SandwichDecoder):
     )
     # "vision" makes only image tokens bidirectional, and there are none.
     harmless_options = (("use_bidirectional_attention", "vision"),)
+    per_layer_options = ("head_dim", "num_key_value_heads")
 
     def __init__(self, config: Any) -> None:
         _check(config)
