@@ -45,7 +45,6 @@ def main(
         models = Models(source)
         original, int4 = models.original, models.edgellm("int4")
         if only != "drift":
-            # onnxruntime-genai's builder needs a tokenizer.
             peers = [*models.llama_cpp("int4"), *([] if models.random else models.genai())]
             prompt = np.random.default_rng(0).integers(
                 original.model.vocab_size, size=prompt_tokens

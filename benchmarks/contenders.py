@@ -89,7 +89,14 @@ class Models:
 
         def make(output: Path) -> None:
             floats = self._folder / "floats.gguf"
-            _peer(*tools, "convert", _converter(), self._checkpoint, floats)
+            _peer(
+                *tools,
+                "convert",
+                _converter(),
+                self._checkpoint,
+                floats,
+                "none" if self.random else "own",
+            )
             _peer(*tools, "quantize", floats, output, kind)
             floats.unlink()
 

@@ -7,11 +7,11 @@ import sys
 from pathlib import Path
 
 
-def convert(converter: str, checkpoint: str, output: str) -> None:
+def convert(converter: str, checkpoint: str, output: str, vocabulary: str) -> None:
     vendor = Path(converter).parent
     sys.path[:0] = [str(vendor), str(vendor / "gguf-py")]
-    if not (Path(checkpoint) / "tokenizer.json").exists():
-        # Random weights have no tokenizer, and llama.cpp can run on ids alone.
+    if vocabulary == "none":
+        # The converter refuses a made-up tokenizer, and llama.cpp can run on ids alone.
         def no_vocabulary(model: object) -> None:
             writer, settings = vars(model)["gguf_writer"], vars(model)["hparams"]
             writer.add_tokenizer_model("none")

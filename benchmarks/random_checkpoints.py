@@ -1,11 +1,13 @@
 """Full-size checkpoints with random weights and the published key names, for speed and memory."""
 
+from itertools import chain, islice, product
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors.torch import save_file
-from transformers import AutoConfig, AutoModelForCausalLM
+from tokenizers import Tokenizer, models
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 # What differs from transformers' defaults.
 CONFIGS: dict[str, dict[str, Any]] = {
@@ -49,4 +51,15 @@ def write_random_checkpoint(name: str, folder: Path) -> None:
                 part.copy_(shifted[: len(part)])
         tensors[key] = values.view(tensor.shape)
     config.save_pretrained(folder)
+    _tokenizer(config.get_text_config().vocab_size).save_pretrained(folder)
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+
+
+def _tokenizer(size: int) -> PreTrainedTokenizerFast:
+    """Meaningless, but with two merges a token it takes about the memory of a real one."""
+    spellings = chain.from_iterable(
+        product("abcdefghijklmnopqrstuv▁", repeat=n) for n in range(1, 6)
+    )
+    vocab = {"".join(letters): index for index, letters in enumerate(islice(spellings, size))}
+    merges = [(word[:cut], word[cut:]) for word in vocab for cut in (1, 2) if cut < len(word)]
+    return PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE(vocab, merges)))

@@ -29,11 +29,11 @@ class Bundle:
     folder: Path
     manifest: Manifest
 
-    def read_text(self, name: str) -> str | None:
+    def read(self, name: str) -> bytes | None:
         """A file that the manifest lists, or None."""
         if name not in self.manifest.files:
             return None
-        return (self.folder / name).read_bytes().decode()
+        return (self.folder / name).read_bytes()
 
 
 class _Versioned(msgspec.Struct):

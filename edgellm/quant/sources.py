@@ -29,11 +29,13 @@ def read_model(location: str) -> Original:
 
 def read_bundle(bundle: Bundle) -> Original:
     manifest = bundle.manifest
-    config = json.loads(bundle.read_text(CONFIG) or "{}")
+    config = json.loads(bundle.read(CONFIG) or "{}")
     model = build_model(config)
     shapes = {name: tuple(tensor.shape) for name, tensor in tensors(model).items()}
     if shapes != {name: stored.shape for name, stored in manifest.tensors.items()}:
         raise damaged(bundle.folder, f"its tensors do not match its {CONFIG}")
-    texts = {name: text for name in (TOKENIZER, CHAT_TEMPLATE) if (text := bundle.read_text(name))}
+    texts = {
+        name: text.decode() for name in (TOKENIZER, CHAT_TEMPLATE) if (text := bundle.read(name))
+    }
     assets = TextAssets(texts, manifest.special_tokens, manifest.generation)
     return Original(manifest.source, config, model, BundleWeights(bundle), assets)

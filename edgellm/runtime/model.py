@@ -1,7 +1,6 @@
 """What `edgellm.load` returns."""
 
 from collections import abc
-from functools import cached_property
 from typing import Any
 
 from edgellm.bundle.folder import Bundle
@@ -22,21 +21,19 @@ class Model:
         self.bundle = bundle
         self.manifest = bundle.manifest
         self.engine = Engine(bundle, provider, threads)
-        # Read now, since an export may replace the folder; parsed only when text is first used.
-        self._tokenizer, self._template = map(bundle.read_text, (TOKENIZER, CHAT_TEMPLATE))
+        # Read now, since an export may replace the folder.
+        tokenizer, template = bundle.read(TOKENIZER), bundle.read(CHAT_TEMPLATE)
+        self._text = Text(self.manifest, tokenizer, template) if tokenizer else None
+        self.has_chat_template = template is not None
 
-    @cached_property
+    @property
     def text(self) -> Text:
-        if self._tokenizer is None:
+        if self._text is None:
             raise EdgellmError(
                 f"{self.bundle.folder} has no tokenizer, so it takes only token ids. Export it "
                 "from a checkpoint that has tokenizer.json."
             )
-        return Text(self.manifest, self._tokenizer, self._template)
-
-    @property
-    def has_chat_template(self) -> bool:
-        return self._template is not None
+        return self._text
 
     def start(self) -> Sequence:
         return Sequence(self.engine)

@@ -16,9 +16,9 @@ Message = Mapping[str, Any]
 
 
 class Text:
-    def __init__(self, manifest: Manifest, tokenizer: str, template: str | None) -> None:
+    def __init__(self, manifest: Manifest, tokenizer: bytes, template: bytes | None) -> None:
         self._manifest, self._template_source = manifest, template
-        self._tokenizer = Tokenizer.from_str(tokenizer)
+        self._tokenizer = Tokenizer.from_buffer(tokenizer)
         added = self._tokenizer.get_added_tokens_decoder()
         self.special = {index: token.content for index, token in added.items() if token.special}
 
@@ -92,7 +92,7 @@ class Text:
                 "This model has no chat template. Give it a raw prompt (`edgellm run --raw`, or "
                 "`generate`), or use its instruction-tuned version."
             )
-        return ChatTemplate(self._template_source, self._manifest.special_tokens)
+        return ChatTemplate(self._template_source.decode(), self._manifest.special_tokens)
 
     @staticmethod
     def _check(text: str) -> None:
