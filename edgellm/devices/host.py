@@ -1,5 +1,6 @@
 """The cores and memory of the machine at hand."""
 
+import ctypes
 import os
 import resource
 import sys
@@ -16,6 +17,12 @@ def default_threads() -> int:
 
 def available_memory() -> int:
     return psutil.virtual_memory().available
+
+
+def release_freed_memory() -> None:
+    """glibc keeps what was freed among blocks still in use, until it is asked to give it back."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def peak_memory() -> int:

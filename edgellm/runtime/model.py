@@ -5,6 +5,7 @@ from typing import Any
 
 from edgellm.bundle.folder import Bundle
 from edgellm.bundle.manifest import CHAT_TEMPLATE, TOKENIZER
+from edgellm.devices import host
 from edgellm.errors import EdgellmError
 from edgellm.runtime.engine import Engine
 from edgellm.runtime.generation import Generation, Limits
@@ -25,6 +26,7 @@ class Model:
         tokenizer, template = bundle.read(TOKENIZER), bundle.read(CHAT_TEMPLATE)
         self._text = Text(self.manifest, tokenizer, template) if tokenizer else None
         self.has_chat_template = template is not None
+        host.release_freed_memory()  # parsing a large tokenizer leaves some 200 MB
 
     @property
     def text(self) -> Text:

@@ -35,29 +35,48 @@ class Sampler:
         self._seen = set(prompt)
 
     def sample(self, logits: Logits) -> int:
-        if self._settings.temperature == 0:
-            token = int(self._penalize(logits).argmax())
-        else:
-            ids, weights = self.candidates(logits)
-            totals = np.cumsum(weights, dtype=np.float64)
-            token = int(ids[np.searchsorted(totals, self._random.random() * totals[-1], "right")])
+        token = self.choose(logits)
         self._seen.add(token)
         return token
 
-    def candidates(self, logits: Logits) -> tuple[Ids, NDArray[np.float32]]:
-        """The tokens that pass every filter, with weights proportional to their probability."""
-        settings = self._settings
-        logits = self._penalize(logits)
-        ids = _top_k(logits, settings.top_k) if 0 < settings.top_k < len(logits) else None
-        scores = logits if ids is None else logits[ids]
-        # Below this, float32 would round the temperature to zero.
-        weights = np.exp((scores - scores.max()) / np.float32(max(settings.temperature, 1e-20)))
+    def choose(self, logits: Logits) -> int:
+        """A token, without counting it towards the repetition penalty."""
+        settings, logits = self._settings, self._penalize(logits)
+        if settings.temperature == 0:
+            return int(logits.argmax())
+        if 0 < settings.top_k < len(logits):
+            ids = _top_k(logits, settings.top_k)
+            return int(ids[self._draw_filtered(logits[ids])])
+        return self._draw_filtered(logits)
 
-        floor = settings.min_p
-        if settings.top_p < 1:
-            floor = max(floor, _top_p_floor(weights, settings.top_p))
-        kept = np.flatnonzero(weights >= floor)
-        return (kept if ids is None else ids[kept]), weights[kept]
+    def _draw_filtered(self, scores: Logits) -> int:
+        settings = self._settings
+        weights = scores - scores.max()
+        # Below this, float32 would round the temperature to zero.
+        weights /= np.float32(max(settings.temperature, 1e-20))
+        np.exp(weights, out=weights)
+        nucleus = settings.top_p * float(weights.sum())
+        if settings.min_p:
+            weights *= weights >= settings.min_p
+        # Top-p by rejection, which needs no sort: a token is in if the likelier ones leave room.
+        # One that is out rules out all less likely ones, so few draws are needed.
+        while True:
+            index = self._draw(weights)
+            if settings.top_p == 1:
+                return index
+            weights *= weights > weights[index]
+            if float(weights.sum()) < nucleus:
+                return index
+
+    def _draw(self, weights: NDArray[np.float32]) -> int:
+        """An index, in proportion to its weight: first a group of them, then one in the group."""
+        start = 0
+        if len(weights) > _GROUPS:
+            size = -(-len(weights) // _GROUPS)
+            start = size * self._draw(np.add.reduceat(weights, np.arange(0, len(weights), size)))
+            weights = weights[start : start + size]
+        totals = np.cumsum(weights, dtype=np.float64)
+        return start + int(np.searchsorted(totals, self._random.random() * totals[-1], "right"))
 
     def _penalize(self, logits: Logits) -> Logits:
         penalty = self._settings.repetition_penalty
@@ -78,12 +97,3 @@ def _top_k(logits: Logits, k: int) -> Ids:
     ids = np.flatnonzero(logits >= bound)
     scores = logits[ids]
     return ids[scores >= np.partition(scores, -k)[-k]]
-
-
-def _top_p_floor(weights: NDArray[np.float32], top_p: float) -> float:
-    """The least weight in the smallest set of tokens that holds `top_p` of the total."""
-    total = float(weights.sum(dtype=np.float64))
-    # Tokens below this cannot add up to what top_p leaves out, so they need no sorting.
-    ranked = np.sort(weights[weights >= min(1.0, (1 - top_p) * total / len(weights))])[::-1]
-    last = int(np.searchsorted(np.cumsum(ranked, dtype=np.float64), top_p * total))
-    return float(ranked[min(last, len(ranked) - 1)])

@@ -35,7 +35,7 @@ inline void store(Half* y, Vec v) {
 #include "cpu/floats.inc"
 
 // Decode reads each weight once, so it waits on memory unless it asks this far ahead.
-constexpr uintptr_t kPrefetchBytes = 2048;
+constexpr uintptr_t kPrefetchBytes = 1024;
 
 inline __m256i load_bytes(const void* x) {
   return _mm256_loadu_si256(static_cast<const __m256i*>(x));
@@ -101,10 +101,13 @@ inline void round_block(const float* x, Int16Block& block) {
   block.zero_point = _mm_cvtsi128_si32(_mm_hadd_epi32(halves, halves));
 }
 
-// How each weight format multiplies. 32 bytes of a tile hold four bytes of each of eight rows,
-// and split into two vectors; each meets four bytes of activations, broadcast to every row.
-struct Int4 {
-  using Block = Int8Block;
+// How weights multiply with each kind of activations. 32 bytes of a tile hold four bytes of each
+// of eight rows, and split into two vectors; each meets four bytes of activations, broadcast.
+template <class Block>
+struct Arithmetic;
+
+template <>
+struct Arithmetic<Int8Block> {
   static constexpr int kGroups = 4;
   static __m256i low(__m256i w) { return _mm256_and_si256(w, _mm256_set1_epi8(15)); }
   static __m256i high(__m256i w) { return low(_mm256_srli_epi16(w, 4)); }
@@ -115,8 +118,8 @@ struct Int4 {
   static __m256i widen(__m256i sums) { return _mm256_madd_epi16(sums, _mm256_set1_epi16(1)); }
 };
 
-struct Int8 {
-  using Block = Int16Block;
+template <>
+struct Arithmetic<Int16Block> {
   static constexpr int kGroups = 8;
   static __m256i low(__m256i w) { return _mm256_and_si256(w, _mm256_set1_epi16(255)); }
   static __m256i high(__m256i w) { return _mm256_srli_epi16(w, 8); }
@@ -129,42 +132,50 @@ struct Int8 {
 // Without this the compiler regroups a block's sums into a tree, and spills them.
 inline void pin_to_register(__m256i& v) { asm("" : "+x"(v)); }
 
-// `Split` says that `codes` already holds the low and high vectors apart.
-template <class Weights, int Tokens, bool Split>
-inline void multiply_tokens(const uint8_t* codes, const Half* scales, int64_t blocks,
-                            const typename Weights::Block* x, float* out) {
-  Vec totals[Tokens][2] = {};
-  for (int64_t block = 0; block < blocks; ++block, scales += kTileRows, ++x) {
-    __m256i sums[Tokens][2];
-    for (int t = 0; t < Tokens; ++t) {
-      sums[t][0] = sums[t][1] = broadcast_four_bytes(&x[t * blocks].zero_point);
-    }
-    if (!Split) prefetch(scales, kPrefetchBytes / 4);
+// Adds one block of a tile to the totals of tokens that lie `stride` apart. `Split` says that
+// `codes` already holds the low and high vectors apart.
+template <int Tokens, bool Split, class Block>
+[[gnu::always_inline]] inline void add_block(const uint8_t* codes, const Half* scales,
+                                             const Block* x, int64_t stride, Vec (*totals)[2]) {
+  using Weights = Arithmetic<Block>;
+  __m256i sums[Tokens][2];
+  for (int t = 0; t < Tokens; ++t) {
+    sums[t][0] = sums[t][1] = broadcast_four_bytes(&x[t * stride].zero_point);
+  }
+  if (!Split) prefetch(scales, kPrefetchBytes / 4);
 #pragma GCC unroll 16
-    for (int step = 0; step < 2 * Weights::kGroups; ++step) {
-      __m256i w[2];
-      if (!Split && step % 2 == 0) prefetch(codes + step * 32, kPrefetchBytes);
-      for (int half = 0; half < 2; ++half) {
-        const __m256i bytes = load_bytes(codes + (Split ? step : step / 2) * 64 + half * 32);
-        w[half] = Split ? bytes : step % 2 ? Weights::high(bytes) : Weights::low(bytes);
-      }
-      for (int t = 0; t < Tokens; ++t) {
-        const __m256i input =
-            broadcast_four_bytes(reinterpret_cast<const char*>(x[t * blocks].values) + step * 4);
-        for (int half = 0; half < 2; ++half) {
-          sums[t][half] = Weights::add_products(sums[t][half], w[half], input);
-          pin_to_register(sums[t][half]);
-        }
-      }
+  for (int step = 0; step < 2 * Weights::kGroups; ++step) {
+    __m256i w[2];
+    if (!Split && step % 2 == 0) prefetch(codes + step * 32, kPrefetchBytes);
+    for (int half = 0; half < 2; ++half) {
+      const __m256i bytes = load_bytes(codes + (Split ? step : step / 2) * 64 + half * 32);
+      w[half] = Split ? bytes : step % 2 ? Weights::high(bytes) : Weights::low(bytes);
     }
-    codes += Weights::kGroups * (Split ? 128 : 64);
-    const Vec scale[2] = {load(scales), load(scales + kLanes)};
     for (int t = 0; t < Tokens; ++t) {
+      const __m256i input =
+          broadcast_four_bytes(reinterpret_cast<const char*>(x[t * stride].values) + step * 4);
       for (int half = 0; half < 2; ++half) {
-        totals[t][half] +=
-            _mm256_cvtepi32_ps(Weights::widen(sums[t][half])) * (scale[half] * x[t * blocks].scale);
+        sums[t][half] = Weights::add_products(sums[t][half], w[half], input);
+        pin_to_register(sums[t][half]);
       }
     }
+  }
+  const Vec scale[2] = {load(scales), load(scales + kLanes)};
+  for (int t = 0; t < Tokens; ++t) {
+    for (int half = 0; half < 2; ++half) {
+      totals[t][half] +=
+          _mm256_cvtepi32_ps(Weights::widen(sums[t][half])) * (scale[half] * x[t * stride].scale);
+    }
+  }
+}
+
+template <int Tokens, bool Split, class Block>
+inline void multiply_tokens(Tile tile, const Block* x, float* out) {
+  constexpr int64_t kBytes = Arithmetic<Block>::kGroups * (Split ? 128 : 64);
+  Vec totals[Tokens][2] = {};
+  for (int64_t block = 0; block < tile.blocks; ++block) {
+    add_block<Tokens, Split>(tile.codes + block * kBytes, tile.scales + block * kTileRows,
+                             x + block, tile.blocks, totals);
   }
   for (int t = 0; t < Tokens; ++t) {
     for (int half = 0; half < 2; ++half)
@@ -172,39 +183,41 @@ inline void multiply_tokens(const uint8_t* codes, const Half* scales, int64_t bl
   }
 }
 
-template <class Weights>
-void multiply_with(const uint8_t* codes, const Half* scales, int64_t blocks,
-                   const typename Weights::Block* x, int64_t tokens, float* out, float* scratch) {
+template <class Block>
+void multiply_tile(Tile tile, const Block* x, int64_t tokens, float* out, float* scratch) {
+  using Weights = Arithmetic<Block>;
   if (tokens <= 8) {
     return in_groups<4>(tokens, [&](auto count, int64_t t) {
-      multiply_tokens<Weights, count.value, false>(codes, scales, blocks, x + t * blocks,
-                                                   out + t * kTileRows);
+      multiply_tokens<count.value, false>(tile, x + t * tile.blocks, out + t * kTileRows);
     });
   }
   // Many tokens share the work of splitting the tile.
   uint8_t* split = reinterpret_cast<uint8_t*>(scratch);
-  for (int64_t group = 0; group < blocks * Weights::kGroups; ++group) {
-    prefetch(codes + group * 64, kPrefetchBytes);
+  for (int64_t group = 0; group < tile.blocks * Weights::kGroups; ++group) {
+    prefetch(tile.codes + group * 64, kStreams * kPrefetchBytes);
     for (int half = 0; half < 2; ++half) {
-      const __m256i bytes = load_bytes(codes + group * 64 + half * 32);
+      const __m256i bytes = load_bytes(tile.codes + group * 64 + half * 32);
       store_bytes(split + group * 128 + half * 32, Weights::low(bytes));
       store_bytes(split + group * 128 + half * 32 + 64, Weights::high(bytes));
     }
   }
+  tile.codes = split;
   in_groups<4>(tokens, [&](auto count, int64_t t) {
-    multiply_tokens<Weights, count.value, true>(split, scales, blocks, x + t * blocks,
-                                                out + t * kTileRows);
+    multiply_tokens<count.value, true>(tile, x + t * tile.blocks, out + t * kTileRows);
   });
 }
 
-void multiply_tile(const uint8_t* codes, const Half* scales, int64_t blocks, const Int8Block* x,
-                   int64_t tokens, float* out, float* scratch) {
-  multiply_with<Int4>(codes, scales, blocks, x, tokens, out, scratch);
-}
-
-void multiply_tile(const uint8_t* codes, const Half* scales, int64_t blocks, const Int16Block* x,
-                   int64_t tokens, float* out, float* scratch) {
-  multiply_with<Int8>(codes, scales, blocks, x, tokens, out, scratch);
+template <class Block>
+void multiply_tiles(const Tile* tiles, const Block* x, float (*out)[kTileRows]) {
+  constexpr int64_t kBytes = Arithmetic<Block>::kGroups * 64;
+  Vec totals[kStreams][2] = {};
+  for (int64_t block = 0; block < tiles->blocks; ++block) {
+    for (int stream = 0; stream < kStreams; ++stream) {
+      add_block<1, false>(tiles[stream].codes + block * kBytes,
+                          tiles[stream].scales + block * kTileRows, x + block, 0, totals + stream);
+    }
+  }
+  __builtin_memcpy(out, totals, sizeof totals);
 }
 
 #include "cpu/linear.inc"

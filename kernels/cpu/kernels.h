@@ -10,6 +10,8 @@ using Half = uint16_t;
 constexpr int64_t kTileRows = 16;  // weight rows (outputs) in a tile
 constexpr int64_t kBlock = 32;     // inputs that share a scale
 constexpr int64_t kSpan = 128;     // keys that attention takes at a time
+// A core reads memory faster from two distant places at once than from one.
+constexpr int kStreams = 2;
 
 // Static, so that the linker cannot pick a copy compiled for another instruction set.
 static constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
@@ -36,6 +38,13 @@ struct Matrix {
   const Half* scales;
 };
 
+// Sixteen rows of an integer matrix.
+struct Tile {
+  const uint8_t* codes;
+  const Half* scales;
+  int64_t blocks;
+};
+
 // Activations for INT4 weights. A weight byte holds an even and an odd input, so each eight
 // values are stored as 0 2 4 6 1 3 5 7.
 struct Int8Block {
@@ -60,6 +69,13 @@ struct Product {
   int64_t width;  // of y
   float* y;
 };
+
+// For one token, y's tiles are cut into equal runs that are read side by side. A gated tile
+// reads both halves of the weight, and so counts as two streams.
+static constexpr int64_t tiles_per_stream(const Product& product) {
+  return ceil_div(ceil_div(product.width, kTileRows),
+                  kStreams / (product.gate == Gate::None ? 1 : 2));
+}
 
 // cos and sin are [tokens, pairs]. Value i of a head pairs with value i + pairs.
 struct Rotation {
@@ -103,6 +119,8 @@ struct Kernels {
                  float* y);
   void (*round_activations)(const float* x, int64_t size, Format weights, void* blocks);
   void (*multiply)(const Product&, Range tokens, Range tiles, float* scratch);
+  // One token and integer weights: these tiles of every stream.
+  void (*multiply_streams)(const Product&, Range tiles);
   int64_t queries_per_block;
   void (*attend_block)(const HeadGroup&, Range queries, Range positions, float* y, int64_t stride,
                        float* scratch);

@@ -1,5 +1,5 @@
-// Matrix products, a tile of 16 outputs at a time. The instruction set supplies round_block and
-// multiply_tile for the two integer formats.
+// Matrix products, a tile of 16 outputs at a time. For the two integer formats, the instruction
+// set supplies round_block, multiply_tile (many tokens) and multiply_tiles (one token, kStreams).
 
 template <class Block>
 void round_blocks(const float* x, int64_t size, Block* blocks) {
@@ -48,15 +48,18 @@ void multiply_floats(const Product& product, int64_t tile, Range tokens, float* 
                });
 }
 
-template <class Block>
-void multiply_integers(const Product& product, int64_t tile, Range tokens, float* out,
-                       float* scratch) {
-  const Matrix& weight = product.weight;
+inline Tile tile_of(const Matrix& weight, int64_t index) {
   const int64_t blocks = ceil_div(weight.columns, kBlock);
   const int64_t block_bytes = kTileRows * kBlock / (weight.format == Format::Int4 ? 2 : 1);
-  multiply_tile(static_cast<const uint8_t*>(weight.data) + tile * blocks * block_bytes,
-                weight.scales + tile * blocks * kTileRows, blocks,
-                static_cast<const Block*>(product.x) + tokens.begin * blocks,
+  return {static_cast<const uint8_t*>(weight.data) + index * blocks * block_bytes,
+          weight.scales + index * blocks * kTileRows, blocks};
+}
+
+template <class Block>
+void multiply_integers(const Product& product, int64_t index, Range tokens, float* out,
+                       float* scratch) {
+  const Tile tile = tile_of(product.weight, index);
+  multiply_tile(tile, static_cast<const Block*>(product.x) + tokens.begin * tile.blocks,
                 tokens.end - tokens.begin, out, scratch);
 }
 
@@ -74,30 +77,57 @@ void sum_tile(const Product& product, int64_t tile, Range tokens, float* out, fl
   }
 }
 
+// From one token's sums to its 16 outputs. `up` is the second half's sums, in a gated product.
+inline void finish(const Product& product, int64_t token, int64_t tile, const float* sums,
+                   const float* up) {
+  const int64_t width = product.width, first = tile * kTileRows;
+  for (int64_t i = 0; i < lesser(kTileRows, width - first); i += kLanes) {
+    const int64_t left = width - first - i, at = token * width + first + i;
+    Vec y = load(sums + i);
+    if (product.bias) y += load(product.bias + first + i, left);
+    if (product.gate != Gate::None) {
+      const Vec bias = product.bias ? load(product.bias + width + first + i) : Vec{};
+      y = activate(product.gate, y) * (load(up + i) + bias);
+    }
+    if (product.residual) y += load(product.residual + at, left);
+    store(product.y + at, y, left);
+  }
+}
+
 void multiply(const Product& product, Range tokens, Range tiles, float* scratch) {
-  const int64_t count = tokens.end - tokens.begin, width = product.width;
-  const bool gated = product.gate != Gate::None;
-  float *sums = scratch, *second_half = sums + count * kTileRows;
-  scratch = second_half + count * kTileRows;
-
+  const int64_t count = tokens.end - tokens.begin;
+  float *sums = scratch, *up = sums + count * kTileRows;
+  scratch = up + count * kTileRows;
   for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
-    const int64_t first = tile * kTileRows, columns = lesser(kTileRows, width - first);
     sum_tile(product, tile, tokens, sums, scratch);
-    if (gated) sum_tile(product, tile + width / kTileRows, tokens, second_half, scratch);
+    if (product.gate != Gate::None) {
+      sum_tile(product, tile + product.width / kTileRows, tokens, up, scratch);
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      finish(product, tokens.begin + i, tile, sums + i * kTileRows, up + i * kTileRows);
+    }
+  }
+}
 
-    for (int64_t token = 0; token < count; ++token) {
-      for (int64_t i = 0; i < columns; i += kLanes) {
-        const int64_t left = columns - i, at = (tokens.begin + token) * width + first + i;
-        Vec y = load(sums + token * kTileRows + i);
-        if (product.bias) y += load(product.bias + first + i, left);
-        if (gated) {
-          Vec up = load(second_half + token * kTileRows + i);
-          if (product.bias) up += load(product.bias + width + first + i);
-          y = activate(product.gate, y) * up;
-        }
-        if (product.residual) y += load(product.residual + at, left);
-        store(product.y + at, y, left);
-      }
+void multiply_streams(const Product& product, Range steps) {
+  const int64_t outputs = ceil_div(product.width, kTileRows), length = tiles_per_stream(product);
+  const int runs = product.gate == Gate::None ? kStreams : kStreams / 2;
+  for (int64_t step = steps.begin; step < steps.end; ++step) {
+    Tile tiles[kStreams];
+    for (int stream = 0; stream < kStreams; ++stream) {
+      // A run that has ended repeats the first, which costs no read from memory.
+      const int64_t index = step + stream % runs * length;
+      tiles[stream] =
+          tile_of(product.weight, (index < outputs ? index : step) + stream / runs * outputs);
+    }
+    float sums[kStreams][kTileRows];
+    if (product.weight.format == Format::Int4) {
+      multiply_tiles(tiles, static_cast<const Int8Block*>(product.x), sums);
+    } else {
+      multiply_tiles(tiles, static_cast<const Int16Block*>(product.x), sums);
+    }
+    for (int run = 0; run < runs && step + run * length < outputs; ++run) {
+      finish(product, 0, step + run * length, sums[run], sums[(run + runs) % kStreams]);
     }
   }
 }

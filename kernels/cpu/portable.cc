@@ -96,8 +96,8 @@ inline void unpack(const uint8_t* codes, const Int16Block*, int16_t* row) {
 }
 
 template <class Block>
-void multiply_tile(const uint8_t* codes, const Half* scales, int64_t blocks, const Block* x,
-                   int64_t tokens, float* out, float*) {
+void multiply_tile(Tile tile, const Block* x, int64_t tokens, float* out, float*) {
+  auto [codes, scales, blocks] = tile;
   __builtin_memset(out, 0, tokens * kTileRows * sizeof(float));
   for (int64_t block = 0; block < blocks; ++block, codes += 8 * sizeof x->values) {
     int16_t weights[kTileRows][kBlock];
@@ -117,6 +117,12 @@ void multiply_tile(const uint8_t* codes, const Half* scales, int64_t blocks, con
       }
     }
   }
+}
+
+template <class Block>
+void multiply_tiles(const Tile* tiles, const Block* x, float (*out)[kTileRows]) {
+  for (int stream = 0; stream < kStreams; ++stream)
+    multiply_tile(tiles[stream], x, 1, out[stream], nullptr);
 }
 
 #include "cpu/linear.inc"

@@ -11,7 +11,7 @@ using cpu::Format;
 // Tokens whose activations stay in L2 while the tiles of a weight pass over them.
 constexpr int64_t kTokensPerTask = 128;
 // Large enough to hide the cost of claiming a task, small enough that threads end together.
-constexpr int64_t kWeightsPerTask = 64 * 1024;
+constexpr int64_t kWeightsPerTask = 56 * 1024;
 
 struct Linear : Kernel {
   const cpu::Kernels& kernels = cpu::select_kernels();
@@ -74,6 +74,12 @@ struct Linear : Kernel {
                                gate,
                                width,
                                y};
+    if (tokens == 1 && weight.scales) {
+      const int64_t grain = ceil_div(kWeightsPerTask, cpu::kStreams * cpu::kTileRows * inputs);
+      return context.parallel_ranges(
+          cpu::tiles_per_stream(product), grain,
+          [&](int64_t begin, int64_t end) { kernels.multiply_streams(product, {begin, end}); });
+    }
     const int64_t tiles = ceil_div(width, cpu::kTileRows);
     const int64_t tiles_per_task = ceil_div(kWeightsPerTask, cpu::kTileRows * inputs * halves);
     const int64_t tile_groups = ceil_div(tiles, tiles_per_task);

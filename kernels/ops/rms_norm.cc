@@ -1,4 +1,5 @@
 // RMS norm of each run of len(weight) values, so one op serves hidden states and heads.
+// An optional residual is added after it.
 #include "ops/operands.h"
 #include "ops/ops.h"
 
@@ -14,25 +15,28 @@ struct RmsNorm : Kernel {
   explicit RmsNorm(const Attributes& attributes) : epsilon(attributes.real("epsilon")) {}
 
   void run(const Context& context) const override {
-    const Tensor x = context.input(0), weight = context.input(1);
+    const Tensor x = context.input(0), weight = context.input(1), residual = context.input(2);
     const int64_t size = weight.shape[0];
     require(x.rank == 2 && weight.rank == 1 && size > 0 && x.shape[1] % size == 0,
             "x must be [tokens, a multiple of the weight's length]");
+    require(!residual || residual.has_shape({x.shape[0], x.shape[1]}),
+            "the residual has the wrong shape");
     float* y = static_cast<float*>(context.output(0, {x.shape[0], x.shape[1]}));
     const int64_t runs = x.shape[0] * x.shape[1] / size;
-    context.parallel_ranges(runs, cpu::ceil_div(kValuesPerTask, size),
-                            [&](int64_t run, int64_t end) {
-                              for (; run < end; ++run) {
-                                kernels.rms_norm(x.as<float>() + run * size, weight.as<float>(),
-                                                 size, epsilon, y + run * size);
-                              }
-                            });
+    const int64_t grain = cpu::ceil_div(kValuesPerTask, size);
+    context.parallel_ranges(runs, grain, [&](int64_t begin, int64_t end) {
+      for (int64_t at = begin * size; at < end * size; at += size) {
+        kernels.rms_norm(x.as<float>() + at, weight.as<float>(), size, epsilon, y + at);
+        if (!residual) continue;
+        for (int64_t i = at; i < at + size; ++i) y[i] += residual.as<float>()[i];
+      }
+    });
   }
 };
 
 }  // namespace
 
 const OpDefinition kRmsNorm{
-    "RmsNorm", {Type::Float, Type::Float}, 2, {Type::Float}, create_kernel<RmsNorm>};
+    "RmsNorm", {Type::Float, Type::Float, Type::Float}, 2, {Type::Float}, create_kernel<RmsNorm>};
 
 }  // namespace edgellm

@@ -17,7 +17,10 @@ VALID = {
         LINEAR | {"residual": torch.ones(3, 32)},
     ),
     "Embedding": ({"rows": 32, "width": 40}, {"ids": torch.tensor([31]), **INT4}),
-    "RmsNorm": ({"epsilon": 0.1}, {"x": torch.ones(2, 8), "weight": torch.ones(4)}),
+    "RmsNorm": (
+        {"epsilon": 0.1},
+        {"x": torch.ones(2, 8), "weight": torch.ones(4), "residual": torch.ones(2, 8)},
+    ),
     "StoreKv": (
         {"key_offset": 0, "value_offset": 4},
         {"k": torch.ones(2, 16), "v": torch.ones(2, 20), **CACHE, **STEP, **ANGLES},
@@ -42,7 +45,7 @@ def test_each_input_is_refused_when_a_dimension_is_short(op):
     for name, tensor in inputs.items():
         refused(op, **{name: tensor[None]})
         for axis, length in enumerate(tensor.shape):
-            if (op, name, axis) not in {("RmsNorm", "x", 0), ("Embedding", "ids", 0)}:
+            if (op, name, axis) != ("Embedding", "ids", 0):
                 refused(op, **{name: tensor.narrow(axis, 0, length - 1)})
 
 

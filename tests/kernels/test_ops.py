@@ -25,7 +25,7 @@ def plain(outputs):
 @pytest.mark.parametrize("precision", PRECISIONS)
 @given(
     seed=seeds,
-    tokens=st.integers(1, 20) | st.integers(125, 135),
+    tokens=st.just(1) | st.integers(1, 20) | st.integers(125, 135),
     inputs=st.integers(1, 200),
     width=st.integers(1, 70),
     gate=st.sampled_from([0, ops.GATE_SILU, ops.GATE_GELU_TANH]),
@@ -89,6 +89,9 @@ def test_rms_norm(form, seed, tokens, heads, size):
     x, weight = torch.randn(tokens, heads * size) * 1e5, torch.randn(size)
     actual = run_op(form, "RmsNorm", {"epsilon": 1e-5}, x=x, weight=weight)
     assert_close(actual, ops.rms_norm(x, weight, 1e-5))
+    residual = torch.randn_like(x)
+    added = run_op(form, "RmsNorm", {"epsilon": 1e-5}, x=x, weight=weight, residual=residual)
+    assert_close(added, actual + residual)
 
 
 @given(seed=seeds, heads=st.integers(1, 3), pairs=st.integers(1, 9), rest=st.integers(0, 5))

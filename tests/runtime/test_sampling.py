@@ -35,10 +35,15 @@ def test_the_distribution_is_that_of_transformers(seed, vocab, settings):
     ):
         scores = processor(torch.tensor([prompt]), scores)
 
-    ids, weights = Sampler(settings, 0, prompt).candidates(logits)
-    actual = np.zeros(vocab)
-    actual[ids] = weights / weights.sum()
-    np.testing.assert_allclose(actual, scores.softmax(1)[0], atol=1e-5)
+    expected, draws = scores.softmax(1)[0].double().numpy(), 3000
+    sampler = Sampler(settings, seed, prompt)
+    counts = np.bincount([sampler.choose(logits) for _ in range(draws)], minlength=vocab)
+    assert not counts[expected == 0].any()
+    # Each token's count, and the running total from the likeliest down, which shows the tail.
+    order = np.argsort(-expected)
+    for found, share in ((counts, expected), (counts[order].cumsum(), expected[order].cumsum())):
+        deviation = np.sqrt(draws * np.abs(share * (1 - share)))
+        assert (np.abs(found - draws * share) <= 5 * deviation + 3).all()
 
 
 def test_draws_follow_the_distribution_and_the_seed():

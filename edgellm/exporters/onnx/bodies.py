@@ -108,9 +108,10 @@ def embedding(op: Any, node: ir.Node, ids: Value, weight: Value, scales: Value) 
     return op.Slice(op.Reshape(values, [-1, blocks * BLOCK]), [0], [_attribute(node, "width")], [1])
 
 
-def rms_norm(op: Any, node: ir.Node, x: Value, weight: Value) -> Value:
+def rms_norm(op: Any, node: ir.Node, x: Value, weight: Value, residual: Value) -> Value:
     runs = op.Reshape(x, [-1, size(get_input(node, "weight"), 0)])
-    return op.Reshape(_normalized(op, runs, weight, _attribute(node, "epsilon")), op.Shape(x))
+    y = op.Reshape(_normalized(op, runs, weight, _attribute(node, "epsilon")), op.Shape(x))
+    return y if residual is None else op.Add(y, residual)
 
 
 def columns(op: Any, node: ir.Node, x: Value) -> Value:

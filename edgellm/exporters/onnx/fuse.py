@@ -8,7 +8,6 @@ import onnx_ir as ir
 
 from edgellm.exporters.onnx.nodes import (
     cache_head_size,
-    find_input,
     get_input,
     our_nodes,
     set_attributes,
@@ -24,6 +23,8 @@ def fuse(graph: ir.Graph) -> None:
     for node in our_nodes(graph, "Linear"):
         _fold_norm(node)
         _fold_gate(node)
+    # Afterwards, so that no norm is folded away with a residual in it.
+    for node in our_nodes(graph, "Linear", "RmsNorm"):
         _fold_residual(node)
     for node in our_nodes(graph, "StoreKv"):
         _fold_rotary(node, "k")
@@ -72,14 +73,14 @@ def _fold_gate(linear: ir.Node) -> None:
         _take_over(linear, gate)
 
 
-def _fold_residual(linear: ir.Node) -> None:
-    add, output = _only_reader(linear), linear.outputs[0]
-    if add is None or not _is(add, "Add", "") or find_input(linear, "residual") is not None:
+def _fold_residual(node: ir.Node) -> None:
+    add, output = _only_reader(node), node.outputs[0]
+    if add is None or not _is(add, "Add", ""):
         return
     other = add.inputs[0] if add.inputs[1] is output else add.inputs[1]
     if other is not None and other.shape == output.shape:
-        _take_over(linear, add)
-        set_inputs(linear, residual=other)
+        _take_over(node, add)
+        set_inputs(node, residual=other)
 
 
 def _fold_rotary(node: ir.Node, name: str) -> None:

@@ -10,7 +10,7 @@ from edgellm.models.kv_cells import head_size
 INPUTS = {
     "Linear": ("x", "weight", "scales", "bias", "norm", "residual"),
     "Embedding": ("ids", "weight", "scales"),
-    "RmsNorm": ("x", "weight"),
+    "RmsNorm": ("x", "weight", "residual"),
     "Columns": ("x",),
     "Gate": ("x",),
     "Rotary": ("x", "cos", "sin"),
