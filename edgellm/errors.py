@@ -1,5 +1,7 @@
 """The one error that users see."""
 
+from numbers import Integral
+
 
 class EdgellmError(Exception):
     """A fault that the user can mend. Its message names the cause and the way out."""
@@ -9,3 +11,10 @@ def summary(error: BaseException) -> str:
     """Another library's error, short enough to quote in ours."""
     text = " ".join(str(error).split()) or type(error).__name__
     return text if len(text) <= 240 else text[:237] + "..."
+
+
+def whole_number(name: str, value: object, least: int, most: int | None = None) -> int:
+    if not isinstance(value, Integral) or int(value) < least or (most and int(value) > most):
+        limits = f"from {least} to {most:,}" if most else f"of {least} or more"
+        raise EdgellmError(f"{name} must be a whole number {limits}, not {value!r}.")
+    return int(value)

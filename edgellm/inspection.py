@@ -9,12 +9,13 @@ from edgellm.bundle.folder import is_bundle, open_config
 from edgellm.bundle.manifest import (
     CONFIG,
     KV_DTYPES,
+    MANIFEST,
     STEP_TOKENS,
     KvPrecision,
     KvState,
     state_bytes,
 )
-from edgellm.errors import EdgellmError
+from edgellm.errors import EdgellmError, whole_number
 from edgellm.models.anatomy import Anatomy, Attending, dissect
 from edgellm.models.build import build_model
 from edgellm.models.causal_lm import CausalLM
@@ -72,7 +73,9 @@ class Inspection:
 
 def inspect(location: str, context: int | None, kv_cache: KvPrecision | None) -> Inspection:
     path = Path(location).expanduser()
-    manifest = None
+    if path.suffix == ".json" and not path.exists():
+        raise EdgellmError(f"{location} does not exist.")
+    path, manifest = path.parent if path.name == MANIFEST else path, None
     if is_bundle(path):
         manifest, text = open_config(path)
         config: dict[str, Any] = json.loads(text)
@@ -81,9 +84,7 @@ def inspect(location: str, context: int | None, kv_cache: KvPrecision | None) ->
     model = build_model(config)
 
     limit = manifest.context if manifest else model.context
-    context = limit if context is None else context
-    if not 1 <= context <= limit:
-        raise EdgellmError(f"The context must be from 1 to the model's {limit:,} tokens.")
+    context = limit if context is None else whole_number("context", context, 1, limit)
     own_state = manifest.state if manifest and not kv_cache else None
     specs = own_state or model.state_specs(KV_DTYPES[kv_cache or "fp16"])
     anatomy = dissect(model, specs)

@@ -5,7 +5,14 @@ from typing import NoReturn
 from tqdm import tqdm
 
 
-def progress(label: str, total: int, unit: str) -> "tqdm[NoReturn]":
+def progress(label: str, total: int, unit: str, delay: float = 0) -> "tqdm[NoReturn]":
+    """With a `delay` in seconds, work that ends sooner shows nothing."""
     return tqdm(
-        desc=label, total=total, unit=unit, unit_scale=total > 9999, leave=False, disable=None
+        desc=label,
+        total=total,
+        unit=unit,
+        unit_scale=total > 9999,
+        delay=delay,
+        leave=False,
+        disable=None,
     )

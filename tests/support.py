@@ -133,12 +133,12 @@ def assert_matches(actual, expected):
     assert error_of(actual, expected) < 1e-4
 
 
-def run_python(code, *arguments, check=True, python=sys.executable, **environment):
+def run_python(code, *arguments, check=True, encoding="utf-8", **environment):
     done = subprocess.run(
-        [python, "-c", code, *map(str, arguments)],
+        [sys.executable, "-c", code, *map(str, arguments)],
         env=os.environ | environment,
         capture_output=True,
-        text=True,
+        encoding=encoding,
     )
     assert not check or done.returncode == 0, done.stderr[-3000:]
     return done

@@ -119,7 +119,7 @@ def test_the_command(bundle):
 
 
 def test_bad_requests(bundle):
-    with pytest.raises(EdgellmError, match="from 1 to the model's 1,024"):
+    with pytest.raises(EdgellmError, match="from 1 to 1,024"):
         edgellm.inspect(bundle(), context=1025)
     with pytest.raises(EdgellmError, match="not valid JSON"):
         edgellm.inspect(bundle() / "weights.bin")

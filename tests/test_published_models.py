@@ -6,7 +6,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import edgellm
 from edgellm.models.checkpoint.files import locate
-from tests.support import assert_matches, bundle_logits, transformers_logits
+from tests.support import ROOT, assert_matches, bundle_logits, transformers_logits
 
 SMOL, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"
 PROMPT = "The history of the bicycle begins in 1817, when"
@@ -53,3 +53,12 @@ def test_quantized_bundle_passes_its_check_and_writes_sense(published, precision
         assert reply.prompt_ids == expected["input_ids"]
     else:
         assert "".join(model.generate("1, 2, 3, 4, 5,", max_tokens=4)) == " 6, 7,"
+
+
+def test_the_python_example_in_the_docs(tmp_path, monkeypatch, capsys):
+    example = (ROOT / "docs" / "usage.md").read_text().split("```python")[1].split("```")[0]
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(example, names)
+    assert "Paris" in capsys.readouterr().out
+    assert names["logits"].shape == (2, 49152)

@@ -19,6 +19,7 @@ from edgellm.bundle.manifest import (
     Manifest,
 )
 from edgellm.errors import EdgellmError
+from edgellm.progress import progress
 
 # Files above this size are hashed once, not at every load.
 _REMEMBER_BYTES = 16 << 20
@@ -70,11 +71,12 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
 
 
 def digest_file(path: Path) -> FileDigest:
-    sha256 = hashlib.sha256()
-    with path.open("rb") as file:
+    sha256, size = hashlib.sha256(), path.stat().st_size
+    with path.open("rb") as file, progress(f"Hashing {path.name}", size, "B", delay=1) as bar:
         while block := file.read(1 << 20):
             sha256.update(block)
-    return FileDigest(path.stat().st_size, sha256.hexdigest())
+            bar.update(len(block))
+    return FileDigest(size, sha256.hexdigest())
 
 
 def fingerprint(folder: Path) -> str:
@@ -87,8 +89,8 @@ def fingerprint(folder: Path) -> str:
     return hashlib.sha256(repr(files).encode()).hexdigest()[:16]
 
 
-def damaged(folder: Path, cause: str) -> EdgellmError:
-    return EdgellmError(f"The bundle {folder} is damaged: {cause}. Copy or export it again.")
+def damaged(folder: Path, cause: str, way_out: str = "Copy or export it again") -> EdgellmError:
+    return EdgellmError(f"The bundle {folder} is damaged: {cause}. {way_out}.")
 
 
 def _read_manifest(folder: Path) -> Manifest:
@@ -102,7 +104,11 @@ def _read_manifest(folder: Path) -> Manifest:
             )
         manifest = msgspec.json.decode(text, type=Manifest)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise damaged(folder, f"{MANIFEST} cannot be read ({error})") from error
+        raise damaged(
+            folder,
+            f"{MANIFEST} cannot be read ({error})",
+            "Mend that file, or copy the bundle again",
+        ) from error
     for name in (GRAPH, WEIGHTS, CONFIG):
         if name not in manifest.files:
             raise damaged(folder, f"{MANIFEST} does not list {name}")

@@ -93,7 +93,7 @@ class Sampling(Record, frozen=True):
     top_k: Count = 0
     top_p: Annotated[float, Meta(gt=0, le=1)] = 1.0
     min_p: Annotated[float, Meta(ge=0, le=1)] = 0.0
-    repetition_penalty: Annotated[float, Meta(gt=0, le=1e6)] = 1.0
+    repetition_penalty: Annotated[float, Meta(ge=1e-3, le=1e3)] = 1.0
 
 
 class GenerationDefaults(Record, frozen=True):

@@ -24,6 +24,11 @@ class _Listing(msgspec.Struct):
 
 def check_destination(output: Path) -> None:
     """Refuse to replace anything but an empty folder or a bundle's own files."""
+    if output.resolve() == Path.cwd() or os.path.ismount(output.resolve()):
+        raise EdgellmError(
+            f"An export replaces its whole folder, and {output} is the current folder or a mount "
+            f"point. Name a folder inside it, such as {output / 'bundle'}."
+        )
     if not output.exists() or (output.is_dir() and not any(output.iterdir())):
         return
     way_out = "so it will not be overwritten. Choose another output folder"

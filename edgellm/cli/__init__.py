@@ -1,6 +1,8 @@
 """The `edgellm` command. Each subcommand parses, calls and prints."""
 
 import errno
+import io
+import sys
 from typing import Any
 
 import click
@@ -28,3 +30,7 @@ class _Commands(click.Group):
 @click.version_option(package_name="edgellm")
 def main() -> None:
     """Export, quantize and run Hugging Face language models, and measure their drift."""
+    # Bad input then meets our own check, and a reply survives a terminal that lacks a character.
+    for stream, errors in ((sys.stdin, "surrogateescape"), (sys.stdout, "replace")):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors=errors)

@@ -2,11 +2,12 @@
 
 import hashlib
 import re
+import shutil
 from pathlib import Path
 
 from edgellm import api
 from edgellm.bundle.folder import cache_folder, fingerprint, is_bundle, open_bundle
-from edgellm.bundle.manifest import FORMAT_VERSION, GRAPH, Precision
+from edgellm.bundle.manifest import FORMAT_VERSION, WEIGHTS, Precision, Source
 from edgellm.cli.options import note
 from edgellm.errors import EdgellmError
 
@@ -17,7 +18,7 @@ DEFAULT_PRECISION: Precision = "int8"
 def bundle_for(model: str, precision: Precision | None) -> Path:
     """`model` itself if it is a bundle, or else its export in the user's cache."""
     path = Path(model).expanduser()
-    if is_bundle(path) or (path / GRAPH).exists():
+    if is_bundle(path) or (path / WEIGHTS).exists():
         if precision and precision != (actual := open_bundle(path).manifest.precision):
             raise EdgellmError(
                 f"{model} is a bundle in {actual}. Omit --precision, or use `edgellm quantize`."
@@ -31,13 +32,20 @@ def bundle_for(model: str, precision: Precision | None) -> Path:
     name = re.sub(r"[^\w.-]", "-", location.name)[:80]
     cached = cache_folder() / "bundles" / f"{name}-{precision}-{digest}"
 
-    if is_bundle(cached) and (not local or _revision(cached) == fingerprint(path)):
+    source = _intact_source(cached)
+    if source and (not local or source.revision == fingerprint(path)):
         note(f"Using the {precision} export of {model} in {cached}")
     else:
-        note(f"Exporting {model} in {precision}, once, to {cached}")
+        kind = "checkpoint" if local else "hub model"
+        note(f"{model} is not a bundle. Exporting it as a {kind} in {precision}, once, to {cached}")
+        if not source:
+            shutil.rmtree(cached, ignore_errors=True)
         api.export(model, cached, precision)
     return cached
 
 
-def _revision(folder: Path) -> str:
-    return open_bundle(folder).manifest.source.revision
+def _intact_source(folder: Path) -> Source | None:
+    try:
+        return open_bundle(folder).manifest.source
+    except EdgellmError:
+        return None

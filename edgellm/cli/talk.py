@@ -13,6 +13,7 @@ from edgellm.bundle.manifest import Precision
 from edgellm.cli.cache import DEFAULT_PRECISION, bundle_for
 from edgellm.cli.options import combined, engine_options, json_option, note, print_json
 from edgellm.errors import EdgellmError
+from edgellm.progress import progress
 from edgellm.runtime.generation import Generation
 from edgellm.runtime.model import Model
 
@@ -121,9 +122,12 @@ def _lines() -> Iterator[str]:
 
 
 def _stream(reply: Generation, pieces: list[str]) -> None:
-    for piece in reply:
-        pieces.append(piece)
-        click.echo(piece, nl=False)
+    with progress("Reading the prompt", len(reply.prompt_ids), " tokens", delay=1) as bar:
+        reply.on_prefill = bar.update
+        for piece in reply:
+            bar.close()
+            pieces.append(piece)
+            click.echo(piece, nl=False)
     click.echo()
     if reply.finish_reason == "length":
         note(f"[Stopped at the length limit, after {len(reply.ids):,} tokens.]")

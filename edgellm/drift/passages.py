@@ -3,7 +3,7 @@
 from importlib import resources
 from pathlib import Path
 
-from edgellm.errors import EdgellmError
+from edgellm.errors import EdgellmError, whole_number
 from edgellm.runtime.model import Model
 
 PASSAGE_TOKENS = 512
@@ -34,8 +34,7 @@ def read_text_file(path: Path, chunks: int) -> str:
 
 def passages(model: Model, text: str, chunks: int) -> list[list[int]]:
     """Up to `chunks` consecutive passages, each starting with BOS if prompts do."""
-    if chunks < 1:
-        raise EdgellmError(f"chunks must be 1 or more, not {chunks}.")
+    whole_number("chunks", chunks, 1)
     ids = model.text.encode(text[: _characters_needed(chunks)].strip(), add_special_tokens=False)
     prompt, plain = model.text.encode("a"), model.text.encode("a", add_special_tokens=False)
     start = prompt[: prompt.index(plain[0])]

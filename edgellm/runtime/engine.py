@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgellm.bundle.folder import Bundle, damaged
-from edgellm.bundle.manifest import GRAPH
+from edgellm.bundle.manifest import GRAPH, WEIGHTS
 from edgellm.bundle.rows import WeightsReader
 from edgellm.devices import host
-from edgellm.errors import EdgellmError, summary
+from edgellm.errors import EdgellmError, summary, whole_number
 from edgellm.runtime.session import kernel_library, onnxruntime, session_options
 from edgellm.runtime.state import State
 
@@ -45,10 +45,14 @@ class Engine:
         """Without `copy_weights`, ONNX Runtime may not repack weights for its own operators."""
         self.manifest = manifest = bundle.manifest
         self.provider = _checked_provider(bundle, provider)
-        self.threads = host.default_threads() if threads is None else threads
-        if not 1 <= self.threads <= _MAX_THREADS:
-            raise EdgellmError(f"threads must be from 1 to {_MAX_THREADS}, not {threads}.")
+        threads = host.default_threads() if threads is None else threads
+        self.threads = whole_number("threads", threads, 1, _MAX_THREADS)
         _check_version(bundle)
+        if (bundle.folder / WEIGHTS).resolve().parent != (bundle.folder / GRAPH).resolve().parent:
+            raise EdgellmError(
+                f"{WEIGHTS} in {bundle.folder} is a link to another folder, which ONNX Runtime "
+                "will not follow. Copy the bundle with `cp -rL`."
+            )
 
         library = kernel_library()
         self.native = library is not None

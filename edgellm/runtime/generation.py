@@ -1,6 +1,6 @@
 """The decode loop."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -30,20 +30,26 @@ class Generation(Iterator[str]):
         self.prompt_ids = prompt_ids
         self.ids: list[int] = []
         self.finish_reason: Literal["stop", "length"] | None = None
+        self.on_prefill: Callable[[int], object] | None = None  # told of each step's tokens
         self._sequence: Sequence | None = sequence
         self._sampler, self._detokenizer, self._limits = sampler, detokenizer, limits
         self._stops = StopStrings(limits.stop_strings)
 
     def __next__(self) -> str:
-        while self._sequence is not None:
-            if piece := self._advance(self._sequence):
-                return piece
+        try:
+            while self._sequence is not None:
+                if piece := self._advance(self._sequence):
+                    return piece
+        except BaseException:
+            self._sequence = None  # it may hold part of what was being fed
+            raise
         raise StopIteration
 
     def _advance(self, sequence: Sequence) -> str:
         if len(self.ids) >= self._limits.new_tokens:
             return self._finish("length")
-        token = self._sampler.sample(sequence.feed(self.ids[-1:] or self.prompt_ids))
+        ids, on_step = (self.ids[-1:], None) if self.ids else (self.prompt_ids, self.on_prefill)
+        token = self._sampler.sample(sequence.feed(ids, on_step=on_step))
         if token in self._limits.stop_ids:
             return self._finish("stop")
         self.ids.append(token)

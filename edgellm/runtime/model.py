@@ -6,7 +6,7 @@ from typing import Any
 from edgellm.bundle.folder import Bundle
 from edgellm.bundle.manifest import CHAT_TEMPLATE, TOKENIZER
 from edgellm.devices import host
-from edgellm.errors import EdgellmError
+from edgellm.errors import EdgellmError, whole_number
 from edgellm.runtime.engine import Engine
 from edgellm.runtime.generation import Generation, Limits
 from edgellm.runtime.sampling import Sampler, override
@@ -52,7 +52,7 @@ class Model:
         ids = self.text.encode(prompt)
         return self._generate(ids, Detokenizer(self.text.decode, ids), **options)
 
-    def chat(self, messages: abc.Sequence[Message], **options: Any) -> Generation:
+    def chat(self, messages: abc.Iterable[Message], **options: Any) -> Generation:
         """Write the assistant's next message. The options are those of `generate`."""
         ids = self.text.encode_chat(messages)
         return self._generate(ids, Detokenizer(self.text.decode), **options)
@@ -63,7 +63,7 @@ class Model:
         detokenizer: Detokenizer,
         *,
         max_tokens: int | None = None,
-        stop: str | abc.Sequence[str] | None = None,
+        stop: Any = None,
         seed: int | None = None,
         **sampling: float | None,
     ) -> Generation:
@@ -73,9 +73,10 @@ class Model:
         sequence = self.start()
         sequence.check(ids)
 
-        stops = (*defaults.stop_strings, *([stop] if isinstance(stop, str) else stop or ()))
-        if "" in stops:
-            raise EdgellmError("A stop string cannot be empty.")
+        several = isinstance(stop, abc.Iterable) and not isinstance(stop, str)
+        stops = (*defaults.stop_strings, *(() if stop is None else stop if several else [stop]))
+        if not all(text and isinstance(text, str) for text in stops):
+            raise EdgellmError("Each stop string must be a string that is not empty.")
         limits = Limits(self._new_tokens(len(ids), max_tokens), frozenset(defaults.stop_ids), stops)
         sampler = Sampler(override(defaults.sampling, sampling), seed, ids)
         return Generation(sequence, ids, sampler, detokenizer, limits)
@@ -85,9 +86,7 @@ class Model:
         # The last token is never fed, so it needs no place in the context.
         room = self.manifest.context - prompt_tokens + 1
         if max_tokens is not None:
-            if max_tokens < 0:
-                raise EdgellmError(f"max_tokens must be 0 or more, not {max_tokens}.")
-            return min(room, max_tokens)
+            return min(room, whole_number("max_tokens", max_tokens, 0))
         if defaults.max_new_tokens or not defaults.max_length:
             return min(room, defaults.max_new_tokens or room)
         if prompt_tokens >= defaults.max_length:

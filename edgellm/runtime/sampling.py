@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgellm.bundle.manifest import Sampling
-from edgellm.errors import EdgellmError
+from edgellm.errors import EdgellmError, whole_number
 from edgellm.runtime.engine import Ids, Logits
 
 _GROUPS = 1024
@@ -20,6 +20,9 @@ def override(defaults: Sampling, options: dict[str, float | None]) -> Sampling:
         for name, value in options.items()
         if value is not None
     }
+    # A filter asks for sampling, even of a checkpoint that is greedy by default.
+    if defaults.temperature == 0 and given.keys() & {"top_k", "top_p", "min_p"}:
+        given.setdefault("temperature", 1.0)
     try:
         return msgspec.convert(msgspec.structs.asdict(defaults) | given, Sampling)
     except msgspec.ValidationError as error:
@@ -28,10 +31,10 @@ def override(defaults: Sampling, options: dict[str, float | None]) -> Sampling:
 
 class Sampler:
     def __init__(self, settings: Sampling, seed: int | None, prompt: Iterable[int]) -> None:
-        if seed is not None and seed < 0:
-            raise EdgellmError(f"The seed must be 0 or more, not {seed}.")
         self._settings = settings
-        self._random = np.random.default_rng(seed)
+        self._random = np.random.default_rng(
+            seed if seed is None else whole_number("seed", seed, 0)
+        )
         self._seen = set(prompt)
 
     def sample(self, logits: Logits) -> int:

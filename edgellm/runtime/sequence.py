@@ -1,5 +1,7 @@
 """One sequence of tokens, fed a piece at a time."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -33,8 +35,17 @@ class Sequence:
         self._bound.state.make_room(0, self.length, end)
         return np.ascontiguousarray(tokens, np.int64)
 
-    def feed(self, ids: ArrayLike, *, all_logits: bool = False) -> Logits:
-        """Append tokens. Returns logits [vocab] for the last, or [len(ids), vocab] for all."""
+    def feed(
+        self,
+        ids: ArrayLike,
+        *,
+        all_logits: bool = False,
+        on_step: Callable[[int], object] | None = None,
+    ) -> Logits:
+        """Append tokens. Returns logits [vocab] for the last, or [len(ids), vocab] for all.
+
+        `on_step` is told how many tokens each run of the graph took.
+        """
         manifest = self._engine.manifest
         tokens = self.check(ids)
         end = self.length + len(tokens)
@@ -52,4 +63,6 @@ class Sequence:
             out = logits[start : start + len(chunk)] if all_logits else logits
             self._engine.run(step, self._bound, out)
             self.length += len(chunk)
+            if on_step:
+                on_step(len(chunk))
         return logits if all_logits else logits[0]

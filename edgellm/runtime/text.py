@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +19,7 @@ class Text:
     def __init__(self, manifest: Manifest, tokenizer: bytes, template: bytes | None) -> None:
         self._manifest, self._template_source = manifest, template
         self._tokenizer = Tokenizer.from_buffer(tokenizer)
+        self._literals: dict[bool, Tokenizer] = {}
         added = self._tokenizer.get_added_tokens_decoder()
         self.special = {index: token.content for index, token in added.items() if token.special}
 
@@ -38,7 +39,7 @@ class Text:
                 "Shorten the prompt."
             )
 
-    def encode_chat(self, messages: Sequence[Message]) -> list[int]:
+    def encode_chat(self, messages: Iterable[Message]) -> list[int]:
         """The prompt for the assistant's next turn. The template alone supplies any BOS."""
         messages = _checked_messages(messages)
         # A message that spells a special token must not end its turn or start another. Such
@@ -70,16 +71,24 @@ class Text:
                 continue
             between = prompt[start:begin]
             if mask in between:
-                run = self._literal.encode(between.replace(mask, ""), add_special_tokens=False).ids
+                literal = self._literal(at_start=start == 0)
+                run = literal.encode(between.replace(mask, ""), add_special_tokens=False).ids
             ids += [*run, token]
             run, start = [], end
         return ids[:-1]
 
-    @cached_property
-    def _literal(self) -> Tokenizer:
-        tokenizer = Tokenizer.from_str(self._tokenizer.to_str())
-        tokenizer.encode_special_tokens = True
-        return tokenizer
+    def _literal(self, *, at_start: bool) -> Tokenizer:
+        """The tokenizer without special tokens, for a part of a prompt."""
+        if at_start not in self._literals:
+            definition = self._tokenizer.to_str()
+            if not at_start:  # some tokenizers put a space before a whole text, and only there
+                definition = definition.replace(
+                    '"prepend_scheme":"first"', '"prepend_scheme":"never"'
+                )
+            tokenizer = Tokenizer.from_str(definition)
+            tokenizer.encode_special_tokens = True
+            self._literals[at_start] = tokenizer
+        return self._literals[at_start]
 
     @cached_property
     def _longest_token(self) -> int:
@@ -104,8 +113,10 @@ class Text:
             ) from error
 
 
-def _checked_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
-    if isinstance(messages, str | Mapping) or not messages:
+def _checked_messages(messages: Iterable[Message]) -> list[dict[str, Any]]:
+    listed = isinstance(messages, Iterable) and not isinstance(messages, str | Mapping)
+    messages = list(messages) if listed else []
+    if not messages:
         raise EdgellmError(
             'A chat is a list of one or more {"role": ..., "content": ...} messages.'
         )

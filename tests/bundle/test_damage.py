@@ -60,6 +60,13 @@ def test_a_manifest_that_cannot_be_followed(changes, message, own_bundle):
         edgellm.load(own_bundle)
 
 
+def test_weights_linked_from_another_folder(own_bundle, tmp_path):
+    weights = own_bundle / "weights.bin"
+    weights.symlink_to(weights.rename(tmp_path / "elsewhere"))
+    with pytest.raises(EdgellmError, match="cp -rL"):
+        edgellm.load(own_bundle)
+
+
 def test_what_is_not_a_bundle(own_checkpoint, tmp_path):
     with pytest.raises(EdgellmError, match="not a bundle"):
         edgellm.load(own_checkpoint)

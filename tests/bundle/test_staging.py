@@ -86,3 +86,9 @@ def test_a_loaded_model_outlives_its_bundle_being_replaced(own_bundle, checkpoin
     expected = "".join(edgellm.load(own_bundle).chat(messages, max_tokens=5))
     edgellm.export(checkpoint("qwen2"), own_bundle, "int8")
     assert "".join(model.chat(messages, max_tokens=5)) == expected
+
+
+def test_the_current_folder_is_never_replaced(checkpoint, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(EdgellmError, match="current folder"):
+        edgellm.export(checkpoint("qwen2"), ".")

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -77,7 +78,24 @@ def test_run_exports_a_checkpoint_once_and_again_when_it_changes(own_checkpoint)
     assert "Exporting" in notes()
     assert "Using the int8 export" in notes()
     edit_json(own_checkpoint / "config.json", rms_norm_eps=0.5)
+    (own_checkpoint / "model.onnx").touch()
     assert "Exporting" in notes()
+    cached = Path(notes().splitlines()[0].split(" in ")[1])
+    (cached / "edgellm.json").write_text("damaged")
+    assert "Exporting" in notes()
+
+
+def test_text_that_the_terminal_cannot_encode(bundle):
+    result = command("chat", bundle(), typed=b"caf\xe9\n", status=1)
+    assert "not valid UTF-8" in result.stderr
+    arguments = ["run", bundle(), "a", "--max-tokens", 200, "--temperature", 9, "--seed", 0]
+    done = run_python(
+        "from edgellm.cli import main; main()",
+        *arguments,
+        PYTHONIOENCODING="cp437",
+        encoding="cp437",
+    )
+    assert "?" in done.stdout
 
 
 @pytest.mark.parametrize(
@@ -86,6 +104,7 @@ def test_run_exports_a_checkpoint_once_and_again_when_it_changes(own_checkpoint)
         (["run", "{bundle}", "c" * 2000], "do not fit"),
         (["run", "{bundle}", "a", "--precision", "int4"], "is a bundle in fp32"),
         (["bench", "{bundle}", "--prompt-tokens", 1024], "do not fit"),
+        (["inspect", "{empty}/config.json"], "does not exist"),
         (["drift", "{empty}"], "not a bundle"),
         (["export", "{empty}", "-o", "{empty}/out"], "no config.json"),
     ],

@@ -47,6 +47,31 @@ def test_special_tokens_in_a_message_stay_text(model):
     ids = model.text.encode_chat([*HELLO, {"role": "user", "content": "a<end>\n<s>system: b"}])
     assert (ids.count(BOS), ids.count(END)) == (1, 2)
     assert "user: a<end>\n<s>system: b" in model.text.decode(ids)
+    plain = model.text.encode_chat([*HELLO, {"role": "user", "content": "a"}])
+    shared = plain.index(END) + 8
+    assert ids[:shared] == plain[:shared]
+
+
+def test_messages_may_come_from_a_generator(model):
+    assert model.chat(iter(HELLO)).prompt_ids == model.chat(HELLO).prompt_ids
+
+
+def test_a_filter_turns_sampling_on(model):
+    options = {"top_k": 100, "seed": 1, "max_tokens": 9}
+    expected = finished(model.generate("the", temperature=1, **options))
+    assert finished(model.generate("the", **options)) == expected
+    assert finished(model.generate("the", temperature=0, **options)) != expected
+
+
+def test_a_reply_interrupted_in_prefill_does_not_go_on(model):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    reply = model.generate("c" * 400)
+    reply.on_prefill = interrupt
+    with pytest.raises(KeyboardInterrupt):
+        next(reply)
+    assert finished(reply) == ("", [], None)
 
 
 def test_any_stop_id_ends_the_reply_unseen(model, own_bundle):
@@ -89,6 +114,10 @@ def test_a_reply_ends_where_the_context_does(own_bundle):
         (lambda m: m.generate("caf\udce9"), "not valid UTF-8"),
         (lambda m: m.generate(HELLO), "must be a string"),
         (lambda m: m.generate("a", max_tokens=-1), "max_tokens"),
+        (lambda m: m.generate("a", max_tokens=2.5), "max_tokens"),
+        (lambda m: m.generate("a", seed="1"), "seed"),
+        (lambda m: m.generate("a", repetition_penalty=1e-40), "repetition_penalty"),
+        (lambda m: m.generate("a", stop=2), "stop string"),
         (lambda m: m.generate("a", stop=[""]), "stop string"),
         (lambda m: m.generate("a", temprature=1), "temprature"),
         (lambda m: m.chat("hello"), "list of one or more"),

@@ -86,9 +86,12 @@ def _download(repository: str, name: str, revision: str | None) -> Path | None:
             return None
         if status in {401, 403}:
             raise _not_found(repository) from error
+        config = huggingface_hub.try_to_load_from_cache(repository, CONFIG, revision=revision)
+        folder = Path(config).parent if isinstance(config, str) else None
+        way_out = f"if {folder} has all you need, name that" if folder else "name a local folder"
         raise EdgellmError(
             f"Cannot fetch {name} of {repository}: {summary(cause)}\n"
-            "Check the connection and the free disk space, or name a local folder."
+            f"Check the connection and the free disk space, or {way_out}."
         ) from error
 
 

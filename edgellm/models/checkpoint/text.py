@@ -23,7 +23,7 @@ _OFF_AT_ONE = """num_beams num_return_sequences typical_p guidance_scale
 _OFF_AT_ZERO = """min_length min_new_tokens max_time top_h epsilon_cutoff eta_cutoff penalty_alpha
     dola_layers no_repeat_ngram_size encoder_no_repeat_ngram_size bad_words_ids force_words_ids
     constraints suppress_tokens begin_suppress_tokens sequence_bias token_healing
-    exponential_decay_length_penalty watermarking_config"""
+    exponential_decay_length_penalty watermarking_config presence_penalty frequency_penalty"""
 _NOT_IMPLEMENTED = {
     **dict.fromkeys(_OFF_AT_ONE.split(), 1),
     **dict.fromkeys(_OFF_AT_ZERO.split(), 0),
