@@ -58,13 +58,14 @@ def test_torch_definition_matches_transformers(name, checkpoint):
 def test_every_tensor_moves_the_logits(name, checkpoint):
     original, ids = read_checkpoint(locate(str(checkpoint(name)))), token_ids(20)
     before = Reference(original.model, original.weights).logits(ids).numpy()
+    torch.manual_seed(0)
     # The final norm undoes the last layer's scalar.
     scalars = [tensor for tensor in tensors(original.model) if tensor.endswith("layer_scalar")]
-    for changed in tensors(original.model).keys() - set(scalars[-1:]):
+    for changed in sorted(tensors(original.model).keys() - set(scalars[-1:])):
 
         def rows(tensor, start, stop, changed=changed):
             values = original.weights.rows(tensor, start, stop)
-            return values + 0.3 * torch.randn_like(values) if tensor == changed else values
+            return values + 0.3 * torch.randn_like(values).sign() if tensor == changed else values
 
         after = Reference(original.model, SimpleNamespace(rows=rows)).logits(ids).numpy()
         assert error_of(after, before) > 1e-3, changed

@@ -5,6 +5,7 @@ import onnx
 import pytest
 import torch
 from safetensors.torch import save_file
+from transformers import AutoModelForCausalLM
 
 import edgellm
 from edgellm import EdgellmError
@@ -14,9 +15,11 @@ from tests.cases import SMALL
 from tests.support import (
     ROOT,
     bundle_logits,
+    edit_tensors,
     error_of,
     random_model,
     run_python,
+    token_errors,
     token_ids,
     transformers_logits,
 )
@@ -56,20 +59,26 @@ def test_a_wrong_graph_fails_the_export(precision, checkpoint, tmp_path, monkeyp
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize(("precision", "limit"), [("fp16", 0.01), ("int4", 0.5)])
-def test_a_residual_past_the_range_of_fp16(precision, limit, tmp_path, monkeypatch):
-    model, ids = random_model("llama", SMALL), token_ids(20)
-    with torch.no_grad():
-        model.model.layers[0].mlp.down_proj.weight *= 5e4
-    model.save_pretrained(tmp_path / "source")
-    residual = model(torch.tensor([ids]), output_hidden_states=True).hidden_states[1]
-    assert residual.abs().max() > 1e5
+@pytest.mark.parametrize("precision", ["fp16", "int4"])
+def test_a_residual_past_the_range_of_fp16(
+    precision, bundle, own_checkpoint, tmp_path, monkeypatch
+):
+    """It drifts no more than the same model does with an ordinary residual."""
+    ids = token_ids(60)
 
-    exported = edgellm.export(tmp_path / "source", tmp_path / "out", precision)
+    def drift(folder):
+        actual = bundle_logits(edgellm.load(folder), ids)
+        return token_errors(actual, transformers_logits(own_checkpoint, ids)).mean()
+
+    ordinary = drift(bundle(precision=precision))
+    edit_tensors(own_checkpoint, lambda t: t["model.layers.0.mlp.down_proj.weight"].mul_(5e4))
+    model = AutoModelForCausalLM.from_pretrained(own_checkpoint)
+    assert model(torch.tensor([ids]), output_hidden_states=True).hidden_states[1].abs().max() > 1e5
+
+    exported = edgellm.export(own_checkpoint, tmp_path / "out", precision)
     for kernels in ("1", "0"):
         monkeypatch.setenv("EDGELLM_KERNELS", kernels)
-        actual = bundle_logits(edgellm.load(exported), ids)
-        assert error_of(actual, transformers_logits(tmp_path / "source", ids)) < limit
+        assert drift(exported) < 1.5 * ordinary
 
 
 @pytest.mark.parametrize(("precision", "kernels"), [("int4", "1"), ("fp32", "1"), ("fp32", "0")])
