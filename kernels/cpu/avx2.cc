@@ -69,6 +69,7 @@ inline __m128i sum_alternate(__m256i v) {
   return _mm_add_epi32(half, _mm_shuffle_epi32(half, 0x4e));
 }
 
+// A weight byte holds an even and an odd input, so each eight are stored as 0 2 4 6 1 3 5 7.
 inline void round_block(const float* x, Int8Block& block) {
   __m256i v[4];
   block.scale = round_to(x, 127, v);
@@ -87,6 +88,7 @@ inline void round_block(const float* x, Int8Block& block) {
   __builtin_memcpy(block.zero_point, &negated, sizeof negated);
 }
 
+// Each four are stored as 0 2 1 3.
 inline void round_block(const float* x, Int16Block& block) {
   __m256i v[4], sums = _mm256_setzero_si256();
   block.scale = round_to(x, 32767, v);

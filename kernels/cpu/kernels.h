@@ -45,20 +45,19 @@ struct Tile {
   int64_t blocks;
 };
 
-// Activations for INT4 weights. A weight byte holds an even and an odd input, so each eight
-// values are stored as 0 2 4 6 1 3 5 7.
+// Activations for INT4 weights. Each instruction set orders the values as its product needs.
 struct Int8Block {
   int8_t values[kBlock];
   float scale;
-  int16_t zero_point[2];  // -8 times the sum of bytes 0-1, and of bytes 2-3, of every four
+  int16_t zero_point[2];  // -8 times the sum of the values that meet each 16-bit lane
 };
 
-// Activations for INT8 weights, each four stored as 0 2 1 3. AVX2 has no 8-bit product that
-// is safe from overflow at this width, so 16 bits cost no more, and they drift less.
+// Activations for INT8 weights. AVX2 has no 8-bit product that is safe from overflow at this
+// width, so 16 bits cost no more, and they drift less.
 struct Int16Block {
   int16_t values[kBlock];
   float scale;
-  int32_t zero_point;  // -128 times the sum
+  int32_t zero_point;  // -128 times the sum, for a product that leaves the codes unsigned
 };
 
 struct Product {

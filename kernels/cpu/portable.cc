@@ -64,56 +64,85 @@ float round_to(const float* x, float limit, int32_t* rounded) {
   return peak / limit;
 }
 
-constexpr int int8_place(int i) { return i / 8 * 8 + i % 2 * 4 + i % 8 / 2; }
-constexpr int int16_place(int i) { return i / 4 * 4 + i % 2 * 2 + i % 4 / 2; }
+using Shorts = int16_t __attribute__((vector_size(16)));
+constexpr int kQuads = kTileRows / kLanes;  // a vector holds four bytes of each of four rows
 
-// The products below subtract the weights' zero point themselves.
+// Each eight are stored as 0 4 1 5 2 6 3 7: a pair meets the same nibble of a row's two shorts.
 void round_block(const float* x, Int8Block& block) {
-  int32_t rounded[kBlock];
+  int32_t rounded[kBlock], sums[2] = {};
   block.scale = round_to(x, 127, rounded);
-  for (int i = 0; i < kBlock; ++i) block.values[int8_place(i)] = static_cast<int8_t>(rounded[i]);
+  for (int i = 0; i < kBlock; ++i) {
+    block.values[i / 8 * 8 + i % 4 * 2 + i % 8 / 4] = static_cast<int8_t>(rounded[i]);
+    sums[i % 8 / 4] += rounded[i];
+  }
+  for (int i = 0; i < 2; ++i) block.zero_point[i] = static_cast<int16_t>(-8 * sums[i]);
 }
 
 void round_block(const float* x, Int16Block& block) {
   int32_t rounded[kBlock];
   block.scale = round_to(x, 32767, rounded);
-  for (int i = 0; i < kBlock; ++i) block.values[int16_place(i)] = static_cast<int16_t>(rounded[i]);
+  for (int i = 0; i < kBlock; ++i) block.values[i] = static_cast<int16_t>(rounded[i]);
 }
 
-// One row of a tile's block, in the order of the activations.
-inline void unpack(const uint8_t* codes, const Int8Block*, int16_t* row) {
-  for (int byte = 0; byte < 16; ++byte) {
-    const int stored = codes[byte / 4 * 64 + byte % 4];
-    row[int8_place(2 * byte)] = static_cast<int16_t>((stored & 15) - 8);
-    row[int8_place(2 * byte + 1)] = static_cast<int16_t>((stored >> 4) - 8);
+template <class Vector>
+inline Vector load_as(const void* bytes) {
+  Vector v;
+  __builtin_memcpy(&v, bytes, sizeof v);
+  return v;
+}
+
+inline Shorts broadcast_pair(const int16_t* pair) {
+  return (Shorts)(Ints{} + load_as<int32_t>(pair));
+}
+
+// A block's 16 sums, before its scales.
+inline void sum_block(const uint8_t* codes, const Int8Block& x, Vec* out) {
+  int16_t values[kBlock];
+  for (int i = 0; i < kBlock; ++i) values[i] = x.values[i];
+  Shorts sums[kQuads];
+  for (Shorts& lanes : sums) lanes = broadcast_pair(x.zero_point);
+  for (int group = 0; group < 4; ++group) {
+    for (int nibble = 0; nibble < 4; ++nibble) {
+      const Shorts input = broadcast_pair(values + group * 8 + nibble * 2);
+      for (int quad = 0; quad < kQuads; ++quad) {
+        sums[quad] += (load_as<Shorts>(codes + group * 64 + quad * 16) >> 4 * nibble & 15) * input;
+      }
+    }
+  }
+  for (int quad = 0; quad < kQuads; ++quad) {
+    const Ints pairs = (Ints)sums[quad], low = ((pairs & 0xffff) ^ 0x8000) - 0x8000;
+    out[quad] = __builtin_convertvector(low + (pairs >> 16), Vec);
   }
 }
 
-inline void unpack(const uint8_t* codes, const Int16Block*, int16_t* row) {
-  for (int byte = 0; byte < kBlock; ++byte) {
-    row[int16_place(byte)] = static_cast<int16_t>(codes[byte / 4 * 64 + byte % 4] - 128);
+inline void sum_block(const uint8_t* codes, const Int16Block& x, Vec* out) {
+  for (int quad = 0; quad < kQuads; ++quad) out[quad] = Vec{};
+  for (int group = 0; group < 8; ++group) {
+    for (int byte = 0; byte < 4; ++byte) {
+      const Vec input = splat(x.values[group * 4 + byte]);
+      for (int quad = 0; quad < kQuads; ++quad) {
+        const Ints stored = load_as<Ints>(codes + group * 64 + quad * 16) >> 8 * byte & 255;
+        out[quad] += __builtin_convertvector(stored - 128, Vec) * input;
+      }
+    }
   }
 }
 
 template <class Block>
 void multiply_tile(Tile tile, const Block* x, int64_t tokens, float* out, float*) {
-  auto [codes, scales, blocks] = tile;
   __builtin_memset(out, 0, tokens * kTileRows * sizeof(float));
-  for (int64_t block = 0; block < blocks; ++block, codes += 8 * sizeof x->values) {
-    int16_t weights[kTileRows][kBlock];
-    float scale[kTileRows];
-    convert(scales + block * kTileRows, kTileRows, scale);
-    for (int row = 0; row < kTileRows; ++row) unpack(codes + row * 4, x, weights[row]);
-
+  for (int64_t block = 0; block < tile.blocks; ++block) {
+    const uint8_t* codes = tile.codes + block * 8 * sizeof x->values;
+    Vec scales[kQuads], sums[kQuads];
+    for (int quad = 0; quad < kQuads; ++quad) {
+      scales[quad] = load(tile.scales + block * kTileRows + quad * kLanes);
+    }
     for (int64_t token = 0; token < tokens; ++token) {
-      const Block& input = x[token * blocks + block];
-      int16_t values[kBlock];
-      for (int i = 0; i < kBlock; ++i) values[i] = input.values[i];
-      for (int row = 0; row < kTileRows; ++row) {
-        int32_t dot = 0;
-#pragma GCC unroll 1  // as a loop, it is recognised as a dot product and vectorised
-        for (int i = 0; i < kBlock; ++i) dot += weights[row][i] * values[i];
-        out[token * kTileRows + row] += static_cast<float>(dot) * (scale[row] * input.scale);
+      const Block& input = x[token * tile.blocks + block];
+      sum_block(codes, input, sums);
+      for (int quad = 0; quad < kQuads; ++quad) {
+        float* total = out + token * kTileRows + quad * kLanes;
+        store(total, load(total) + sums[quad] * (scales[quad] * input.scale));
       }
     }
   }
