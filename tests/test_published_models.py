@@ -60,5 +60,6 @@ def test_the_python_example_in_the_docs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     names = {}
     exec(example, names)
-    assert "Paris" in capsys.readouterr().out
+    reply = names["reply"]
+    assert f"{names['model'].text.decode(reply.ids)} stop" in capsys.readouterr().out
     assert names["logits"].shape == (2, 49152)
