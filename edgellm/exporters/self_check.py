@@ -55,9 +55,9 @@ def self_check(bundle: Bundle, model: CausalLM) -> Check:
 
     def as_multiplied(name: str, x: Tensor) -> Tensor:
         stored = manifest.tensors[name].format
-        return (
-            round_activations(x, 16 if native and stored == "int8" else 8) if stored in BITS else x
-        )
+        if stored not in BITS:
+            return x
+        return round_activations(x, 16 if native and stored == "int8" else 8)
 
     with progress("Checking against Torch", 3, "run") as bar:
         logits = _run_bundle(bundle, [ids[start:end] for start, end in pairwise(ends)])

@@ -73,10 +73,7 @@ class Model:
         sequence = self.start()
         sequence.check(ids)
 
-        several = isinstance(stop, abc.Iterable) and not isinstance(stop, str)
-        stops = (*defaults.stop_strings, *(() if stop is None else stop if several else [stop]))
-        if not all(text and isinstance(text, str) for text in stops):
-            raise EdgellmError("Each stop string must be a string that is not empty.")
+        stops = _stop_strings(defaults.stop_strings, stop)
         limits = Limits(self._new_tokens(len(ids), max_tokens), frozenset(defaults.stop_ids), stops)
         sampler = Sampler(override(defaults.sampling, sampling), seed, ids)
         return Generation(sequence, ids, sampler, detokenizer, limits)
@@ -95,3 +92,14 @@ class Model:
                 f"is {defaults.max_length:,}. Set max_tokens (--max-tokens) to go past it."
             )
         return min(room, defaults.max_length - prompt_tokens)
+
+
+def _stop_strings(defaults: tuple[str, ...], given: Any) -> tuple[str, ...]:
+    if given is None:
+        given = ()
+    elif isinstance(given, str) or not isinstance(given, abc.Iterable):
+        given = (given,)
+    stops = (*defaults, *given)
+    if not all(text and isinstance(text, str) for text in stops):
+        raise EdgellmError("Each stop string must be a string that is not empty.")
+    return stops
