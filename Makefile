@@ -35,7 +35,7 @@ build/oldest-runtime/installed: .venv/requirements
 	touch $@
 
 test: lint build/oldest-runtime/installed
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 build/peers/installed: benchmarks/peers.txt
 	$(PYTHON) -m venv $(@D)

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +21,13 @@ ROOT = Path(__file__).parent.parent
 WORK = ROOT / "build" / "bench"
 PEER_PYTHON = ROOT / "build" / "peers" / "bin" / "python"
 
-_GGUF_TYPES = {"int4": "Q4_0", "int8": "Q8_0"}
 _EXPORT = """
 import sys, edgellm
 from edgellm.devices import host
 edgellm.export(*sys.argv[1:4], "rtn", sys.argv[4])
 print(host.peak_memory())
 """
+_GENAI_FAMILIES = {"llama", "mistral", "qwen2", "qwen3"}
 # The first has our bits, with one INT8 table. The second is the builder's own choice.
 _GENAI_FORMS = {
     "INT8 head": [
@@ -84,23 +85,21 @@ class Models:
         print(f"Export to {variant}: {seconds:.0f} s, peak RSS {peak / 1e6:,.0f} MB")
         return Contender("edgellm", variant, path)
 
-    def llama_cpp(self, precision: str) -> list[Contender]:
-        kind, tools = _GGUF_TYPES[precision], ("-m", "benchmarks.gguf_tools")
+    def _floats_gguf(self) -> Path:
+        vocabulary = "none" if self.random else "own"
+        return _once(
+            self._folder / "floats.gguf",
+            lambda out: _gguf_tool("convert", _converter(), self._checkpoint, out, vocabulary),
+        )
 
-        def make(output: Path) -> None:
-            floats = self._folder / "floats.gguf"
-            _peer(
-                *tools,
-                "convert",
-                _converter(),
-                self._checkpoint,
-                floats,
-                "none" if self.random else "own",
-            )
-            _peer(*tools, "quantize", floats, output, kind)
-            floats.unlink()
-
-        path = _once(self._folder / f"{kind}.gguf", make)
+    def llama_cpp(self, kind: str, *, our_bits: bool = True) -> list[Contender]:
+        """Without `our_bits`, llama.cpp chooses the head's format, which is then smaller."""
+        bits = "ours" if our_bits else "own"
+        path = _once(
+            self._folder / (f"{kind}.gguf" if our_bits else f"{kind}-own.gguf"),
+            lambda out: _gguf_tool("quantize", self._floats_gguf(), out, kind, bits),
+        )
+        kind += ", Q8_0 head" if our_bits and kind != "Q8_0" else ""
         return [
             # swa_full would keep every token of a sliding layer, as its own commands do not.
             Contender(
@@ -112,7 +111,14 @@ class Models:
             for name, on in (("off", False), ("on", True))
         ]
 
+    def llama_cpp_4_bit(self) -> list[Contender]:
+        own = (self.llama_cpp(kind, our_bits=False) for kind in ("Q4_0", "Q4_K_M", "IQ4_NL"))
+        return [*self.llama_cpp("Q4_0"), *chain.from_iterable(own)]
+
     def genai(self) -> list[Contender]:
+        if self.random or self.original.config["model_type"] not in _GENAI_FAMILIES:
+            return []
+
         def build(form: str) -> Path:
             options = ["prune_lm_head=true", "accuracy_level=4", *_GENAI_FORMS[form]]
             return _once(
@@ -157,6 +163,10 @@ def _once(path: Path, make: Callable[[Path], object]) -> Path:
         make(unfinished)
         unfinished.rename(path)
     return path
+
+
+def _gguf_tool(*arguments: object) -> None:
+    _peer("-m", "benchmarks.gguf_tools", *arguments)
 
 
 def _peer(*arguments: object) -> str:

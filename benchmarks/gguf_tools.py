@@ -18,6 +18,7 @@ def convert(converter: str, checkpoint: str, output: str, vocabulary: str) -> No
             writer.add_vocab_size(settings["vocab_size"])
 
         importlib.import_module("conversion.gemma").Gemma4Model.set_vocab = no_vocabulary
+        importlib.import_module("conversion.mamba").MambaModel.set_vocab = no_vocabulary
     sys.argv = [converter, checkpoint, "--outtype=auto", "--outfile", output]
     runpy.run_path(converter, run_name="__main__")
 
@@ -26,16 +27,17 @@ class _Override(ctypes.Structure):
     _fields_ = (("pattern", ctypes.c_char_p), ("type", ctypes.c_int))
 
 
-def quantize(source: str, output: str, kind: str) -> None:
-    """To our bits: the head in Q8_0, and the per-layer table like the layers."""
+def quantize(source: str, output: str, kind: str, bits: str) -> None:
+    """With `bits` "ours", the head is in Q8_0, and the per-layer table like the layers."""
     import llama_cpp
 
     parameters = llama_cpp.llama_model_quantize_default_params()
     parameters.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{kind}")
-    parameters.output_tensor_type = parameters.token_embedding_type = llama_cpp.GGML_TYPE_Q8_0
-    table = _Override(b"per_layer_token_embd", getattr(llama_cpp, f"GGML_TYPE_{kind}"))
-    overrides = (_Override * 2)(table)
-    parameters.tt_overrides = ctypes.cast(overrides, type(parameters.tt_overrides))
+    if bits == "ours":
+        parameters.output_tensor_type = parameters.token_embedding_type = llama_cpp.GGML_TYPE_Q8_0
+        table = _Override(b"per_layer_token_embd", getattr(llama_cpp, f"GGML_TYPE_{kind}"))
+        overrides = (_Override * 2)(table)
+        parameters.tt_overrides = ctypes.cast(overrides, type(parameters.tt_overrides))
     sys.exit(llama_cpp.llama_model_quantize(source.encode(), output.encode(), parameters))
 
 

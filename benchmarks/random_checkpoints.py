@@ -26,7 +26,12 @@ CONFIGS: dict[str, dict[str, Any]] = {
             "final_logit_softcapping": 30.0,
             "layer_types": (["sliding_attention"] * 4 + ["full_attention"]) * 7,
         },
-    }
+    },
+    "random-mamba-130m": {
+        "model_type": "mamba",
+        "architectures": ["MambaForCausalLM"],
+        "num_hidden_layers": 24,
+    },
 }
 
 

@@ -5,16 +5,19 @@ from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
 import numpy as np
+import psutil
 
 import edgellm
 from benchmarks.contenders import Contender
 from edgellm.bundle.folder import open_bundle
-from edgellm.bundle.manifest import Sampling
+from edgellm.bundle.manifest import KvState, Sampling
 from edgellm.progress import progress
 from edgellm.runtime.sampling import Sampler
 
 NEW_TOKENS = 64
 _RATES = ("prefill", "decode", "long_decode")
+_REACH = 0.85
+_LENGTHS = (1_000, 100_000)
 _SAMPLERS = {
     "greedy": Sampling(),
     "top-k 64 and top-p 0.95": Sampling(temperature=1, top_k=64, top_p=0.95),
@@ -36,12 +39,17 @@ def read_bandwidth(threads: int) -> float:
 
 
 def _bytes_per_step(ours: Contender) -> int:
-    """The weights file, less the tables of which a step reads one row."""
+    """The weights file, less the tables of which a step reads one row, and idle experts."""
     manifest = open_bundle(ours.path).manifest
+    layers = edgellm.inspect(ours.path).layers
+    idle = max(1 - (layer.active_experts or 1) / (layer.experts or 1) for layer in layers)
     starts = sorted(stored.offset for stored in manifest.tensors.values())
     ends = dict(zip(starts, [*starts[1:], ours.weight_bytes], strict=True))
-    tables = (manifest.tensors[name].offset for name in manifest.host_tables)
-    return ours.weight_bytes - sum(ends[start] - start for start in tables)
+    sizes = {name: ends[stored.offset] - stored.offset for name, stored in manifest.tensors.items()}
+    experts = sum(size for name, size in sizes.items() if ".experts." in name)
+    return (
+        ours.weight_bytes - sum(sizes[name] for name in manifest.host_tables) - int(idle * experts)
+    )
 
 
 def time_sampling(ours: Contender, threads: int) -> None:
@@ -64,6 +72,42 @@ def time_sampling(ours: Contender, threads: int) -> None:
     )
 
 
+def time_long_run(ours: Contender, threads: int) -> None:
+    """For a model whose state does not grow: a short and a long sequence, taking turns."""
+    model, rng = edgellm.load(ours.path, threads=threads), np.random.default_rng(0)
+    if any(isinstance(spec, KvState) for spec in model.manifest.state):
+        return
+    short, long, resident = model.start(), model.start(), []
+    short.feed(rng.integers(model.manifest.vocab_size, size=_LENGTHS[0]))
+    for length in _LENGTHS:
+        while long.length < length:
+            long.feed(rng.integers(model.manifest.vocab_size, size=_LENGTHS[0]))
+        resident.append(psutil.Process().memory_info().rss)
+    times: tuple[list[float], ...] = ([], [])
+    for token in range(256):
+        for sequence, own in zip((short, long), times, strict=True):
+            started = time.perf_counter()
+            sequence.feed([token])
+            own.append(time.perf_counter() - started)
+    for sequence, length, own, size in zip((short, long), _LENGTHS, times, resident, strict=True):
+        print(
+            f"After {length:,} tokens: {median(own) * 1e3:.2f} ms a token, "
+            f"{sequence.snapshot().nbytes:,} bytes of state, {size / 1e6:.1f} MB resident."
+        )
+
+
+def _still_in_reach(
+    peers: list[Contender], results: dict[str, list[dict[str, float]]]
+) -> list[Contender]:
+    """A peer that is far behind another in every column is not timed again."""
+
+    def best(peer: Contender, key: str) -> float:
+        return max(run[key] for run in results[peer.label])
+
+    leading = {key: max(best(peer, key) for peer in peers) for key in _RATES}
+    return [p for p in peers if any(best(p, key) > _REACH * leading[key] for key in _RATES)]
+
+
 def compare_speed(
     ours: Contender, peers: list[Contender], prompt: list[int], threads: int, rounds: int
 ) -> None:
@@ -71,12 +115,14 @@ def compare_speed(
     results: dict[str, list[dict[str, float]]] = {contender.label: [] for contender in everyone}
     bandwidths = []
     job = {"prompt": prompt, "new_tokens": NEW_TOKENS, "context": len(prompt) + 2 * NEW_TOKENS}
-    with progress("Timing", rounds * len(everyone), "run") as bar:
+    running = everyone
+    with progress("Timing", rounds, "round") as bar:
         for number in range(rounds):
             bandwidths.append(read_bandwidth(threads))
-            for contender in reversed(everyone) if number % 2 else everyone:
+            for contender in reversed(running) if number % 2 else running:
                 results[contender.label].append(contender.run(threads=threads, **job))
-                bar.update()
+            running = [ours, *_still_in_reach(peers, results)]
+            bar.update()
 
     medians = {
         label: {key: median(run[key] for run in runs) for key in runs[0]}
@@ -86,19 +132,21 @@ def compare_speed(
     print(f"\nTokens/s on {threads} threads, medians of {rounds} rounds\n")
     print(
         f"| Engine | Weights, MB | Prefill {tokens} | Decode | Decode after {tokens} | "
-        "Peak RSS, MB |"
+        "Peak RSS, MB | Rounds |"
     )
-    print("| --- | ---: | ---: | ---: | ---: | ---: |")
+    print("| --- | ---: | ---: | ---: | ---: | ---: | ---: |")
     for contender in everyone:
         row = medians[contender.label]
         rates = " | ".join(f"{row[key]:.1f}" for key in _RATES)
         size, peak = contender.weight_bytes / 1e6, row["peak_bytes"] / 1e6
-        print(f"| {contender.label} | {size:,.0f} | {rates} | {peak:,.0f} |")
+        print(
+            f"| {contender.label} | {size:,.0f} | {rates} | {peak:,.0f} | {len(results[contender.label])} |"
+        )
     ratios = " | ".join(
         f"{medians[ours.label][key] / max(medians[peer.label][key] for peer in peers):.2f}"
         for key in _RATES
     )
-    print(f"| edgellm / the fastest peer | | {ratios} | |")
+    print(f"| edgellm / the fastest peer | | {ratios} | | |")
 
     bandwidth = median(bandwidths)
     limit = bandwidth / _bytes_per_step(ours)

@@ -1,7 +1,8 @@
 """A model's layers, sizes and costs, from its config alone."""
 
 import json
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,20 @@ from edgellm.bundle.manifest import (
     STEP_TOKENS,
     KvPrecision,
     KvState,
+    StateSpec,
     state_bytes,
 )
 from edgellm.errors import EdgellmError, whole_number
-from edgellm.models.anatomy import Anatomy, Attending, dissect
+from edgellm.models.anatomy import Anatomy, Attending, Recurring, dissect
 from edgellm.models.build import build_model
 from edgellm.models.causal_lm import CausalLM
 from edgellm.models.checkpoint.files import locate, read_json
+from edgellm.models.layers.weighted import Derived
 from edgellm.models.weights import matrices
 
 _BF16_BYTES = 2
+# For each value of the state. An exponential, and S4's low-rank term, are left out.
+_OPERATIONS = {"causal_conv": 2, "selective_scan": 5, "modal_scan": 7}
 
 
 @dataclass(frozen=True)
@@ -30,10 +35,13 @@ class Layer:
     index: int
     kind: str
     heads: int
-    kv_heads: int
-    head_size: int
-    window: int | None
-    kv_donor: int | None  # the layer whose cache it reads, if not its own
+    kv_heads: int | None = None
+    head_size: int | None = None
+    window: int | None = None
+    kv_donor: int | None = None  # the layer whose cache it reads, if not its own
+    state_size: int | None = None  # of each channel of a scan
+    experts: int | None = None
+    active_experts: int | None = None
 
 
 @dataclass(frozen=True)
@@ -45,7 +53,7 @@ class Parameters:
 
 @dataclass(frozen=True)
 class Operations:
-    """Multiplications and additions in products and attention, for a token at the context's end."""
+    """Multiplications and additions in products, attention and scans, at the context's end."""
 
     decode: int
     prefill: int  # for a prompt token whose logits are not wanted
@@ -53,7 +61,7 @@ class Operations:
 
 @dataclass(frozen=True)
 class StateBytes:
-    bf16: int  # with exactly a window in each sliding layer
+    bf16: int  # with exactly a window in each sliding layer; recurrent state stays in fp32
     saved_by_sharing: int
     saved_by_windows: int
     stored: int  # what the runtime allocates
@@ -93,14 +101,31 @@ def inspect(location: str, context: int | None, kv_cache: KvPrecision | None) ->
         model_type=config["model_type"],
         context=context,
         max_context=limit,
-        layers=[_layer(attending) for attending in anatomy.attention],
+        layers=_layers(anatomy),
         parameters=_parameters(model, anatomy),
         operations_per_token=_operations(anatomy, context),
         state_bytes=_state_bytes(anatomy, specs, context, step_tokens),
     )
 
 
-def _layer(attending: Attending) -> Layer:
+def _layers(anatomy: Anatomy) -> list[Layer]:
+    layers = [_attention_layer(attending) for attending in anatomy.attention]
+    layers += [_scan_layer(r) for r in anatomy.recurrences if r.op != "causal_conv"]
+    return [
+        replace(layer, experts=routing.experts, active_experts=routing.top)
+        if (routing := anatomy.routing.get(layer.index))
+        else layer
+        for layer in sorted(layers, key=lambda layer: layer.index)
+    ]
+
+
+def _scan_layer(recurring: Recurring) -> Layer:
+    channels, size = recurring.state.sizes
+    heads, kind = recurring.heads or channels, recurring.op.replace("_", " ")
+    return Layer(recurring.layer, kind, heads, head_size=channels // heads, state_size=size)
+
+
+def _attention_layer(attending: Attending) -> Layer:
     keys = attending.keys
     return Layer(
         index=attending.layer,
@@ -114,15 +139,20 @@ def _layer(attending: Attending) -> Layer:
 
 
 def _parameters(model: CausalLM, anatomy: Anatomy) -> Parameters:
-    total = sum(parameter.numel() for parameter in model.parameters())
+    sizes = {id(tensor): tensor.numel() for tensor in model.parameters()}
+    sizes |= {id(module.weight): module.size for module in matrices(model).values()}
+    derived = (m.sources.values() for m in model.modules() if isinstance(m, Derived))
+    total = sum(sizes.values()) + sum(math.prod(shape) for shapes in derived for shape in shapes)
     on_disk = sum(m.weight.numel() for m in matrices(model).values() if m.on_host)
     multiplied = {id(product.weight) for product in anatomy.products}
     unread = sum(t[1:].numel() for t in anatomy.lookups if id(t) not in multiplied)
+    unread += sum(sizes[id(product.weight)] - product.read for product in anatomy.products)
     return Parameters(total, total - on_disk, total - unread)
 
 
 def _operations(anatomy: Anatomy, context: int) -> Operations:
-    costs = [(2 * product.weight.numel(), product.in_prefill) for product in anatomy.products]
+    costs = [(2 * product.read, product.in_prefill) for product in anatomy.products]
+    costs += [(_OPERATIONS[r.op] * math.prod(r.state.sizes), True) for r in anatomy.recurrences]
     costs += [
         (
             2 * a.heads * (a.keys.head_size + a.values.head_size) * _seen(a.keys, context),
@@ -138,19 +168,21 @@ def _seen(spec: KvState, context: int) -> int:
 
 
 def _state_bytes(
-    anatomy: Anatomy, specs: tuple[KvState, ...], context: int, step_tokens: int
+    anatomy: Anatomy, specs: tuple[StateSpec, ...], context: int, step_tokens: int
 ) -> StateBytes:
     def bf16(spec: KvState, tokens: int) -> int:
         return spec.heads * spec.head_size * tokens * _BF16_BYTES
 
-    ideal = sum(bf16(spec, _seen(spec, context)) for spec in specs)
+    caches = [spec for spec in specs if isinstance(spec, KvState)]
+    fixed = state_bytes((r.state for r in anatomy.recurrences), context, step_tokens)
+    ideal = sum(bf16(spec, _seen(spec, context)) for spec in caches)
     unshared = sum(
         bf16(s, _seen(s, context)) for a in anatomy.attention for s in (a.keys, a.values)
     )
     return StateBytes(
-        bf16=ideal,
+        bf16=ideal + fixed,
         saved_by_sharing=unshared - ideal,
-        saved_by_windows=sum(bf16(spec, context) for spec in specs) - ideal,
+        saved_by_windows=sum(bf16(spec, context) for spec in caches) - ideal,
         stored=state_bytes(specs, context, step_tokens),
         stored_as="/".join(sorted({spec.dtype for spec in specs})),
     )

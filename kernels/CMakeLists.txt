@@ -17,8 +17,8 @@ endif()
 
 add_library(edgellm_kernels MODULE
   ort/node.cc
-  ops/attention.cc ops/embedding.cc ops/linear.cc ops/operands.cc ops/register.cc
-  ops/rms_norm.cc ops/store_kv.cc
+  ops/attention.cc ops/embedding.cc ops/experts.cc ops/linear.cc ops/operands.cc
+  ops/products.cc ops/recurrent.cc ops/register.cc ops/rms_norm.cc ops/store_kv.cc
   cpu/dispatch.cc cpu/portable.cc)
 set_target_properties(edgellm_kernels PROPERTIES
   CXX_STANDARD 17 CXX_STANDARD_REQUIRED ON CXX_VISIBILITY_PRESET hidden

@@ -82,6 +82,37 @@ GEMMA4_TOWERS = {
     "eos_token_id": [1, 106],
 }
 
+MIXTURE = SMALL | {"num_local_experts": 6, "num_experts_per_tok": 2}
+GRANITE = {
+    "embedding_multiplier": 3.0,
+    "attention_multiplier": 0.2,
+    "residual_multiplier": 0.4,
+    "logits_scaling": 2.0,
+    "tie_word_embeddings": True,
+}
+DBRX = {
+    "vocab_size": VOCAB,
+    "d_model": 72,
+    "n_heads": 4,
+    "n_layers": 2,
+    "max_seq_len": 1024,
+    "attn_config": {"kv_n_heads": 2, "clip_qkv": 1.5, "rope_theta": 500},
+    "ffn_config": {"ffn_hidden_size": 40, "moe_num_experts": 5, "moe_top_k": 3},
+    "rope_parameters": {"rope_type": "default", "rope_theta": 500},
+}
+MAMBA = {"vocab_size": VOCAB, "hidden_size": 64, "num_hidden_layers": 2}
+MAMBA2 = MAMBA | {"num_heads": 8, "head_dim": 16, "n_groups": 2, "state_size": 12, "chunk_size": 16}
+JAMBA = SMALL | {
+    "num_hidden_layers": 3,
+    "attn_layer_period": 3,
+    "attn_layer_offset": 1,
+    "expert_layer_offset": 0,
+    "num_experts": 4,
+}
+RETNET = {"num_tokens": VOCAB, "d_model": 64, "nhead": 4, "num_layers": 2, "dim_feedforward": 96}
+S4 = MAMBA | {"state_size": 20}
+FP32, WEIGHTS = ("fp32",), ("fp32", "fp16", "int8", "int4")
+
 CASES = {
     "llama-gqa-tied": Case("llama", SMALL | {"tie_word_embeddings": True}),
     "llama-mha-odd": Case("llama", SMALL | ODD | {"num_key_value_heads": 4}),
@@ -141,4 +172,47 @@ CASES = {
         | {"scale_attn_by_inverse_layer_idx": True, "scale_attn_weights": False},
         precisions=("fp32",),
     ),
+    "mixtral": Case("mixtral", MIXTURE | {"sliding_window": 8}, tokens=300),
+    "granitemoe": Case("granitemoe", MIXTURE | GRANITE, precisions=WEIGHTS),
+    # No size fills a tile, and the first layer is dense.
+    "qwen3-moe": Case(
+        "qwen3_moe",
+        MIXTURE
+        | {"hidden_size": 72, "moe_intermediate_size": 40, "head_dim": 16}
+        | {"num_hidden_layers": 3, "mlp_only_layers": [0], "norm_topk_prob": True},
+        precisions=WEIGHTS,
+    ),
+    "qwen3-moe-unnormalized": Case(
+        "qwen3_moe",
+        MIXTURE | {"moe_intermediate_size": 32, "decoder_sparse_step": 2, "hidden_act": "relu"},
+        precisions=FP32,
+    ),
+    "dbrx": Case("dbrx", DBRX, precisions=WEIGHTS),
+    "gemma4-26b": Case(
+        "gemma4_text",
+        GEMMA4_31B
+        | {"enable_moe_block": True, "num_experts": 8, "top_k_experts": 4}
+        | {"moe_intermediate_size": 48},
+        precisions=WEIGHTS,
+    ),
+    "mamba": Case("mamba", MAMBA, tokens=300, precisions=WEIGHTS),
+    "mamba-odd": Case(
+        "mamba",
+        MAMBA
+        | {"hidden_size": 37, "state_size": 5, "conv_kernel": 2, "tie_word_embeddings": False}
+        | {"use_bias": True, "use_conv_bias": False},
+        precisions=FP32,
+    ),
+    "mamba2": Case("mamba2", MAMBA2, precisions=WEIGHTS),
+    "mamba2-limited": Case(
+        "mamba2", MAMBA2 | {"time_step_limit": [0.3, 0.9], "n_groups": 1}, precisions=FP32
+    ),
+    "jamba": Case("jamba", JAMBA),
+    "retnet": Case("retnet", RETNET, tokens=300, precisions=WEIGHTS),
+    "retnet-post-norm": Case(
+        "retnet", RETNET | {"norm_first": False, "activation": "gelu"}, precisions=FP32
+    ),
+    "s4-diagonal": Case("s4", S4 | {"discretization": "zoh"}, precisions=WEIGHTS),
+    "s4-diagonal-bilinear": Case("s4", S4 | {"tie_word_embeddings": True}, precisions=FP32),
+    "s4-low-rank": Case("s4", S4 | {"rank": 2}, tokens=300, precisions=WEIGHTS),
 }

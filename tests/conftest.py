@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import settings
 
 import edgellm
@@ -12,6 +13,8 @@ from tests.support import edit_tensors, random_model, save_tokenizer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)  # the other workers have the other cores
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -20,31 +23,41 @@ def own_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def checkpoint(tmp_path_factory):
-    """A case's saved checkpoint. Tests share it, so they must not change it."""
+def once(tmp_path_factory, worker_id):
+    """A folder that is made once for all tests and workers, so none may change it."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base if worker_id == "master" else base.parent
 
-    @functools.cache
-    def make(name):
-        folder = tmp_path_factory.mktemp(name)
-        random_model(CASES[name].model_type, CASES[name].config).save_pretrained(folder)
-        edit_tensors(folder, lambda t: t.update({k: torch.randn(16) for k in CASES[name].unused}))
-        if CASES[name].model_type == "llama":
-            save_tokenizer(folder)
+    def make(name, fill):
+        folder, done = shared / name, shared / f"{name}.done"
+        with FileLock(shared / f"{name}.lock"):
+            if not done.exists():
+                fill(folder)
+                done.touch()
         return folder
 
     return make
 
 
 @pytest.fixture(scope="session")
-def bundle(checkpoint, tmp_path_factory):
-    """A case's bundle, also shared."""
+def checkpoint(once):
+    def save(case, folder):
+        random_model(case.model_type, case.config).save_pretrained(folder)
+        edit_tensors(folder, lambda t: t.update({k: torch.randn(16) for k in case.unused}))
+        if case.model_type in {"llama", "mixtral", "jamba", "retnet"}:
+            save_tokenizer(folder)
 
-    @functools.cache
+    return lambda name: once(f"checkpoint-{name}", functools.partial(save, CASES[name]))
+
+
+@pytest.fixture(scope="session")
+def bundle(checkpoint, once):
     def make(name="llama-gqa-tied", precision="fp32"):
-        folder = tmp_path_factory.mktemp(f"{name}-{precision}")
-        precision, _, kv_cache = precision.removesuffix("-kv").partition("+")
-        edgellm.export(checkpoint(name), folder, precision, kv_cache=kv_cache or None)
-        return folder
+        weights, _, kv_cache = precision.removesuffix("-kv").partition("+")
+        return once(
+            f"bundle-{name}-{precision}",
+            lambda out: edgellm.export(checkpoint(name), out, weights, "rtn", kv_cache or None),
+        )
 
     return make
 

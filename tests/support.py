@@ -1,4 +1,4 @@
-"""Tiny checkpoints, and transformers as the outside reference."""
+"""Tiny checkpoints, and the outside references."""
 
 import json
 import os
@@ -16,6 +16,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 from edgellm.models.checkpoint.files import locate
 from edgellm.models.original import read_checkpoint
 from edgellm.models.reference import Reference
+from tests.other_references import OTHER_REFERENCES
 
 ROOT = Path(__file__).parent.parent
 BOS, EOS, END = 1, 2, 3
@@ -28,12 +29,17 @@ TEMPLATE = (
 def random_model(model_type, config):
     """Default initialisation hides faults, so every tensor is random."""
     torch.manual_seed(0)
-    config = AutoConfig.for_model(model_type, **json.loads(json.dumps(config)))
-    model = AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval()
+    if model_type in OTHER_REFERENCES:
+        model = OTHER_REFERENCES[model_type](config).eval()
+    else:
+        config = AutoConfig.for_model(model_type, **json.loads(json.dumps(config)))
+        model = AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval()
     with torch.no_grad():
         for name, tensor in model.state_dict().items():
-            if tensor.ndim == 2:
-                tensor.normal_(0, min(tensor.shape) ** -0.5)
+            if name.endswith(("A_log", "log_A_real", "log_dt")):
+                tensor.uniform_(-4, 0.5)  # memories both long and short
+            elif tensor.ndim >= 2:
+                tensor.normal_(0, max(min(tensor.shape[-2:]), 4) ** -0.5)
             else:
                 tensor.normal_(0 if name.endswith("bias") else 1, 0.2)
             # Gemma 4 has no attention scale, and leaves that job to this weight.
@@ -97,7 +103,12 @@ def pieces(ids, chunks):
 
 
 @torch.no_grad()
-def transformers_logits(source, ids, chunks=None):
+def reference_logits(source, ids, chunks=None):
+    config = json.loads((Path(source) / "config.json").read_bytes())
+    if reference := OTHER_REFERENCES.get(config.pop("model_type")):
+        model = reference(config).eval()
+        model.load_state_dict(load_file(Path(source) / "model.safetensors"))
+        return model.logits(torch.tensor(ids)).numpy()
     model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
     cache, logits = None, []
     for part in pieces(ids, chunks or [len(ids)]):

@@ -13,6 +13,7 @@ import edgellm
 from edgellm import EdgellmError
 from edgellm.cli import main
 from tests.cases import CASES, GEMMA4_E
+from tests.other_references import OTHER_REFERENCES
 from tests.support import random_model, token_ids
 
 
@@ -63,14 +64,37 @@ def test_gemma_4_at_its_longest_context(config, billions, state, donors, tmp_pat
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if "tower" not in name])
-def test_parameters_and_operations_are_those_of_transformers(name, checkpoint):
-    result = edgellm.inspect(checkpoint(name), context=1)
-    reference = AutoModelForCausalLM.from_pretrained(checkpoint(name), attn_implementation="eager")
-    assert result.parameters.total == reference.num_parameters()
-    assert len(result.layers) == reference.config.num_hidden_layers
-    with FlopCounterMode(display=False) as counter:
-        reference(torch.tensor([[5]]))
-    assert result.operations_per_token.decode == counter.get_total_flops()
+def test_parameters_and_operations_are_those_of_the_reference(name, checkpoint):
+    result, case = edgellm.inspect(checkpoint(name), context=1), CASES[name]
+    reference = random_model(case.model_type, case.config)
+    assert result.parameters.total == sum(tensor.numel() for tensor in reference.parameters())
+    assert [layer.index for layer in result.layers] == list(range(len(result.layers)))
+    if case.model_type not in OTHER_REFERENCES:
+        assert len(result.layers) == reference.config.num_hidden_layers
+    # Torch counts only products, and a scan is not one.
+    if not any(layer.state_size for layer in result.layers):
+        eager = {"attn_implementation": "eager", "experts_implementation": "eager"}
+        reference = AutoModelForCausalLM.from_pretrained(checkpoint(name), **eager)
+        with FlopCounterMode(display=False) as counter:
+            reference(torch.tensor([[5]]))
+        assert result.operations_per_token.decode == counter.get_total_flops()
+
+
+def test_mixtral_8x7b_reads_12_9_of_its_46_7_billion_parameters(tmp_path):
+    result = inspect_config({"model_type": "mixtral"}, tmp_path)
+    assert result.parameters.total == 46_702_792_704
+    assert round((result.parameters.active + 31999 * 4096) / 1e9, 1) == 12.9
+    assert {(layer.experts, layer.active_experts) for layer in result.layers} == {(8, 2)}
+
+
+def test_recurrent_state_does_not_grow(bundle):
+    short, long = (edgellm.inspect(bundle("mamba"), n).state_bytes for n in (1, 100_000))
+    allocated = edgellm.load(bundle("mamba")).engine.new_state().state.tensors.values()
+    assert short == long
+    assert long.stored == sum(tensor.nbytes for tensor in allocated) == 2 * 128 * (3 + 16) * 4
+    lines = CliRunner().invoke(main, ["inspect", str(bundle("jamba"))]).stdout.splitlines()
+    assert " ".join(lines[1].split()) == "0 selective scan 128 - 1 - - 16 4 2"
+    assert " ".join(lines[2].split()) == "1 full attention 4 2 16 - - - - -"
 
 
 def test_active_parameters_leave_out_the_rows_that_are_not_read(checkpoint):

@@ -23,11 +23,11 @@ from tests.support import (
     bundle_logits,
     error_of,
     needs,
+    reference_logits,
     run_python,
     token_errors,
     token_ids,
     torch_logits,
-    transformers_logits,
 )
 
 every_case = pytest.mark.parametrize("name", CASES)
@@ -39,8 +39,13 @@ def chunkings(tokens):
 
 
 @functools.cache
+def cached_logits(folder, chunks):
+    return reference_logits(folder, token_ids(sum(chunks)), chunks)
+
+
 def expected_logits(folder, chunks):
-    return transformers_logits(folder, token_ids(sum(chunks)), chunks)
+    """Only dynamic RoPE depends on the chunks. The rest are held to the whole sequence."""
+    return cached_logits(folder, chunks if "dynamic" in folder.name else (sum(chunks),))
 
 
 def test_every_family_has_a_case():
@@ -85,7 +90,7 @@ def test_fp32_bundle_matches_transformers(name, checkpoint, bundle, kernels):
 def test_rounded_bundle_matches_torch_on_the_same_weights(name, precision, bundle, kernels):
     model, ids = edgellm.load(bundle(name, precision)), token_ids(CASES[name].tokens)
     stored = read_bundle(model.bundle)
-    reference = Reference(stored.model, stored.weights, model.manifest.state[0].dtype)
+    reference = Reference(stored.model, stored.weights, model.manifest.kv_dtype)
     expected = reference.logits(ids).numpy()
     # What rounding explains for each token: first, a key or value on a float16 boundary.
     allowed = np.full(len(ids), 2e-3)
@@ -106,7 +111,7 @@ def test_rounded_bundle_matches_torch_on_the_same_weights(name, precision, bundl
 @pytest.mark.parametrize("length", [7, 8, 9, 30])
 def test_a_window_of_8_is_the_token_and_the_7_before_it(length, checkpoint, bundle, kernels):
     model, ids = edgellm.load(bundle("mistral")), token_ids(length)
-    expected = transformers_logits(checkpoint("mistral"), ids)
+    expected = reference_logits(checkpoint("mistral"), ids)
     assert_matches(bundle_logits(model, ids), expected)
     assert_matches(bundle_logits(model, ids, [1] * length), expected)
 

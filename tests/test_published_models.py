@@ -6,7 +6,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import edgellm
 from edgellm.models.checkpoint.files import locate
-from tests.support import ROOT, assert_matches, bundle_logits, transformers_logits
+from tests.support import ROOT, assert_matches, bundle_logits, reference_logits
 
 SMOL, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"
 PROMPT = "The history of the bicycle begins in 1817, when"
@@ -27,7 +27,7 @@ def test_fp32_gives_the_greedy_tokens_of_transformers(published, monkeypatch):
     whole = reference.generate(**prompt, max_new_tokens=64, do_sample=False)[0].tolist()
     expected = whole[prompt.input_ids.shape[1] :]
     assert len(expected) == 64
-    logits = transformers_logits(checkpoint, whole)
+    logits = reference_logits(checkpoint, whole)
 
     for kernels in ("1", "0"):
         monkeypatch.setenv("EDGELLM_KERNELS", kernels)

@@ -1,12 +1,13 @@
 """`edgellm.json`, which says what a bundle holds and how to run it."""
 
+import math
 from collections.abc import Iterable
 from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 MANIFEST = "edgellm.json"
 GRAPH = "model.onnx"
@@ -24,6 +25,7 @@ FLOATS = {"fp32": "float32", "fp16": "float16"}
 BITS = {"int8": 8, "int4": 4}
 KV_DTYPES: dict[KvPrecision, KvDtype] = {"fp32": "float32", "fp16": "float16", "int8": "int8"}
 BLOCK = 32  # values that share a scale, in integer weights and in an int8 cache
+TILE_ROWS = 16  # rows of an integer weight that are stored together
 STEP_TOKENS = 256
 
 Size = Annotated[int, Meta(ge=1, lt=2**31)]
@@ -66,6 +68,9 @@ class KvState(Record, frozen=True, tag="kv", tag_field="kind"):
     head_size: Size
     window: Size | None
 
+    def shape(self, cells: int) -> tuple[int, ...]:
+        return self.heads, cells, self.cell_size
+
     def cells(self, tokens: int, step_tokens: int) -> int:
         """Cells in use after `tokens` tokens, fed at most `step_tokens` at a time."""
         # A step writes before it reads, so a ring also holds all of the step but its first token.
@@ -76,14 +81,31 @@ class KvState(Record, frozen=True, tag="kv", tag_field="kind"):
         """Values for one head of one token. In int8, each block adds its exponent."""
         return self.head_size + (-(-self.head_size // BLOCK) if self.dtype == "int8" else 0)
 
-    @property
-    def bytes_per_token(self) -> int:
-        return self.heads * self.cell_size * {"float32": 4, "float16": 2, "int8": 1}[self.dtype]
+
+class RecurrentState(Record, frozen=True, tag="recurrent", tag_field="kind"):
+    """A tensor of fixed size, which every token rewrites."""
+
+    name: str
+    sizes: Annotated[tuple[Size, ...], Meta(min_length=1, max_length=4)]
+    dtype: Literal["float32"] = "float32"
+
+    def shape(self, cells: int) -> tuple[int, ...]:
+        return self.sizes
+
+    def cells(self, tokens: int, step_tokens: int) -> int:
+        return min(tokens, 1)
 
 
-def state_bytes(state: Iterable[KvState], tokens: int, step_tokens: int) -> int:
+StateSpec = KvState | RecurrentState
+
+
+def state_bytes(state: Iterable[StateSpec], tokens: int, step_tokens: int) -> int:
     """What one sequence of this length keeps."""
-    return sum(spec.cells(tokens, step_tokens) * spec.bytes_per_token for spec in state)
+    return sum(
+        math.prod(spec.shape(cells)) * {"float32": 4, "float16": 2, "int8": 1}[spec.dtype]
+        for spec in state
+        if (cells := spec.cells(tokens, step_tokens))
+    )
 
 
 class Sampling(Record, frozen=True):
@@ -119,7 +141,11 @@ class Manifest(Record, frozen=True, kw_only=True):
     generation: GenerationDefaults
     special_tokens: dict[str, str]  # variables of the chat template
     ops: tuple[str, ...]
-    state: tuple[KvState, ...]
+    state: tuple[StateSpec, ...]
     host_tables: tuple[str, ...]  # tensors whose rows the runtime reads and feeds to the graph
     tensors: dict[str, StoredTensor]
     files: dict[Annotated[str, Meta(pattern=r"^\w[\w.-]*$")], FileDigest]
+
+    @property
+    def kv_dtype(self) -> KvDtype:
+        return next((spec.dtype for spec in self.state if isinstance(spec, KvState)), "float32")

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from edgellm import api
 from edgellm.bundle.folder import cache_folder, fingerprint, is_bundle, open_bundle
-from edgellm.bundle.manifest import FORMAT_VERSION, WEIGHTS, Precision, Source
+from edgellm.bundle.manifest import WEIGHTS, Precision, Source
 from edgellm.cli.options import note
 from edgellm.errors import EdgellmError
 
 # Plainly rounded INT4 changes about one top token in five, too many for a default.
 DEFAULT_PRECISION: Precision = "int8"
+_NAMING = 1  # a new value would leave every earlier export behind
 
 
 def bundle_for(model: str, precision: Precision | None) -> Path:
@@ -28,7 +29,7 @@ def bundle_for(model: str, precision: Precision | None) -> Path:
     precision = precision or DEFAULT_PRECISION
     local = path.is_dir()
     location = path.resolve() if local else Path(model)
-    digest = hashlib.sha256(repr((str(location), FORMAT_VERSION)).encode()).hexdigest()[:12]
+    digest = hashlib.sha256(repr((str(location), _NAMING)).encode()).hexdigest()[:12]
     name = re.sub(r"[^\w.-]", "-", location.name)[:80]
     cached = cache_folder() / "bundles" / f"{name}-{precision}-{digest}"
 

@@ -60,13 +60,13 @@ def _report(exported: Exported, as_json: bool) -> None:
         "Bundle": exported.path,
         "Weights": f"{exported.weight_bytes / 1e6:,.1f} MB",
         "Parameters": ", ".join(f"{count:,} in {name}" for name, count in formats),
-        "KV cache": exported.kv_cache,
+        "KV cache": exported.kv_cache or "none",
         "Self-check": f"passed: logits differ from Torch by {check.error:.2g} of their spread "
         f"(limit {check.tolerance:.2g})",
     }
     if exported.left_in_float:
         rows["Left in float"] = (
-            f"{len(exported.left_in_float)} vectors, such as norms and biases (--json names them)"
+            f"{len(exported.left_in_float)} small tensors, such as norms (--json names them)"
         )
     if towers := exported.towers_left_out:
         plural = "s" if len(towers) > 1 else ""

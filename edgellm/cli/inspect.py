@@ -13,7 +13,16 @@ from edgellm.cli.options import json_option, print_json, print_table
 if TYPE_CHECKING:
     from edgellm.inspection import Layer
 
-_COLUMNS = "{:>5}  {:<17}  {:>5}  {:>8}  {:>9}  {:>6}  {:>8}"
+_COLUMNS = {
+    "index": "Layer",
+    "kind": "Kind",
+    "heads": "Heads",
+    "kv_heads": "KV heads",
+    "head_size": "Head size",
+    "window": "Window",
+    "kv_donor": "KV donor",
+}
+_COLUMNS_IF_USED = {"state_size": "State size", "experts": "Experts", "active_experts": "Active"}
 
 
 @click.command()
@@ -33,11 +42,7 @@ def inspect(model: str, context: int | None, kv_cache: KvPrecision | None, as_js
     result = api.inspect(model, context, kv_cache)
     if as_json:
         return print_json(result)
-    click.echo(
-        _COLUMNS.format("Layer", "Kind", "Heads", "KV heads", "Head size", "Window", "KV donor")
-    )
-    for layer in result.layers:
-        click.echo(_row(layer))
+    _print_layers(result.layers)
     click.echo()
     parameters, operations, state = (
         result.parameters,
@@ -60,9 +65,18 @@ def inspect(model: str, context: int | None, kv_cache: KvPrecision | None, as_js
     )
 
 
-def _row(layer: Layer) -> str:
-    sizes = (layer.heads, layer.kv_heads, layer.head_size, layer.window, layer.kv_donor)
-    return _COLUMNS.format(layer.index, layer.kind, *("-" if n is None else n for n in sizes))
+def _print_layers(layers: list[Layer]) -> None:
+    used = {k: title for k, title in _COLUMNS_IF_USED.items() if any(getattr(x, k) for x in layers)}
+    columns = _COLUMNS | used
+    rows = ({key: getattr(layer, key) for key in columns} for layer in layers)
+    for row in (columns, *rows):
+        cells = (
+            f"{value:<17}"
+            if key == "kind"
+            else f"{'-' if value is None else value:>{len(columns[key])}}"
+            for key, value in row.items()
+        )
+        click.echo("  ".join(cells))
 
 
 def _bytes(count: int) -> str:

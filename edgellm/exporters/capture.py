@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
-from edgellm.bundle.manifest import KvState
+from edgellm.bundle.manifest import KvState, StateSpec
 from edgellm.models.causal_lm import CausalLM
 from edgellm.models.step import Step, empty_state
 
@@ -25,17 +25,18 @@ class _FlatStep(nn.Module):
         return self.model(ids, step, wanted), *step.state.values()
 
 
-def capture(model: CausalLM, state: Sequence[KvState]) -> ExportedProgram:
+def capture(model: CausalLM, state: Sequence[StateSpec]) -> ExportedProgram:
     """A program from STEP_INPUTS and the state, to the logits and the next state."""
     tokens, wanted, slots = Dim("tokens"), Dim("wanted"), Dim("slots")
-    capacities = {spec.window: Dim(f"cells_{spec.window or 'all'}") for spec in state}
+    windows = {spec.window for spec in state if isinstance(spec, KvState)}
+    capacities = {window: Dim(f"cells_{window or 'all'}") for window in windows}
     # Sizes above 1 and unlike each other, so that none is taken for a constant.
     with torch.device("meta"):
         inputs = [torch.empty(size, dtype=torch.int64) for size in (5, 5, 5, 5, 3)]
         caches = list(empty_state(state, slots=2, cells=7).values())
     dynamic = (
         [{0: tokens}] * 4 + [{0: wanted}],
-        [{0: slots, 2: capacities[spec.window]} for spec in state],
+        [{0: slots} | ({2: capacities[s.window]} if isinstance(s, KvState) else {}) for s in state],
     )
     step = _FlatStep(model, [spec.name for spec in state]).eval()
     return torch.export.export(step, (inputs, caches), dynamic_shapes=dynamic, strict=False)

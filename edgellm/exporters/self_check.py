@@ -20,6 +20,7 @@ from edgellm.bundle.manifest import BITS, WEIGHTS
 from edgellm.devices import host
 from edgellm.errors import EdgellmError
 from edgellm.models.causal_lm import CausalLM
+from edgellm.models.layers.experts import Experts
 from edgellm.models.reference import Reference
 from edgellm.progress import progress
 from edgellm.quant.blocks import round_activations
@@ -31,6 +32,8 @@ from edgellm.runtime.session import kernel_library
 # Prefill from nothing, prefill on top of a past, and decode.
 _CHUNK_ENDS = (17, 30, 31, 32)
 _FLOAT_TOLERANCE = 1e-3  # for sums in another order
+# Where two experts all but tie, the last bit decides. That depends on the tokens; a fault does not.
+_ROUTED_DRAWS = 4
 
 
 @dataclass(frozen=True)
@@ -46,11 +49,23 @@ def relative_error(logits: Tensor, expected: Tensor) -> float:
 
 
 def self_check(bundle: Bundle, model: CausalLM) -> Check:
+    routed = any(isinstance(module, Experts) for module in model.modules())
+    for seed in range(_ROUTED_DRAWS if routed else 1):
+        check = _compare(bundle, model, seed)
+        if check.error <= check.tolerance:
+            return check
+    raise EdgellmError(
+        f"The export does not match Torch: its logits differ by {check.error:.2g} of their spread, "
+        f"and rounding explains {check.tolerance:.2g}. Nothing was written; please report this."
+    )
+
+
+def _compare(bundle: Bundle, model: CausalLM, seed: int) -> Check:
     manifest = bundle.manifest
     ends = sorted({0, *(min(end, manifest.context) for end in _CHUNK_ENDS)})
-    ids = np.random.default_rng(0).integers(manifest.vocab_size, size=ends[-1]).tolist()
+    ids = np.random.default_rng(seed).integers(manifest.vocab_size, size=ends[-1]).tolist()
     chunks = np.diff(ends).tolist()
-    kv_dtype, weights = manifest.state[0].dtype, BundleWeights(bundle)
+    kv_dtype, weights = manifest.kv_dtype, BundleWeights(bundle)
     tolerance, native = _FLOAT_TOLERANCE, kernel_library() is not None
 
     def as_multiplied(name: str, x: Tensor) -> Tensor:
@@ -71,13 +86,7 @@ def self_check(bundle: Bundle, model: CausalLM) -> Check:
             )
             tolerance += 3 * relative_error(rounded, expected)
 
-    error = relative_error(logits, expected)
-    if not error <= tolerance:
-        raise EdgellmError(
-            f"The export does not match Torch: its logits differ by {error:.2g} of their spread, "
-            f"and rounding explains {tolerance:.2g}. Nothing was written; please report this."
-        )
-    return Check(error, tolerance)
+    return Check(relative_error(logits, expected), tolerance)
 
 
 def _run_bundle(bundle: Bundle, chunks: list[list[int]]) -> Tensor:

@@ -17,6 +17,7 @@ from edgellm.bundle.manifest import (
     STEP_TOKENS,
     WEIGHTS,
     KvPrecision,
+    KvState,
     Manifest,
     Method,
     Precision,
@@ -37,7 +38,7 @@ class Exported:
 
     path: str
     precision: Precision
-    kv_cache: KvPrecision
+    kv_cache: KvPrecision | None  # None for a model without attention
     weight_bytes: int
     parameters: dict[str, int]  # how many are in each format
     left_in_float: tuple[str, ...]  # the tensors of an integer bundle that are not quantized
@@ -94,7 +95,7 @@ def write_bundle(
     return Exported(
         path=str(output),
         precision=precision,
-        kv_cache=kv_cache,
+        kv_cache=kv_cache if any(isinstance(spec, KvState) for spec in state) else None,
         weight_bytes=manifest.files[WEIGHTS].size,
         parameters=dict(parameters),
         left_in_float=floats,

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from edgellm.bundle.manifest import KvState
+from edgellm.bundle.manifest import KvState, RecurrentState, StateSpec
 from edgellm.models.causal_lm import CausalLM
 from edgellm.models.step import Step, empty_state
+from edgellm.models.weights import matrices
 
 _TOKENS = 5  # of which one is wanted, so a count of rows shows whether prefill skips an op
 
@@ -20,6 +21,7 @@ _TOKENS = 5  # of which one is wanted, so a count of rows shows whether prefill 
 @dataclass(frozen=True)
 class Product:
     weight: Tensor
+    read: int  # how many of its values one token meets
     in_prefill: bool  # whether it runs for tokens whose logits nobody asked for
 
 
@@ -33,18 +35,35 @@ class Attending:
     in_prefill: bool
 
 
+@dataclass(frozen=True)
+class Recurring:
+    layer: int
+    op: str
+    state: RecurrentState
+    heads: int | None
+
+
+@dataclass(frozen=True)
+class Routing:
+    experts: int
+    top: int
+
+
 @dataclass
 class Anatomy:
     products: list[Product] = field(default_factory=list)
     lookups: list[Tensor] = field(default_factory=list)
     attention: list[Attending] = field(default_factory=list)
+    recurrences: list[Recurring] = field(default_factory=list)
+    routing: dict[int, Routing] = field(default_factory=dict)  # by layer
 
 
-def dissect(model: CausalLM, specs: tuple[KvState, ...]) -> Anatomy:
+def dissect(model: CausalLM, specs: tuple[StateSpec, ...]) -> Anatomy:
     with torch.device("meta"):
         state = empty_state(specs, 1, _TOKENS)
         ids, wanted = torch.empty(_TOKENS, dtype=torch.int64), torch.empty(1, dtype=torch.int64)
-    watcher = _Watcher({id(state[spec.name]): spec for spec in specs})
+    sizes = {id(module.weight): module.size for module in matrices(model).values()}
+    watcher = _Watcher({id(state[spec.name]): spec for spec in specs}, sizes)
     layers = max((m for m in model.modules() if isinstance(m, nn.ModuleList)), key=len)
     hooks = [layer.register_forward_pre_hook(watcher.next_layer) for layer in layers]
     try:
@@ -58,9 +77,10 @@ def dissect(model: CausalLM, specs: tuple[KvState, ...]) -> Anatomy:
 
 
 class _Watcher(TorchDispatchMode):
-    def __init__(self, specs: dict[int, KvState]) -> None:
+    def __init__(self, specs: dict[int, Any], sizes: dict[int, int]) -> None:
         super().__init__()
         self.anatomy, self._specs, self._layer = Anatomy(), specs, -1
+        self._sizes = sizes
         self._writers: dict[str, int] = {}
 
     def next_layer(self, *_: object) -> None:
@@ -69,7 +89,17 @@ class _Watcher(TorchDispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         ours, result = torch.ops.edgellm, op(*args, **(kwargs or {}))
         if op is ours.linear.default:
-            self.anatomy.products.append(Product(args[1], len(args[0]) == _TOKENS))
+            self.anatomy.products.append(Product(args[1], args[1].numel(), len(args[0]) == _TOKENS))
+        elif op is ours.experts.default:
+            routing = self.anatomy.routing[self._layer] = Routing(args[5], args[1].shape[1])
+            for weight in args[3:5]:
+                read = self._sizes[id(weight)] // routing.experts * routing.top
+                self.anatomy.products.append(Product(weight, read, len(args[0]) == _TOKENS))
+        elif op in {ours.causal_conv.default, ours.selective_scan.default, ours.modal_scan.default}:
+            name = op.__name__.removesuffix(".default")
+            own_heads = len(args[4]) if name == "selective_scan" else None
+            recurring = Recurring(self._layer, name, self._specs[id(args[1])], own_heads)
+            self.anatomy.recurrences.append(recurring)
         elif op is ours.embedding.default:
             self.anatomy.lookups.append(args[1])
         elif op is ours.store_kv.default:

@@ -7,14 +7,16 @@ from logging import CRITICAL
 from typing import Any
 
 import torch
+from transformers import PreTrainedConfig
 from transformers.utils import logging
 
 from edgellm.errors import EdgellmError, summary
 from edgellm.models.causal_lm import CausalLM
 from edgellm.models.families import family
+from edgellm.models.own_config import MAX_LAYERS
 from edgellm.models.unsupported import unsupported
 
-_MAX_LAYERS = 1024
+_MAX_EXPERTS = 4096
 
 
 @contextmanager
@@ -34,7 +36,9 @@ def build_model(settings: dict[str, Any]) -> CausalLM:
         settings = text_settings(settings)
         _check_common_options(settings, model_class)
         with quiet_transformers():
-            config = model_class.config_class.from_dict(copy.deepcopy(settings))
+            # transformers saves infinity as an object, and decodes that only when it reads a file.
+            decoded = PreTrainedConfig._decode_special_floats(copy.deepcopy(settings))
+            config = model_class.config_class.from_dict(decoded)
         with torch.device("meta"):
             return model_class(config).eval().requires_grad_(False)
     except EdgellmError:
@@ -59,12 +63,16 @@ def _check_common_options(settings: dict[str, Any], model_class: type[CausalLM])
             "config.json has a quantization_config: the checkpoint is already quantized. "
             "Export the original fp32, fp16 or bf16 checkpoint."
         )
-    for name in ("num_hidden_layers", "n_layer"):
-        if isinstance(layers := settings.get(name), int) and not 1 <= layers <= _MAX_LAYERS:
-            raise unsupported(name, layers, f"1 to {_MAX_LAYERS}")
+    for name in ("num_hidden_layers", "n_layer", "n_layers"):
+        if isinstance(layers := settings.get(name), int) and not 1 <= layers <= MAX_LAYERS:
+            raise unsupported(name, layers, f"1 to {MAX_LAYERS}")
     for overrides in (settings.get("per_layer_config") or {}).values():
         for name in sorted(overrides.keys() - set(model_class.per_layer_options)):
             raise unsupported(f"one layer's {name}", overrides[name])
+    for name in ("num_experts", "num_local_experts", "moe_num_experts"):
+        count = (settings.get("ffn_config") or settings).get(name)
+        if isinstance(count, int) and count > _MAX_EXPERTS:
+            raise unsupported(name, count, f"up to {_MAX_EXPERTS}")
     if settings.get("is_causal") is False:
         raise unsupported("is_causal", False)
     for name in ("use_bidirectional_attention", "is_encoder_decoder", "pruned_heads"):

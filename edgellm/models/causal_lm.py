@@ -5,17 +5,21 @@ from typing import ClassVar
 from torch import Tensor, nn
 from transformers import PreTrainedConfig
 
-from edgellm.bundle.manifest import KvDtype, KvState
+from edgellm.bundle.manifest import KvDtype, StateSpec
 from edgellm.models.layers.attention import KvCache
+from edgellm.models.layers.recurrent import Memory
+from edgellm.models.own_config import OwnConfig
 from edgellm.models.step import Step
 
 
 class CausalLM(nn.Module):
     """A decoder. Its modules take the checkpoint's names, and it is built on the meta device."""
 
-    config_class: ClassVar[type[PreTrainedConfig]]
+    config_class: ClassVar[type[PreTrainedConfig] | type[OwnConfig]]
     # Checkpoints put one of these before the names of our modules.
     key_prefixes: ClassVar[tuple[str, ...]] = ("model.", "")
+    # Substitutions that lead, one after another, from our names to those that checkpoints use.
+    spellings: ClassVar[tuple[tuple[str, str], ...]] = ()
     # Tensors that some checkpoints carry and that the model never reads, as a regular expression.
     unused_keys: str = r".*\.rotary_emb\.inv_freq"
     # The parts of a multimodal checkpoint that we leave out, each with a pattern for its tensors.
@@ -25,6 +29,7 @@ class CausalLM(nn.Module):
     # What `per_layer_config` may set.
     per_layer_options: ClassVar[tuple[str, ...]] = ()
     table_name: ClassVar[str] = "embed_tokens.weight"
+    head_name: ClassVar[str] = "lm_head.weight"
 
     vocab_size: int
     context: int
@@ -33,6 +38,11 @@ class CausalLM(nn.Module):
         """Logits [wanted, vocabulary] for the tokens at the indices `wanted`."""
         raise NotImplementedError
 
-    def state_specs(self, dtype: KvDtype) -> tuple[KvState, ...]:
-        caches = (module for module in self.modules() if isinstance(module, KvCache))
-        return tuple(spec for cache in caches for spec in cache.specs(dtype))
+    def state_specs(self, dtype: KvDtype) -> tuple[StateSpec, ...]:
+        specs: list[StateSpec] = []
+        for module in self.modules():
+            if isinstance(module, KvCache):
+                specs += module.specs(dtype)
+            elif isinstance(module, Memory):
+                specs.append(module.spec)
+        return tuple(specs)

@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from edgellm.bundle.manifest import KvDtype
 from edgellm.models.causal_lm import CausalLM
+from edgellm.models.ops.mixture import mix
 from edgellm.models.step import Step, empty_state
 from edgellm.models.weights import Weights, matrices, row_slices, tensors
 
@@ -63,20 +64,24 @@ class _Streaming(TorchDispatchMode):
         self._weights, self._names, self._hook = weights, names, hook
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if op is torch.ops.edgellm.linear.default:
-            return self._linear(*args)
+        if op is torch.ops.edgellm.linear.default and id(args[1]) in self._names:
+            x, weight, bias = args
+            y = self._multiply(x, weight, 0, len(weight))
+            return y if bias is None else y + bias
+        if op is torch.ops.edgellm.experts.default:
+            return mix(self._multiply, *args)
         if op is torch.ops.edgellm.embedding.default:
             return self._embedding(*args)
         return op(*args, **(kwargs or {}))
 
-    def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def _multiply(self, x: Tensor, weight: Tensor, first: int, end: int) -> Tensor:
         name = self._names[id(weight)]
         if self._hook:
             x = self._hook(name, x)
-        y = x.new_empty(len(x), len(weight))
-        for start, stop in row_slices(weight):
-            y[:, start:stop] = x @ self._weights.rows(name, start, stop).T
-        return y if bias is None else y + bias
+        y = x.new_empty(len(x), end - first)
+        for start, stop in row_slices(weight[first:end]):
+            y[:, start:stop] = x @ self._weights.rows(name, first + start, first + stop).T
+        return y
 
     def _embedding(self, ids: Tensor, weight: Tensor) -> Tensor:
         name = self._names[id(weight)]

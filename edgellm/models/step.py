@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from edgellm.bundle.manifest import KvState
+from edgellm.bundle.manifest import StateSpec
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,7 @@ def select(x: Tensor, rows: Tensor | None) -> Tensor:
     return x if rows is None else x.index_select(0, rows)
 
 
-def empty_state(specs: Iterable[KvState], slots: int, cells: int) -> dict[str, Tensor]:
+def empty_state(specs: Iterable[StateSpec], slots: int, cells: int) -> dict[str, Tensor]:
     return {
-        s.name: torch.zeros(slots, s.heads, cells, s.cell_size, dtype=getattr(torch, s.dtype))
-        for s in specs
+        s.name: torch.zeros(slots, *s.shape(cells), dtype=getattr(torch, s.dtype)) for s in specs
     }

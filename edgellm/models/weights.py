@@ -5,10 +5,10 @@ from typing import Protocol
 
 from torch import Tensor, nn
 
+from edgellm.bundle.manifest import TILE_ROWS
 from edgellm.models.layers.weighted import Matrix
 
 _SLICE_VALUES = 1 << 20
-_ROW_MULTIPLE = 16  # a tile of a quantized weight
 
 
 class Weights(Protocol):
@@ -27,5 +27,5 @@ def matrices(model: nn.Module) -> dict[str, Matrix]:
 
 def row_slices(tensor: Tensor) -> Iterator[tuple[int, int]]:
     rows = len(tensor)
-    step = max(1, _SLICE_VALUES * rows // tensor.numel() // _ROW_MULTIPLE) * _ROW_MULTIPLE
+    step = max(1, _SLICE_VALUES * rows // tensor.numel() // TILE_ROWS) * TILE_ROWS
     return ((start, min(start + step, rows)) for start in range(0, rows, step))

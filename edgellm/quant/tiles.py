@@ -7,10 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from edgellm.bundle.manifest import BLOCK
+from edgellm.bundle.manifest import BLOCK, TILE_ROWS
 from edgellm.quant.blocks import Blocks
-
-TILE_ROWS = 16
 
 
 def tiled_shapes(shape: tuple[int, ...], bits: int) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from edgellm.bundle.folder import Bundle
-from edgellm.bundle.manifest import BITS, FLOATS, Precision, StoredTensor
+from edgellm.bundle.manifest import BITS, FLOATS, TILE_ROWS, Precision, StoredTensor
 from edgellm.bundle.rows import WeightsReader, row_shapes
 from edgellm.errors import EdgellmError
 from edgellm.models.weights import Weights, matrices, row_slices, tensors
 from edgellm.progress import progress
 from edgellm.quant.blocks import round_to_nearest
-from edgellm.quant.tiles import TILE_ROWS, from_tiles, tiled_shapes, to_tiles
+from edgellm.quant.tiles import from_tiles, tiled_shapes, to_tiles
 
 _ALIGNMENT = 64  # a cache line
 

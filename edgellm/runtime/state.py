@@ -1,8 +1,11 @@
 """The memory that sequences keep between steps."""
 
 import contextlib
+import math
 import mmap
 import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -19,18 +22,53 @@ _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 _GRANT_BYTES = 16 << 20
 
 
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    """A copy of a sequence at one length. It never changes, and can be restored many times."""
+
+    length: int
+    manifest: Manifest = field(repr=False)
+    tensors: dict[str, NDArray[Any]] = field(repr=False)
+
+    def fits(self, manifest: Manifest) -> bool:
+        return (self.manifest.files, self.manifest.state) == (manifest.files, manifest.state)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.tensors.values())
+
+
 class State:
     """State for `slots` sequences, as address space that costs memory only when touched."""
 
     def __init__(self, manifest: Manifest, slots: int = 1) -> None:
+        self._manifest = manifest
         self._bytes = partial(state_bytes, manifest.state, step_tokens=manifest.step_tokens)
         self._granted = [0] * slots
         self.tensors: dict[str, NDArray[Any]] = {}
         for spec in manifest.state:
-            cells = spec.cells(manifest.context, manifest.step_tokens)
-            memory = _reserve(slots * cells * spec.bytes_per_token)
-            shape = (slots, spec.heads, cells, spec.cell_size)
+            shape = (slots, *spec.shape(spec.cells(manifest.context, manifest.step_tokens)))
+            memory = _reserve(math.prod(shape) * np.dtype(spec.dtype).itemsize)
             self.tensors[spec.name] = np.frombuffer(memory, spec.dtype).reshape(shape)
+
+    def snapshot(self, slot: int, length: int) -> Snapshot:
+        needed, available = self._bytes(length), host.available_memory()
+        if needed > available:
+            raise EdgellmError(
+                f"A snapshot of {length:,} tokens needs {needed:,} bytes, and {available:,} are "
+                "available. Drop earlier snapshots or free some memory."
+            )
+        copies = {name: part.copy() for name, part in self._in_use(slot, length)}
+        return Snapshot(length, self._manifest, copies)
+
+    def restore(self, slot: int, snapshot: Snapshot) -> None:
+        for name, part in self._in_use(slot, snapshot.length):
+            part[...] = snapshot.tensors[name]
+
+    def _in_use(self, slot: int, length: int) -> Iterator[tuple[str, NDArray[Any]]]:
+        for spec in self._manifest.state:
+            if cells := spec.cells(length, self._manifest.step_tokens):
+                yield spec.name, self.tensors[spec.name][slot][tuple(map(slice, spec.shape(cells)))]
 
     def make_room(self, slot: int, length: int, tokens: int) -> None:
         """Refuse to grow a sequence from `length` to `tokens` if the machine cannot hold it."""
@@ -44,7 +82,7 @@ class State:
                 "available. Shorten the prompt or free some memory."
             )
         spare = min(_GRANT_BYTES, available - needed)
-        self._granted[slot] = tokens + spare // max(self._bytes(1), 1)
+        self._granted[slot] = tokens + spare // max(self._bytes(2) - self._bytes(1), 1)
 
 
 def _reserve(size: int) -> mmap.mmap:

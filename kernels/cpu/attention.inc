@@ -216,7 +216,3 @@ void attend_span(const HeadGroup& head, int64_t token, Range positions, float* p
     }
   });
 }
-
-constexpr Kernels kTable{convert<Half, float>, write_cell, rms_norm,         rotate,
-                         round_activations,    multiply,   multiply_streams, kQueries,
-                         attend_block,         attend_span};

@@ -222,9 +222,7 @@ void multiply_tiles(const Tile* tiles, const Block* x, float (*out)[kTileRows]) 
   __builtin_memcpy(out, totals, sizeof totals);
 }
 
-#include "cpu/linear.inc"
-#include "cpu/cells.inc"
-#include "cpu/attention.inc"
+#include "cpu/table.inc"
 
 }  // namespace
 

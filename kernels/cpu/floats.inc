@@ -68,8 +68,20 @@ inline Vec sigmoid(Vec x) {
 }
 
 inline Vec activate(Gate gate, Vec x) {
+  if (gate == Gate::None) return x;
+  if (gate == Gate::Relu) return x < 0.0f ? Vec{} : x;
   // (1 + tanh(z)) / 2 is sigmoid(2z).
   return x * sigmoid(gate == Gate::Silu ? x : x * (1.59576912f + 0.0713548163f * x * x));
+}
+
+void activate_all(Gate gate, float* x, int64_t count) {
+  for (int64_t i = 0; i < count; i += kLanes) {
+    store(x + i, activate(gate, load(x + i, count - i)), count - i);
+  }
+}
+
+void add_scaled(const float* __restrict x, float scale, int64_t count, float* __restrict y) {
+  for (int64_t i = 0; i < count; ++i) y[i] += scale * x[i];
 }
 
 template <class From, class To>

@@ -27,7 +27,7 @@ struct Rows {
 };
 
 enum class Format { Fp32, Fp16, Int8, Int4 };
-enum class Gate : int64_t { None, Silu, GeluTanh };
+enum class Gate : int64_t { None, Silu, GeluTanh, Relu };
 
 // Floats are row-major. Integers are [tile][block][bits][16 rows][4 bytes] beside scales
 // [tile][block][16 rows]: see docs/bundle.md.
@@ -100,6 +100,42 @@ struct HeadGroup {
   float scale;
 };
 
+// The tokens of a step, for an op that keeps a fixed state in each slot.
+struct Recurrence {
+  Rows x;
+  int64_t tokens, channels;
+  const int64_t *slots, *positions;
+  float *y, *state;
+};
+
+// The state is [past, channels] and the taps [past + 1, channels], both oldest first.
+struct Convolution {
+  Recurrence step;
+  const float *taps, *bias;
+  int64_t past;
+  Gate activation;
+};
+
+constexpr int64_t kScanChannels = 64;  // whose state stays in cache while the tokens pass
+
+// The state is [channels, size]. `a` is [heads, size], or [heads] under `one_decay`.
+struct Selection {
+  Recurrence step;
+  Rows b, c, steps, gate;
+  const float *a, *step_bias, *skip;
+  int64_t heads, groups, size;
+  bool one_decay;
+  float low, high;
+};
+
+// A channel's system is its poles, c, b, `rank` vectors to add and as many to read. Each, like
+// its state, is the real parts of its modes and then the imaginary ones.
+struct Modes {
+  Recurrence step;
+  const float* system;
+  int64_t modes, rank;
+};
+
 // Floats of scratch that the kernels below may use.
 static constexpr int64_t multiply_scratch(int64_t tokens, int64_t inputs) {
   return kTileRows * (2 * tokens + round_up(inputs, kBlock));
@@ -116,6 +152,8 @@ struct Kernels {
   void (*rms_norm)(const float* x, const float* weight, int64_t size, float epsilon, float* y);
   void (*rotate)(const float* head, int64_t size, const Rotation&, int64_t token, float scale,
                  float* y);
+  void (*activate_all)(Gate, float* x, int64_t count);
+  void (*add_scaled)(const float* x, float scale, int64_t count, float* y);
   void (*round_activations)(const float* x, int64_t size, Format weights, void* blocks);
   void (*multiply)(const Product&, Range tokens, Range tiles, float* scratch);
   // One token and integer weights: these tiles of every stream.
@@ -125,6 +163,9 @@ struct Kernels {
                        float* scratch);
   void (*attend_span)(const HeadGroup&, int64_t token, Range positions, float* partials,
                       float* scratch);
+  void (*convolve)(const Convolution&, Range channels);
+  void (*selective_scan)(const Selection&, Range channels);
+  void (*modal_scan)(const Modes&, Range channels, float* scratch);
 };
 
 extern const Kernels kAvx2, kPortable;

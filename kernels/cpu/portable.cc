@@ -154,9 +154,7 @@ void multiply_tiles(const Tile* tiles, const Block* x, float (*out)[kTileRows]) 
     multiply_tile(tiles[stream], x, 1, out[stream], nullptr);
 }
 
-#include "cpu/linear.inc"
-#include "cpu/cells.inc"
-#include "cpu/attention.inc"
+#include "cpu/table.inc"
 
 }  // namespace
 

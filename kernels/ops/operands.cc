@@ -1,5 +1,7 @@
 #include "ops/operands.h"
 
+#include <cstring>
+
 namespace edgellm {
 
 cpu::Matrix checked_matrix(const Tensor& weight, const Tensor& scales, int64_t rows,
@@ -40,17 +42,19 @@ Cache::Cache(const Tensor& keys, const Tensor& values)
   require(head_size > 0 && cpu::cell_size(type, head_size) == cell_size, "no head fits this cell");
 }
 
-Tokens::Tokens(const Tensor& slots, const Tensor& positions, const Tensor& cos, const Tensor& sin,
-               const Cache& cache)
-    : count(slots.shape[0]),
-      slot(slots.as<int64_t>()),
-      position(positions.as<int64_t>()),
-      rotation{cos.as<float>(), sin.as<float>(), cos.shape[1]} {
+Places::Places(const Tensor& slots, const Tensor& positions, int64_t slot_count)
+    : count(slots.shape[0]), slot(slots.as<int64_t>()), position(positions.as<int64_t>()) {
   require(slots.rank == 1 && positions.has_shape({count}), "each token needs a slot and position");
   for (int64_t token = 0; token < count; ++token) {
-    require(slot[token] >= 0 && slot[token] < cache.slots, "a slot is out of range");
+    require(slot[token] >= 0 && slot[token] < slot_count, "a slot is out of range");
     require(position[token] >= 0 && position[token] <= INT32_MAX, "a position is out of range");
   }
+}
+
+Tokens::Tokens(const Tensor& slots, const Tensor& positions, const Tensor& cos, const Tensor& sin,
+               const Cache& cache)
+    : Places(slots, positions, cache.slots),
+      rotation{cos.as<float>(), sin.as<float>(), cos.shape[1]} {
   if (!cos && !sin) return;
   require(cos.has_shape({count, rotation.pairs}) && sin.has_shape({count, rotation.pairs}) &&
               rotation.pairs <= cache.head_size / 2,
@@ -61,6 +65,19 @@ cpu::Rows checked_columns(const Tensor& x, int64_t rows, int64_t offset, int64_t
   require(x.rank == 2 && x.shape[0] == rows && offset + width <= x.shape[1],
           "a projection has the wrong shape");
   return {rows ? x.as<float>() + offset : nullptr, x.shape[1]};
+}
+
+cpu::Gate checked_gate(int64_t attribute) {
+  require(attribute <= static_cast<int64_t>(cpu::Gate::Relu), "unknown activation");
+  return static_cast<cpu::Gate>(attribute);
+}
+
+void* next_state(const Context& context, size_t output, const Tensor& state, int64_t value_bytes) {
+  void* next = context.output(output, state.shape, state.rank);
+  int64_t bytes = value_bytes;
+  for (size_t axis = 0; axis < state.rank; ++axis) bytes *= state.shape[axis];
+  if (next != state.data) std::memcpy(next, state.data, bytes);
+  return next;
 }
 
 }  // namespace edgellm

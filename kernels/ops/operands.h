@@ -15,23 +15,33 @@ struct Cache {
   int64_t slots, heads, capacity, cell_size, head_size, value_bytes;
   cpu::CellType type;
 
-  int64_t bytes() const { return byte_offset(slots, 0, 0); }
   int64_t byte_offset(int64_t slot, int64_t head, int64_t cell) const {
     return ((slot * heads + head) * capacity + cell) * cell_size * value_bytes;
   }
 };
 
-// Where each token of a step belongs, and the angles that rotate it, if any.
-struct Tokens {
-  Tokens(const Tensor& slots, const Tensor& positions, const Tensor& cos, const Tensor& sin,
-         const Cache& cache);
+// Where each token of a step belongs.
+struct Places {
+  Places(const Tensor& slots, const Tensor& positions, int64_t slot_count);
   int64_t count;
   const int64_t *slot, *position;
+};
+
+// The same, with the angles that rotate it, if any.
+struct Tokens : Places {
+  Tokens(const Tensor& slots, const Tensor& positions, const Tensor& cos, const Tensor& sin,
+         const Cache& cache);
   cpu::Rotation rotation;
 };
 
 // `width` columns of the matrix `x`, from `offset`: an op reads its part of a fused projection.
 cpu::Rows checked_columns(const Tensor& x, int64_t rows, int64_t offset, int64_t width);
+
+cpu::Gate checked_gate(int64_t attribute);
+
+// The output that follows `state`, holding its values. The runtime binds one buffer as both, and
+// any other caller gets a copy.
+void* next_state(const Context& context, size_t output, const Tensor& state, int64_t value_bytes);
 
 // Memory that lasts until this thread next asks with the same Tag. It never shrinks, so a
 // decode step allocates nothing.

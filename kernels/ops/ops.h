@@ -5,7 +5,8 @@
 
 namespace edgellm {
 
-extern const OpDefinition kAttention, kEmbedding, kLinear, kRmsNorm, kStoreKv, kStoreKvHalf,
+extern const OpDefinition kAttention, kCausalConv, kEmbedding, kExperts, kExpertsHalf,
+    kExpertsPacked, kLinear, kModalScan, kRmsNorm, kSelectiveScan, kStoreKv, kStoreKvHalf,
     kStoreKvInt8;
 
 }  // namespace edgellm

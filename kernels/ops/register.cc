@@ -77,8 +77,9 @@ ort::Domain* domain_for(const std::string& names) {
   throw_on_error(api.CreateCustomOpDomain("ai.edgellm", &domain));
   std::istringstream list(names);
   for (std::string name; std::getline(list, name, ',');) {
-    for (const OpDefinition* op :
-         {&kAttention, &kEmbedding, &kLinear, &kRmsNorm, &kStoreKv, &kStoreKvHalf, &kStoreKvInt8}) {
+    for (const OpDefinition* op : {&kAttention, &kCausalConv, &kEmbedding, &kExperts, &kExpertsHalf,
+                                   &kExpertsPacked, &kLinear, &kModalScan, &kRmsNorm,
+                                   &kSelectiveScan, &kStoreKv, &kStoreKvHalf, &kStoreKvInt8}) {
       if (name.substr(0, name.find('_')) != op->name) continue;
       throw_on_error(api.CustomOpDomain_Add(domain, &ops.emplace_back(name, *op)));
     }

@@ -1,6 +1,4 @@
 // Writes each token's key (rotated) and value into its cell, position % capacity.
-#include <cstring>
-
 #include "ops/operands.h"
 #include "ops/ops.h"
 
@@ -14,14 +12,6 @@ struct StoreKv : Kernel {
   explicit StoreKv(const Attributes& attributes)
       : key_offset(attributes.size("key_offset")), value_offset(attributes.size("value_offset")) {}
 
-  // The runtime binds one buffer as input and output. Any other caller gets a copy.
-  static char* updated(const Context& context, size_t index, const Tensor& old,
-                       const Cache& cache) {
-    void* out = context.output(index, {cache.slots, cache.heads, cache.capacity, cache.cell_size});
-    if (out != old.data) std::memcpy(out, old.data, cache.bytes());
-    return static_cast<char*>(out);
-  }
-
   void run(const Context& context) const override {
     const Tensor old_keys = context.input(2), old_values = context.input(3);
     const Cache cache(old_keys, old_values);
@@ -30,8 +20,8 @@ struct StoreKv : Kernel {
     const int64_t size = cache.head_size, width = cache.heads * size;
     const cpu::Rows k = checked_columns(context.input(0), tokens.count, key_offset, width);
     const cpu::Rows v = checked_columns(context.input(1), tokens.count, value_offset, width);
-    char* keys = updated(context, 0, old_keys, cache);
-    char* values = updated(context, 1, old_values, cache);
+    char* keys = static_cast<char*>(next_state(context, 0, old_keys, cache.value_bytes));
+    char* values = static_cast<char*>(next_state(context, 1, old_values, cache.value_bytes));
 
     context.parallel_ranges(tokens.count, 32, [&](int64_t begin, int64_t end) {
       float* rotated = scratch<StoreKv>(size);

@@ -56,10 +56,10 @@ Tensor Context::input(size_t index) const {
   return tensor;
 }
 
-void* Context::output(size_t index, std::initializer_list<int64_t> shape) const {
+void* Context::output(size_t index, const int64_t* shape, size_t rank) const {
   ort::Value* value = nullptr;
   void* data = nullptr;
-  throw_on_error(api.KernelContext_GetOutput(context_, index, shape.begin(), shape.size(), &value));
+  throw_on_error(api.KernelContext_GetOutput(context_, index, shape, rank, &value));
   throw_on_error(api.GetTensorMutableData(value, &data));
   return data;
 }

@@ -55,7 +55,10 @@ class Context {
  public:
   explicit Context(ort::KernelContext* context) : context_(context) {}
   Tensor input(size_t index) const;
-  void* output(size_t index, std::initializer_list<int64_t> shape) const;
+  void* output(size_t index, const int64_t* shape, size_t rank) const;
+  void* output(size_t index, std::initializer_list<int64_t> shape) const {
+    return output(index, shape.begin(), shape.size());
+  }
 
   // Runs task(0) to task(count - 1) on the session's threads. A task must not throw.
   template <class Task>

@@ -7,7 +7,7 @@ from torch.nn import functional
 import edgellm
 from edgellm import EdgellmError
 from edgellm.drift.passages import default_text, passages, read_text_file
-from tests.support import BOS, bundle_logits, edit_json, transformers_logits
+from tests.support import BOS, bundle_logits, edit_json, reference_logits
 
 TEXT = default_text()[:1500]
 
@@ -21,7 +21,7 @@ def test_figures_equal_a_separate_calculation(bundle, checkpoint):
         torch.cat([torch.tensor(run(p[:-1])[256:]) for p in cut]).double().log_softmax(1)
         for run in (
             lambda ids: bundle_logits(model, ids),
-            lambda ids: transformers_logits(checkpoint("llama-gqa-tied"), ids),
+            lambda ids: reference_logits(checkpoint("llama-gqa-tied"), ids),
         )
     )
     targets = torch.tensor([token for passage in cut for token in passage[257:]])

@@ -18,10 +18,10 @@ from tests.support import (
     edit_tensors,
     error_of,
     random_model,
+    reference_logits,
     run_python,
     token_errors,
     token_ids,
-    transformers_logits,
 )
 
 EXPORT = """
@@ -68,7 +68,7 @@ def test_a_residual_past_the_range_of_fp16(
 
     def drift(folder):
         actual = bundle_logits(edgellm.load(folder), ids)
-        return token_errors(actual, transformers_logits(own_checkpoint, ids)).mean()
+        return token_errors(actual, reference_logits(own_checkpoint, ids)).mean()
 
     ordinary = drift(bundle(precision=precision))
     edit_tensors(own_checkpoint, lambda t: t["model.layers.0.mlp.down_proj.weight"].mul_(5e4))

@@ -25,7 +25,8 @@ def run_op(kernels, op_type, attributes, *, declared=None, **inputs):
         name: ir.val(name, ir.tensor(arrays[name]).dtype, list(t.shape))
         for name, t in shapes.items()
     }
-    types = [values["keys"].dtype] * 2 if op_type == "StoreKv" else [ir.DataType.FLOAT]
+    types = [ir.DataType.FLOAT] * (2 if "state" in inputs else 1)
+    types = [values["keys"].dtype] * 2 if op_type == "StoreKv" else types
     outputs = [ir.val(f"y{index}", dtype) for index, dtype in enumerate(types)]
     ordered = [values.get(name) for name in INPUTS[op_type]]
     node = ir.node(op_type, ordered, attributes, domain=DOMAIN, outputs=outputs)
@@ -46,7 +47,7 @@ def run_op(kernels, op_type, attributes, *, declared=None, **inputs):
         options.enable_cpu_mem_arena = False  # so that AddressSanitizer sees each buffer's end
         session = onnxruntime.InferenceSession(ir.to_proto(model).SerializeToString(), options)
     results = [torch.from_numpy(result) for result in session.run(None, arrays)]
-    return results if op_type == "StoreKv" else results[0]
+    return results if len(results) > 1 else results[0]
 
 
 def stored(weight, precision):
@@ -57,3 +58,8 @@ def stored(weight, precision):
         return {"weight": codes, "scales": scales}, blocks.values(weight.shape[1])
     weight = weight.half() if precision == "fp16" else weight
     return {"weight": weight}, weight.float()
+
+
+def stored_experts(name, weight, precision):
+    given, values = stored(weight, precision)
+    return {name: given["weight"], f"{name}_scales": given.get("scales")}, values

@@ -4,7 +4,8 @@ import pytest
 import torch
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 
-from tests.kernels.single_op import run_op, stored
+from edgellm.exporters.onnx.nodes import SCAN_COLUMNS
+from tests.kernels.single_op import run_op, stored, stored_experts
 
 INT4, _ = stored(torch.ones(32, 40), "int4")
 CACHE = {"keys": torch.zeros(2, 2, 6, 8), "values": torch.zeros(2, 2, 6, 8)}
@@ -28,6 +29,33 @@ VALID = {
     "Attention": (
         {"heads": 4, "query_offset": 0, "window": 0, "scale": 1.0},
         {"q": torch.ones(2, 32), **CACHE, **STEP, **ANGLES},
+    ),
+    "Experts": (
+        {"count": 2, "inner": 33, "activation": 1, "gated": 1, "epsilon": 0.1},
+        {"x": torch.ones(2, 33), "norm": torch.ones(33), "residual": torch.ones(2, 33)}
+        | {"chosen": torch.tensor([[0, 1], [1, 0]]), "shares": torch.ones(2, 2)}
+        | stored_experts("up", torch.ones(192, 33), "int4")[0]
+        | stored_experts("down", torch.ones(96, 33), "int8")[0],
+    ),
+    "CausalConv": (
+        {"x_offset": 1, "activation": 1},
+        {"x": torch.ones(2, 6), "state": torch.ones(2, 3, 5), **STEP}
+        | {"taps": torch.ones(4, 5), "bias": torch.ones(5)},
+    ),
+    "SelectiveScan": (
+        {"groups": 2, "low": 0.0, "high": 1.0} | {f"{name}_offset": 0 for name in SCAN_COLUMNS},
+        {"x": torch.ones(2, 8), "state": torch.ones(2, 8, 3), **STEP, "a": -torch.ones(4, 3)}
+        | {"b": torch.ones(2, 6), "c": torch.ones(2, 6), "steps": torch.ones(2, 4)}
+        | {"step_bias": torch.ones(4), "skip": torch.ones(4), "gate": torch.ones(2, 8)},
+    ),
+    "ModalScan": (
+        {},
+        {
+            "x": torch.ones(2, 3),
+            "state": torch.ones(2, 3, 4),
+            **STEP,
+            "system": torch.ones(3, 5, 4),
+        },
     ),
 }
 
@@ -57,6 +85,11 @@ def test_each_input_is_refused_when_a_dimension_is_short(op):
         ("StoreKv", "slots", [0, 2]),
         ("StoreKv", "slots", [-1, 0]),
         ("StoreKv", "positions", [0, -1]),
+        ("Experts", "chosen", [[0, 2], [1, 0]]),
+        ("Experts", "chosen", [[0, 1], [-1, 0]]),
+        ("CausalConv", "slots", [0, 2]),
+        ("SelectiveScan", "slots", [-1, 0]),
+        ("ModalScan", "slots", [2, 0]),
         ("Attention", "slots", [0, 2]),
         ("Attention", "positions", [6, 0]),
         ("Attention", "positions", [2**63 - 1, 0]),
@@ -70,11 +103,18 @@ def test_indices_out_of_range_are_refused(op, name, values):
     ("op", "attributes"),
     [
         ("Linear", {"outputs": 64}),
-        ("Linear", {"gate": 3}),
+        ("Linear", {"gate": 4}),
         ("Embedding", {"width": 65}),
         ("StoreKv", {"value_offset": 5}),
         ("StoreKv", {"key_offset": -1}),
         ("Attention", {"heads": 3}),
+        ("Experts", {"count": 3}),
+        ("Experts", {"inner": 49}),
+        ("Experts", {"activation": 4}),
+        ("CausalConv", {"x_offset": 2}),
+        ("SelectiveScan", {"groups": 0}),
+        ("SelectiveScan", {"groups": 4}),
+        *(("SelectiveScan", {f"{name}_offset": 1}) for name in SCAN_COLUMNS),
         ("Attention", {"query_offset": 2**40}),
     ],
 )

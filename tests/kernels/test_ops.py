@@ -28,7 +28,7 @@ def plain(outputs):
     tokens=st.just(1) | st.integers(1, 20) | st.integers(125, 135),
     inputs=st.integers(1, 200),
     width=st.integers(1, 70),
-    gate=st.sampled_from([0, ops.GATE_SILU, ops.GATE_GELU_TANH]),
+    gate=st.sampled_from([0, ops.SILU, ops.GELU_TANH]),
     extras=st.sets(st.sampled_from(["bias", "norm", "residual"])),
 )
 @example(seed=0, tokens=1, inputs=2100, width=69, gate=0, extras=set())

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from tests.support import ROOT, needs, run_python
 
+SUITES = ("ops", "experts", "scans", "guards")
+
 
 def test_kernels_stay_in_bounds(tmp_path):
     runtimes = [
@@ -22,7 +24,7 @@ def test_kernels_stay_in_bounds(tmp_path):
     done = run_python(
         "import pytest, sys; sys.exit(pytest.main(sys.argv[1:]))",
         *("-qsx", "-p", "no:cacheprovider", "-k", "not functions"),
-        *(ROOT / "tests" / "kernels" / name for name in ("test_ops.py", "test_guards.py")),
+        *(ROOT / "tests" / "kernels" / f"test_{name}.py" for name in SUITES),
         check=False,
         LD_PRELOAD=" ".join(runtimes),
         ASAN_OPTIONS="detect_leaks=0",

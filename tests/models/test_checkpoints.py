@@ -16,9 +16,9 @@ from tests.support import (
     edit_json,
     edit_tensors,
     random_model,
+    reference_logits,
     token_ids,
     torch_logits,
-    transformers_logits,
 )
 
 IDS = token_ids(12)
@@ -34,14 +34,14 @@ def read(folder):
 def test_safetensors_whole_and_sharded(dtype, shard_size, tmp_path):
     random_model("qwen2", SMALL).to(dtype).save_pretrained(tmp_path, max_shard_size=shard_size)
     assert (tmp_path / "model.safetensors.index.json").exists() == (shard_size == "40KB")
-    assert_matches(torch_logits(tmp_path, IDS), transformers_logits(tmp_path, IDS))
+    assert_matches(torch_logits(tmp_path, IDS), reference_logits(tmp_path, IDS))
 
 
 @pytest.mark.parametrize("form", ["whole", "sharded", "before Torch 1.6"])
 def test_pytorch_model_bin(form, tmp_path):
     model = random_model("gpt2", GPT2).half()
     model.save_pretrained(tmp_path)
-    expected = transformers_logits(tmp_path, IDS)
+    expected = reference_logits(tmp_path, IDS)
     (tmp_path / "model.safetensors").unlink()
     content = model.state_dict() | {"transformer.h.0.attn.bias": torch.ones(4, 4, dtype=torch.bool)}
     if form == "sharded":
@@ -82,7 +82,7 @@ def test_a_tied_config_follows_its_tensors(edit, tables, own_checkpoint):
     edit_tensors(own_checkpoint, edit)
     shapes = [tuple(t.shape) for t in tensors(read(own_checkpoint).model).values()]
     assert shapes.count((300, 64)) == tables
-    assert_matches(torch_logits(own_checkpoint, IDS), transformers_logits(own_checkpoint, IDS))
+    assert_matches(torch_logits(own_checkpoint, IDS), reference_logits(own_checkpoint, IDS))
 
 
 @pytest.mark.parametrize("type_key", ["rope_type", "type"])
@@ -90,7 +90,7 @@ def test_the_older_spelling_of_rope_scaling(type_key, tmp_path):
     parameters = LLAMA3_ROPE | {"rope_theta": 500.0}
     random_model("llama", SMALL | {"rope_parameters": parameters}).save_pretrained(tmp_path)
     ids = token_ids(200)
-    expected = transformers_logits(tmp_path, ids)
+    expected = reference_logits(tmp_path, ids)
     scaling = {type_key if key == "rope_type" else key: v for key, v in LLAMA3_ROPE.items()}
     edit_json(tmp_path / "config.json", ["rope_parameters"], rope_scaling=scaling, rope_theta=500.0)
     assert_matches(torch_logits(tmp_path, ids), expected)

@@ -20,9 +20,9 @@ from tests.support import (
     assert_matches,
     edit_json,
     random_model,
+    reference_logits,
     token_ids,
     torch_logits,
-    transformers_logits,
 )
 
 
@@ -32,7 +32,7 @@ def test_both_config_spellings(name, kv_heads, checkpoint, tmp_path):
     assert "per_layer_config" in json.loads((folder / "config.json").read_text())
     published = {"global_head_dim": 32, "num_global_key_value_heads": kv_heads}
     edit_json(folder / "config.json", ["per_layer_config"], **published)
-    assert_matches(torch_logits(folder, ids), transformers_logits(checkpoint(name), ids))
+    assert_matches(torch_logits(folder, ids), reference_logits(checkpoint(name), ids))
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,6 @@ def test_the_per_layer_table_is_quantized_and_never_resident(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "named"),
     [
-        ({"enable_moe_block": True}, "enable_moe_block"),
         ({"use_bidirectional_attention": "all"}, "use_bidirectional_attention"),
         ({"num_kv_shared_layers": 5}, "num_kv_shared_layers"),
         ({"vocab_size_per_layer_input": 100}, "vocab_size_per_layer_input"),

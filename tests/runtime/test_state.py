@@ -56,7 +56,10 @@ def test_a_long_prompt_goes_in_steps_with_one_row_of_logits_each(bundle, monkeyp
     assert [(len(step.ids), len(step.wanted)) for step in steps] == [(256, 1), (256, 1), (88, 1)]
 
 
-@pytest.mark.parametrize("name", ["qwen3", "gpt2", "rope-dynamic", "gemma4-e2b"])
+@pytest.mark.parametrize(
+    "name",
+    ["qwen3", "gpt2", "rope-dynamic", "gemma4-e2b", "jamba", "mamba2", "retnet", "s4-low-rank"],
+)
 def test_one_step_can_mix_prefill_and_decode(name, bundle, kernels):
     model, first, second = edgellm.load(bundle(name)), token_ids(80), token_ids(30)[::-1]
     bound = model.engine.new_state(slots=3)
@@ -76,13 +79,20 @@ def test_one_step_can_mix_prefill_and_decode(name, bundle, kernels):
         return logits
 
     step((2, 0, first[:79]), (0, 0, second[:4]))
+    # Sequences of unequal length share a step unpadded, and one that sits it out does not move.
+    idle = {name: tensor[[0, 2]] for name, tensor in bound.state.tensors.items()}
+    step((1, 0, [0] * 9))
+    assert all(np.array_equal(t[[0, 2]], idle[name]) for name, t in bound.state.tensors.items())
     logits = step((0, 4, second[4:]), (2, 79, first[79:]))
     assert_matches(logits[0], bundle_logits(model, second, [4, 26])[-1])
     assert_matches(logits[1], bundle_logits(model, first, [79, 1])[-1])
+    # A slot that starts again forgets its last sequence.
+    assert_matches(step((2, 0, second))[0], bundle_logits(model, second)[-1])
 
 
-def test_results_depend_on_neither_the_thread_count_nor_other_sequences(bundle):
-    folder, ids, chunks = bundle("mistral", "int4"), token_ids(300), [280] + [1] * 20
+@pytest.mark.parametrize("name", ["mistral", "jamba"])
+def test_results_depend_on_neither_the_thread_count_nor_other_sequences(name, bundle):
+    folder, ids, chunks = bundle(name, "int4"), token_ids(300), [280] + [1] * 20
     expected = bundle_logits(edgellm.load(folder, threads=1), ids, chunks)
     model = edgellm.load(folder, threads=3)
     with ThreadPoolExecutor(4) as pool:

@@ -7,14 +7,17 @@ import onnx_ir as ir
 import onnxscript
 
 from edgellm.exporters.onnx.bodies import BODIES
-from edgellm.exporters.onnx.nodes import INPUTS, find_input, our_nodes
+from edgellm.exporters.onnx.nodes import INPUTS, find_input, get_input, our_nodes
 from edgellm.exporters.onnx.translate import DOMAIN, OPSET
 
 _OPSETS = {"": OPSET, "com.microsoft": 1}
-_CACHE_NAMES: dict[ir.DataType | None, str] = {
+# These ops have a kernel for each type of this input.
+_TYPED_BY = {"StoreKv": "keys", "Experts": "up"}
+_TYPE_NAMES: dict[ir.DataType | None, str] = {
     ir.DataType.FLOAT: "",
     ir.DataType.FLOAT16: "Half",
     ir.DataType.INT8: "Int8",
+    ir.DataType.UINT8: "Packed",
 }
 
 
@@ -35,7 +38,8 @@ def attach_functions(model: ir.Model) -> None:
 
 
 def _kernel_name(node: ir.Node) -> str:
-    return node.op_type + (_CACHE_NAMES[node.outputs[0].dtype] if node.op_type == "StoreKv" else "")
+    typed_by = _TYPED_BY.get(node.op_type)
+    return node.op_type + (_TYPE_NAMES[get_input(node, typed_by).dtype] if typed_by else "")
 
 
 def _form(node: ir.Node) -> Hashable:
@@ -49,7 +53,7 @@ def _form(node: ir.Node) -> Hashable:
 
 def _function(node: ir.Node, name: str) -> ir.Function:
     given = {key: find_input(node, key) for key in INPUTS[node.op_type]}
-    return onnxscript.build_function(
+    function = onnxscript.build_function(
         lambda op, *inputs: BODIES[node.op_type](op, node, *inputs),
         [value and ir.Value(name=key, type=value.type) for key, value in given.items()],
         domain=DOMAIN,
@@ -57,3 +61,8 @@ def _function(node: ir.Node, name: str) -> ir.Function:
         attributes=[ir.Attr(a.name, a.type, None) for a in node.attributes.values()],
         opset_imports=dict(_OPSETS),
     )
+    # A loop's body numbers its values from zero again, which would hide those around it.
+    for loop in function.subgraphs():
+        for value in (value for inner in loop for value in inner.outputs):
+            value.name = f"loop_{value.name}"
+    return function

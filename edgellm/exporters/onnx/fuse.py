@@ -6,8 +6,11 @@ layer goes from 16 nodes to 6.
 
 import onnx_ir as ir
 
+from edgellm.bundle.manifest import TILE_ROWS
 from edgellm.exporters.onnx.nodes import (
+    SCAN_COLUMNS,
     cache_head_size,
+    find_input,
     get_input,
     our_nodes,
     set_attributes,
@@ -15,7 +18,6 @@ from edgellm.exporters.onnx.nodes import (
     size,
 )
 from edgellm.exporters.onnx.translate import DOMAIN
-from edgellm.quant.tiles import TILE_ROWS
 
 
 def fuse(graph: ir.Graph) -> None:
@@ -23,8 +25,10 @@ def fuse(graph: ir.Graph) -> None:
     for node in our_nodes(graph, "Linear"):
         _fold_norm(node)
         _fold_gate(node)
+    for node in our_nodes(graph, "Experts"):
+        _fold_norm(node)
     # Afterwards, so that no norm is folded away with a residual in it.
-    for node in our_nodes(graph, "Linear", "RmsNorm"):
+    for node in our_nodes(graph, "Linear", "RmsNorm", "Experts"):
         _fold_residual(node)
     for node in our_nodes(graph, "StoreKv"):
         _fold_rotary(node, "k")
@@ -33,6 +37,12 @@ def fuse(graph: ir.Graph) -> None:
     for node in our_nodes(graph, "Attention"):
         _fold_rotary(node, "q")
         _fold_columns(node, "q", "query_offset")
+    for node in our_nodes(graph, "CausalConv"):
+        _fold_columns(node, "x", "x_offset")
+    for node in our_nodes(graph, "SelectiveScan"):
+        for name in SCAN_COLUMNS:
+            if find_input(node, name):
+                _fold_columns(node, name, f"{name}_offset")
 
 
 def _is(node: ir.Node, op_type: str, domain: str = DOMAIN) -> bool:

@@ -6,7 +6,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 from torch.export import ExportedProgram
 
-from edgellm.bundle.manifest import KvState, StoredTensor
+from edgellm.bundle.manifest import StateSpec, StoredTensor
 from edgellm.exporters.capture import STEP_INPUTS
 from edgellm.exporters.onnx.functions import attach_functions
 from edgellm.exporters.onnx.fuse import fuse
@@ -19,7 +19,7 @@ _IR_VERSION = 10
 
 def step_graph(
     program: ExportedProgram,
-    state: Sequence[KvState],
+    state: Sequence[StateSpec],
     plan: dict[str, StoredTensor],
     host_tables: Sequence[str],
 ) -> ir.Model:

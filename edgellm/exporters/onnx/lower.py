@@ -8,6 +8,8 @@ import onnx_ir as ir
 from edgellm.bundle.manifest import BITS, WEIGHTS, StoredTensor
 from edgellm.exporters.capture import PARAMETER_PREFIX
 from edgellm.exporters.onnx.nodes import (
+    INPUTS,
+    SCAN_COLUMNS,
     cache_head_size,
     get_input,
     our_nodes,
@@ -32,6 +34,13 @@ def complete_signatures(graph: ir.Graph) -> None:
     for node in our_nodes(graph, "Attention"):
         heads = size(get_input(node, "q"), 1) // cache_head_size(get_input(node, "keys"))
         set_attributes(node, heads=heads, query_offset=0)
+    for node in our_nodes(graph, "Experts"):
+        set_attributes(node, inner=size(get_input(node, "down"), 1), epsilon=0.0)
+    for node in our_nodes(graph, "CausalConv"):
+        set_attributes(node, x_offset=0)
+    for node in our_nodes(graph, "SelectiveScan"):
+        groups = size(get_input(node, "b"), 1) // size(get_input(node, "state"), 2)
+        set_attributes(node, groups=groups, **{f"{name}_offset": 0 for name in SCAN_COLUMNS})
 
 
 def attach_weights(
@@ -50,8 +59,9 @@ def attach_weights(
         _point_at(value, stored.offset, ir.DataType.UINT8, codes_shape)
         _point_at(scales, stored.scales_offset, ir.DataType.FLOAT16, scales_shape)
         graph.register_initializer(scales)
-        for node in value.consumers():
-            set_inputs(node, scales=scales)
+        for node, index in list(value.uses()):
+            role = INPUTS[node.op_type][index]
+            set_inputs(node, **{"scales" if role == "weight" else f"{role}_scales": scales})
 
 
 def _feed_rows(graph: ir.Graph, table: ir.Value, name: str) -> None:

@@ -1,11 +1,18 @@
 """The inputs of each `ai.edgellm` node by name, in the order that the kernels take them."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import onnx_ir as ir
 
 from edgellm.exporters.onnx.translate import DOMAIN
 from edgellm.models.kv_cells import head_size
+
+Value = Any  # a value in a function body, or None for an absent input
+
+_RECURRENCE = ("x", "state", "slots", "positions")
+# The inputs that a scan can read where they lie, in the columns of a wider tensor.
+SCAN_COLUMNS = ("x", "b", "c", "steps", "gate")
 
 INPUTS = {
     "Linear": ("x", "weight", "scales", "bias", "norm", "residual"),
@@ -16,6 +23,20 @@ INPUTS = {
     "Rotary": ("x", "cos", "sin"),
     "StoreKv": ("k", "v", "keys", "values", "slots", "positions", "cos", "sin"),
     "Attention": ("q", "keys", "values", "slots", "positions", "cos", "sin"),
+    "Experts": (
+        "x",
+        "chosen",
+        "shares",
+        "up",
+        "down",
+        "up_scales",
+        "down_scales",
+        "norm",
+        "residual",
+    ),
+    "CausalConv": (*_RECURRENCE, "taps", "bias"),
+    "SelectiveScan": (*_RECURRENCE, "a", "b", "c", "steps", "step_bias", "skip", "gate"),
+    "ModalScan": (*_RECURRENCE, "system"),
 }
 
 
@@ -46,6 +67,10 @@ def set_inputs(node: ir.Node, **values: ir.Value | None) -> None:
 def set_attributes(node: ir.Node, **values: float) -> None:
     for name, value in values.items():
         node.attributes[name] = ir.convenience.convert_attribute(name, value)
+
+
+def attribute(node: ir.Node, name: str) -> Any:
+    return node.attributes[name].value
 
 
 def size(value: ir.Value, axis: int) -> int:

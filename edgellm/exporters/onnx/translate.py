@@ -14,7 +14,6 @@ from onnx.defs import OpSchema
 DOMAIN = "ai.edgellm"
 OPSET = 21
 
-_OPS = ("linear", "embedding", "rms_norm", "columns", "gate", "rotary", "store_kv", "attention")
 _ATTRIBUTE_TYPES = {"int": OpSchema.AttrType.INT, "float": OpSchema.AttrType.FLOAT}
 _TENSOR_TYPES = ["tensor(float)", "tensor(float16)", "tensor(int8)", "tensor(int64)"]
 
@@ -22,14 +21,14 @@ _TENSOR_TYPES = ["tensor(float)", "tensor(float16)", "tensor(int8)", "tensor(int
 def translate(
     program: torch.export.ExportedProgram, inputs: Sequence[str], outputs: Sequence[str]
 ) -> ir.Model:
-    ops = [getattr(torch.ops.edgellm, name).default for name in _OPS]
+    ours = [getattr(torch.ops.edgellm, name).default for name in torch.ops.edgellm]
     with _quiet():
         translated = torch.onnx.export(
             program,
             input_names=inputs,
             output_names=outputs,
             opset_version=OPSET,
-            custom_translation_table={op: _node_maker(op) for op in ops},
+            custom_translation_table={op: _node_maker(op) for op in ours},
             optimize=False,
             verbose=False,
         )

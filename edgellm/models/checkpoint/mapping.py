@@ -1,29 +1,31 @@
 """Which tensors on disk make up each of the model's own."""
 
 import re
-from dataclasses import dataclass
+from bisect import bisect_right
+from dataclasses import replace
+from itertools import accumulate
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from edgellm.errors import EdgellmError
 from edgellm.models.causal_lm import CausalLM
 from edgellm.models.checkpoint.shards import Shards
-from edgellm.models.layers.weighted import Linear
+from edgellm.models.layers.weighted import Derived, Matrix, Piece
 from edgellm.models.weights import row_slices, tensors
 
-_HEAD = "lm_head.weight"
 
-
-@dataclass(frozen=True)
-class _Part:
-    key: str
-    rows: int
-    transposed: bool
+def _spellings(model: CausalLM, name: str) -> list[str]:
+    """Our name, then that name after each of the family's changes to it."""
+    names = [name]
+    for pattern, replacement in model.spellings:
+        names.append(re.sub(pattern, replacement, names[-1]))
+    return list(dict.fromkeys(names))
 
 
 def _key(model: CausalLM, shards: Shards, name: str) -> str | None:
-    return next((p + name for p in model.key_prefixes if p + name in shards.shapes), None)
+    keys = (prefix + n for n in _spellings(model, name) for prefix in model.key_prefixes)
+    return next((key for key in keys if key in shards.shapes), None)
 
 
 def has_distinct_head(model: CausalLM, shards: Shards) -> bool:
@@ -32,8 +34,8 @@ def has_distinct_head(model: CausalLM, shards: Shards) -> bool:
     transformers then keeps both, whatever the config says, and so do we.
     """
     own = tensors(model)
-    table, head = _key(model, shards, model.table_name), _key(model, shards, _HEAD)
-    if _HEAD in own or not table or not head:
+    table, head = _key(model, shards, model.table_name), _key(model, shards, model.head_name)
+    if model.head_name in own or not table or not head:
         return False
     parts = (slice(*rows) for rows in row_slices(own[model.table_name]))
     return any(not torch.equal(shards.read(table, p), shards.read(head, p)) for p in parts)
@@ -44,20 +46,24 @@ class CheckpointWeights:
 
     def __init__(self, model: CausalLM, shards: Shards) -> None:
         self._model, self._shards = model, shards
-        self._tied = _HEAD not in tensors(model)
+        self._tied = model.head_name not in tensors(model)
         self._computed: dict[str, Tensor] = {}
-        self._parts: dict[str, list[_Part]] = {}
+        self._derived: dict[str, Derived] = {}
+        self._pieces: dict[str, list[Piece]] = {}
         for name, tensor in tensors(model).items():
             path, _, leaf = name.rpartition(".")
-            computed = getattr(model.get_submodule(path), "computed", {})
-            if leaf in computed:
-                self._computed[name] = computed[leaf]
-            else:
-                self._parts[name] = self._find_parts(path, leaf, tensor)
+            module = model.get_submodule(path)
+            if leaf in getattr(module, "computed", {}):
+                self._computed[name] = vars(module)["computed"][leaf]
+                continue
+            if isinstance(module, Derived):
+                self._derived[name] = module
+            self._pieces[name] = self._find_layout(_layouts(module, path, leaf, tensor))
 
         self.towers_left_out: set[str] = set()
-        used = {part.key for parts in self._parts.values() for part in parts}
-        for key in sorted(shards.shapes.keys() - used - {_key(model, shards, _HEAD)}):
+        used = {piece.key for pieces in self._pieces.values() for piece in pieces}
+        unused = shards.shapes.keys() - used
+        for key in sorted(unused - {_key(model, shards, model.head_name)}):
             if towers := [name for name, keys in model.towers if re.fullmatch(keys, key)]:
                 self.towers_left_out.update(towers)
             elif not re.fullmatch(model.unused_keys, key):
@@ -69,44 +75,56 @@ class CheckpointWeights:
     def rows(self, name: str, start: int, stop: int) -> Tensor:
         if name in self._computed:
             return self._computed[name][start:stop]
-        pieces = []
-        for part in self._parts[name]:
-            if start < part.rows and stop > 0:
-                rows = slice(max(start, 0), min(stop, part.rows))
-                piece = self._shards.read(
-                    part.key, (slice(None), rows) if part.transposed else rows
-                )
-                pieces.append(piece.T.contiguous() if part.transposed else piece)
-            start, stop = start - part.rows, stop - part.rows
-        return pieces[0] if len(pieces) == 1 else torch.cat(pieces)
+        pieces = self._pieces[name]
+        if module := self._derived.get(name):
+            sources = (self._shards.read(piece.key, slice(None)) for piece in pieces)
+            return module.derive(dict(zip(module.sources, sources, strict=True)))[start:stop]
+        starts = list(accumulate((piece.rows + piece.padding for piece in pieces), initial=0))
+        parts = [
+            self._read(pieces[i], max(start - starts[i], 0), min(stop, starts[i + 1]) - starts[i])
+            for i in range(bisect_right(starts, start) - 1, bisect_right(starts, stop - 1))
+        ]
+        return parts[0] if len(parts) == 1 else torch.cat(parts)
 
-    def _find_parts(self, path: str, leaf: str, tensor: Tensor) -> list[_Part]:
-        module = self._model.get_submodule(path)
-        rows, transposed = {path: len(tensor)}, False
-        if isinstance(module, Linear):
-            transposed = module.transposed and leaf == "weight"
-            parent = path.rpartition(".")[0]
-            rows = {f"{parent}.{name}": count for name, count in module.parts.items()} or rows
+    def _read(self, piece: Piece, start: int, stop: int) -> Tensor:
+        rows = slice(*(piece.first + min(row, piece.rows) for row in (start, stop)))
+        part = self._shards.read(piece.key, (*piece.within, rows))
+        part = part.T.contiguous() if piece.transposed else part
+        if missing := stop - start - len(part):
+            return torch.cat([part, part.new_zeros(missing, *part.shape[1:])])
+        return part
 
-        parts = []
-        for part_path, count in rows.items():
-            key = self._find(f"{part_path}.{leaf}")
-            shape = (count, *tensor.shape[1:])[:: -1 if transposed else 1]
-            if self._shards.shapes[key] != shape:
-                raise EdgellmError(
-                    f"{key} has the shape {list(self._shards.shapes[key])}, but config.json gives "
-                    f"{list(shape)}. Use the config that was saved with these weights."
-                )
-            parts.append(_Part(key, count, transposed))
-        return parts
+    def _find_layout(self, layouts: list[list[Piece]]) -> list[Piece]:
+        present = (pieces for pieces in layouts if _key(self._model, self._shards, pieces[0].key))
+        found = next(present, None)
+        if found is None and len(layouts) > 1:
+            raise self._lacking(*(pieces[0] for pieces in layouts))
+        return [self._find(piece) for piece in found or layouts[0]]
 
-    def _find(self, name: str) -> str:
-        key = _key(self._model, self._shards, name)
-        if key is None and self._tied and name == self._model.table_name:
-            key = _key(self._model, self._shards, _HEAD)  # either name may be the one saved
+    def _lacking(self, *alternatives: Piece) -> EdgellmError:
+        names = " or ".join(_spellings(self._model, piece.key)[-1] for piece in alternatives)
+        return EdgellmError(
+            f"The checkpoint lacks {names}. Check that it is a whole causal language model, "
+            "with its own config.json."
+        )
+
+    def _find(self, piece: Piece) -> Piece:
+        """The piece, under its name on disk."""
+        model = self._model
+        key = _key(model, self._shards, piece.key)
+        if key is None and self._tied and piece.key == model.table_name:
+            key = _key(model, self._shards, model.head_name)  # either name may be the one saved
         if key is None:
+            raise self._lacking(piece)
+        if self._shards.shapes[key] != piece.shape:
             raise EdgellmError(
-                f"The checkpoint lacks {name}. Check that it is a whole causal language model, "
-                "with its own config.json."
+                f"{key} has the shape {list(self._shards.shapes[key])}, but config.json gives "
+                f"{list(piece.shape)}. Use the config that was saved with these weights."
             )
-        return key
+        return replace(piece, key=key)
+
+
+def _layouts(module: nn.Module, path: str, leaf: str, tensor: Tensor) -> list[list[Piece]]:
+    if isinstance(module, Matrix | Derived):
+        return list(module.layouts(path, leaf))
+    return [[Piece(f"{path}.{leaf}", tuple(tensor.shape), len(tensor))]]

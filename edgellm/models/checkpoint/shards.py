@@ -28,7 +28,7 @@ class Shards:
             self.shapes |= shapes
             self._paths |= dict.fromkeys(shapes, path)
 
-    def read(self, key: str, index: slice | tuple[slice, slice]) -> Tensor:
+    def read(self, key: str, index: slice | tuple[int | slice, ...]) -> Tensor:
         """Part of a tensor, in float32."""
         path = self._paths[key]
         if self._opened is None or self._opened[0] != path or self._values_left <= 0:

@@ -1,4 +1,4 @@
-"""Gemma 4's dense text models: per-layer embeddings, shared KV, and wider heads in full layers."""
+"""Gemma 4's text models: per-layer embeddings, shared KV, wider heads in full layers, experts."""
 
 from typing import Any
 
@@ -9,12 +9,13 @@ from transformers import Gemma4TextConfig
 from edgellm.models import ops
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.decoder import kv_cache, layer_window
-from edgellm.models.layers.mlp import GatedMlp, activation
+from edgellm.models.layers.experts import Experts, Router
+from edgellm.models.layers.mlp import GatedMlp, activation, kernel_activation
 from edgellm.models.layers.rope import Angles
 from edgellm.models.layers.sandwich import SandwichBlock, SandwichDecoder
-from edgellm.models.layers.weighted import Embedding, Linear, RmsNorm
+from edgellm.models.layers.weighted import Embedding, Linear, RmsNorm, parameter
 from edgellm.models.step import Step, select
-from edgellm.models.unsupported import refuse_options, unsupported
+from edgellm.models.unsupported import unsupported
 
 
 class SharingAttention(nn.Module):
@@ -82,6 +83,39 @@ class Block(SandwichBlock):
         return x * self.layer_scalar
 
 
+class ScaledRouter(nn.Module):
+    def __init__(self, config: Any) -> None:
+        super().__init__()
+        self.proj = Router(config.hidden_size, config.num_experts, config.top_k_experts)
+        self.scale = parameter(config.hidden_size)
+        self.per_expert_scale = parameter(config.num_experts)
+        self.epsilon = config.rms_norm_eps
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        weight = self.scale * len(self.scale) ** -0.5
+        chosen, shares = self.proj(ops.rms_norm(x, weight, self.epsilon))
+        return chosen, shares * self.per_expert_scale[chosen]
+
+
+class SparseBlock(Block):
+    """Experts beside the dense MLP, each branch with norms of its own."""
+
+    def __init__(self, config: Any, attention: nn.Module, inner: int) -> None:
+        super().__init__(config, attention, inner)
+        hidden, epsilon = config.hidden_size, config.rms_norm_eps
+        kind = kernel_activation("hidden_activation", config.hidden_activation)
+        self.post_feedforward_layernorm_1 = RmsNorm(hidden, epsilon)
+        self.router = ScaledRouter(config)
+        self.pre_feedforward_layernorm_2 = RmsNorm(hidden, epsilon)
+        self.experts = Experts(config.num_experts, hidden, config.moe_intermediate_size, kind)
+        self.post_feedforward_layernorm_2 = RmsNorm(hidden, epsilon)
+
+    def feed_forward(self, x: Tensor) -> Tensor:
+        dense = self.post_feedforward_layernorm_1(super().feed_forward(x))
+        sparse = self.experts(self.pre_feedforward_layernorm_2(x), *self.router(x))
+        return dense + self.post_feedforward_layernorm_2(sparse)
+
+
 class Model(SandwichDecoder):
     config_class = Gemma4TextConfig
     towers = (
@@ -97,6 +131,7 @@ class Model(SandwichDecoder):
         layers, types = config.num_hidden_layers, config.layer_types
         self.last_writer = layers - config.num_kv_shared_layers - 1
         latest: dict[str, KvCache] = {}
+        make_block = SparseBlock if config.enable_moe_block else Block
 
         def block(layer: int) -> Block:
             if layer <= self.last_writer:
@@ -104,9 +139,9 @@ class Model(SandwichDecoder):
                 cache = latest[types[layer]] = kv_cache(
                     config.per_layer_config[layer], layer, window
                 )
-                return Block(config, Attention(config, cache), config.intermediate_size)
+                return make_block(config, Attention(config, cache), config.intermediate_size)
             inner = config.intermediate_size * (2 if config.use_double_wide_mlp else 1)
-            return Block(config, SharingAttention(config, latest[types[layer]]), inner)
+            return make_block(config, SharingAttention(config, latest[types[layer]]), inner)
 
         head_sizes = {kind: config.per_layer_config[kind].head_dim for kind in dict.fromkeys(types)}
         super().__init__(config, RmsNorm, block, head_sizes)
@@ -147,7 +182,6 @@ class Model(SandwichDecoder):
 
 
 def _check(config: Any) -> None:
-    refuse_options(config, "enable_moe_block")
     writers = config.layer_types[: max(0, config.num_hidden_layers - config.num_kv_shared_layers)]
     if config.num_kv_shared_layers < 0 or set(writers) != set(config.layer_types):
         choices = "counts that leave an earlier layer of each type to share"

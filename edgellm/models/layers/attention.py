@@ -68,11 +68,12 @@ class SelfAttention(nn.Module):
         self.qkv_proj = Linear(hidden, {"q_proj": q, "k_proj": kv, "v_proj": kv}, bias=qkv_bias)
         self.o_proj = Linear(q, hidden, bias=output_bias)
         self.q_norm, self.k_norm = head_norm(size), head_norm(size)
-        self.cache, self.scale = cache, scale or size**-0.5
+        self.cache, self.scale = cache, size**-0.5 if scale is None else scale
 
-    def forward(self, x: Tensor, step: Step, angles: Angles, keep: Tensor | None) -> Tensor:
+    def forward(self, x: Tensor, step: Step, angles: Angles | None, keep: Tensor | None) -> Tensor:
         """Every token's K and V are stored. With `keep`, only those tokens get an output."""
         q, k, v = ops.split(self.qkv_proj(x), self.qkv_proj.parts.values())
         self.cache.store(self.k_norm(k), v, step, angles)
         q = self.q_norm(select(q, keep))
-        return self.o_proj(self.cache.attend(q, step.select(keep), self.scale, angles.select(keep)))
+        angles = angles and angles.select(keep)
+        return self.o_proj(self.cache.attend(q, step.select(keep), self.scale, angles))

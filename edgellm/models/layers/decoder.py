@@ -42,10 +42,16 @@ class Decoder(CausalLM):
         self.vocab_size, self.context = config.vocab_size, self.rope.context
 
     def forward(self, ids: Tensor, step: Step, wanted: Tensor) -> Tensor:
-        x, angles = self.embed_tokens(ids), self.rope(step)
+        x, angles = self.embed(ids), self.rope(step)
         # Once the last layer has stored its K and V, only the wanted tokens matter.
         for layer in self.layers:
             x = layer(x, step, angles, wanted if layer is self.layers[-1] else None)
+        return self.head(x)
+
+    def embed(self, ids: Tensor) -> Tensor:
+        return self.embed_tokens(ids)
+
+    def head(self, x: Tensor) -> Tensor:
         return logits(self.norm(x), self.embed_tokens, self.lm_head)
 
 

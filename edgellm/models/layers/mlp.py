@@ -20,7 +20,7 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu_fast": _gelu_tanh,
     "gelu_pytorch_tanh": _gelu_tanh,
 }
-_GATES = {functional.silu: ops.GATE_SILU, _gelu_tanh: ops.GATE_GELU_TANH}
+_IN_KERNELS = {functional.silu: ops.SILU, _gelu_tanh: ops.GELU_TANH, functional.relu: ops.RELU}
 
 
 def activation(config: object, option: str) -> Callable[[Tensor], Tensor]:
@@ -28,6 +28,14 @@ def activation(config: object, option: str) -> Callable[[Tensor], Tensor]:
     if name not in _ACTIVATIONS:
         raise unsupported(option, name, ", ".join(_ACTIVATIONS))
     return _ACTIVATIONS[name]
+
+
+def kernel_activation(option: str, name: str) -> int:
+    """For the ops that apply their own activation."""
+    kinds = {key: _IN_KERNELS[f] for key, f in _ACTIVATIONS.items() if f in _IN_KERNELS}
+    if name not in kinds:
+        raise unsupported(option, name, ", ".join(kinds))
+    return kinds[name]
 
 
 class GatedMlp(nn.Module):
@@ -38,7 +46,7 @@ class GatedMlp(nn.Module):
         self.gate_up_proj = Linear(hidden, {"gate_proj": inner, "up_proj": inner}, bias=bias)
         self.down_proj = Linear(inner, hidden, bias=bias)
         self.activate = activate
-        self.gate = _GATES.get(activate)
+        self.gate = _IN_KERNELS.get(activate)
 
     def forward(self, x: Tensor) -> Tensor:
         both = self.gate_up_proj(x)

@@ -27,7 +27,10 @@ class SandwichBlock(nn.Module):
     def forward(self, x: Tensor, step: Step, angles: Angles, keep: Tensor | None) -> Tensor:
         attended = self.self_attn(self.input_layernorm(x), step, angles, keep)
         x = select(x, keep) + self.post_attention_layernorm(attended)
-        return x + self.post_feedforward_layernorm(self.mlp(self.pre_feedforward_layernorm(x)))
+        return x + self.post_feedforward_layernorm(self.feed_forward(x))
+
+    def feed_forward(self, x: Tensor) -> Tensor:
+        return self.mlp(self.pre_feedforward_layernorm(x))
 
 
 class SandwichDecoder(CausalLM):

@@ -1,12 +1,28 @@
 """The modules that own weights."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor, nn
 
 from edgellm.models import ops
 
 
-def _parameter(*shape: int) -> nn.Parameter:
+@dataclass(frozen=True)
+class Piece:
+    """`rows` rows of one of our tensors, within the checkpoint's tensor `key` of this `shape`."""
+
+    key: str
+    shape: tuple[int, ...]
+    rows: int
+    within: tuple[int | slice, ...] = ()  # indices for the axes before the one of our rows
+    first: int = 0
+    transposed: bool = False
+    padding: int = 0  # rows of zeros that follow
+
+
+def parameter(*shape: int) -> nn.Parameter:
     return nn.Parameter(torch.empty(shape), requires_grad=False)
 
 
@@ -18,8 +34,34 @@ class Matrix(nn.Module):
 
     def __init__(self, rows: int, columns: int, sensitive: bool, on_host: bool = False) -> None:
         super().__init__()
-        self.weight = _parameter(rows, columns)
+        self.weight = parameter(rows, columns)
         self.sensitive, self.on_host = sensitive, on_host
+
+    @property
+    def size(self) -> int:
+        """Its parameters, without any padding."""
+        return self.weight.numel()
+
+    def layouts(self, path: str, leaf: str) -> Iterator[list[Piece]]:
+        """The ways in which a checkpoint may hold one of its tensors."""
+        yield [Piece(f"{path}.{leaf}", tuple(self.weight.shape), len(self.weight))]
+
+
+class Derived(nn.Module):
+    """Holds a `value` that is worked out from `sources`, tensors of the checkpoint by shape."""
+
+    value: Tensor
+
+    def __init__(self, sources: dict[str, tuple[int, ...]], *shape: int) -> None:
+        super().__init__()
+        self.sources = sources
+        self.register_buffer("value", torch.empty(shape))
+
+    def derive(self, sources: dict[str, Tensor]) -> Tensor:
+        raise NotImplementedError
+
+    def layouts(self, path: str, leaf: str) -> Iterator[list[Piece]]:
+        yield [Piece(f"{path}.{name}", shape, shape[0]) for name, shape in self.sources.items()]
 
 
 class Linear(Matrix):
@@ -42,10 +84,25 @@ class Linear(Matrix):
         super().__init__(rows, inputs, sensitive)
         self.parts = {} if isinstance(outputs, int) else outputs
         self.transposed = transposed
-        self.bias = _parameter(rows) if bias else None
+        self.bias = parameter(rows) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
         return ops.linear(x, self.weight, self.bias)
+
+    def layouts(self, path: str, leaf: str) -> Iterator[list[Piece]]:
+        parent, (outputs, inputs) = path.rpartition(".")[0], self.weight.shape
+
+        def piece(name: str, rows: int) -> Piece:
+            if leaf == "bias":
+                return Piece(f"{name}.bias", (rows,), rows)
+            if self.transposed:
+                return Piece(
+                    f"{name}.weight", (inputs, rows), rows, (slice(None),), transposed=True
+                )
+            return Piece(f"{name}.weight", (rows, inputs), rows)
+
+        parts = {f"{parent}.{name}": rows for name, rows in self.parts.items()} or {path: outputs}
+        yield [piece(name, rows) for name, rows in parts.items()]
 
 
 class Embedding(Matrix):
@@ -64,7 +121,7 @@ class RmsNorm(nn.Module):
     def __init__(self, size: int, epsilon: float, *, learned: bool = True) -> None:
         super().__init__()
         if learned:
-            self.weight = _parameter(size)
+            self.weight = parameter(size)
         else:
             self.register_buffer("weight", torch.empty(size))
             self.computed = {"weight": torch.ones(size, device="cpu")}

@@ -1,57 +1,10 @@
-"""The coarse ops that families are written on. Each eager body is the op's definition.
-
-Activations are float32 [tokens, width], with heads side by side. Tokens are packed: `slots` and
-`positions`, both int64 [tokens], say which sequence each belongs to and where.
-"""
-
-from collections.abc import Iterable
-from itertools import accumulate, pairwise
+"""Rotary positions, and writing and reading a KV cache."""
 
 import torch
 from torch import Tensor
 from torch.library import custom_op
-from torch.nn import functional
 
 from edgellm.models.kv_cells import from_cells, to_cells
-
-
-@custom_op("edgellm::linear", mutates_args=())
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return functional.linear(x, weight, bias)
-
-
-@custom_op("edgellm::embedding", mutates_args=())
-def embedding(ids: Tensor, weight: Tensor) -> Tensor:
-    return weight[ids]
-
-
-@custom_op("edgellm::rms_norm", mutates_args=())
-def rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
-    """Normalizes each run of len(weight) values: the whole row, or each head."""
-    runs = x.unflatten(1, (-1, len(weight)))
-    return (runs * torch.rsqrt(runs.square().mean(-1, keepdim=True) + epsilon) * weight).flatten(1)
-
-
-@custom_op("edgellm::columns", mutates_args=())
-def columns(x: Tensor, start: int, stop: int) -> Tensor:
-    """One part of a fused projection. Kernels can read it where it lies."""
-    return x[:, start:stop].clone(memory_format=torch.contiguous_format)
-
-
-def split(x: Tensor, widths: Iterable[int]) -> list[Tensor]:
-    return [columns(x, start, stop) for start, stop in pairwise(accumulate(widths, initial=0))]
-
-
-GATE_SILU, GATE_GELU_TANH = 1, 2
-
-
-@custom_op("edgellm::gate", mutates_args=())
-def gate(x: Tensor, kind: int) -> Tensor:
-    """The activation of each row's first half, times its second half."""
-    first, second = x.chunk(2, dim=1)
-    if kind == GATE_SILU:
-        return functional.silu(first) * second
-    return functional.gelu(first, approximate="tanh") * second
 
 
 @custom_op("edgellm::rotary", mutates_args=())
@@ -106,11 +59,6 @@ def attention(
     return y
 
 
-# Shapes alone, for capture on the meta device.
-linear.register_fake(lambda x, weight, bias: x.new_empty(x.shape[0], weight.shape[0]))
-embedding.register_fake(lambda ids, weight: weight.new_empty(ids.shape[0], weight.shape[1]))
-columns.register_fake(lambda x, start, stop: x.new_empty(x.shape[0], stop - start))
-gate.register_fake(lambda x, kind: x.new_empty(x.shape[0], x.shape[1] // 2))
 store_kv.register_fake(lambda k, v, keys, values, *_: (keys.clone(), values.clone()))
-for _op in (rms_norm, rotary, attention):
+for _op in (rotary, attention):
     _op.register_fake(lambda x, *_: x.new_empty(x.shape))

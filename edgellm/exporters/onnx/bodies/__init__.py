@@ -1,0 +1,24 @@
+"""Each `ai.edgellm` op in operators that stock ONNX Runtime has, from version 1.23.
+
+A body takes the builder, its node (for attributes and fixed sizes) and the node's inputs.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from edgellm.exporters.onnx.bodies import caches, dense, mixture, scans
+
+BODIES: dict[str, Callable[..., Any]] = {
+    "Linear": dense.linear,
+    "Embedding": dense.embedding,
+    "RmsNorm": dense.rms_norm,
+    "Columns": dense.columns,
+    "Gate": dense.gate,
+    "Rotary": caches.rotary,
+    "StoreKv": caches.store_kv,
+    "Attention": caches.attention,
+    "Experts": mixture.experts,
+    "CausalConv": scans.causal_conv,
+    "SelectiveScan": scans.selective_scan,
+    "ModalScan": scans.modal_scan,
+}

@@ -1,0 +1,102 @@
+"""Products, lookups, norms and gates."""
+
+from typing import Any
+
+import onnx_ir as ir
+
+from edgellm.bundle.manifest import BLOCK, TILE_ROWS
+from edgellm.exporters.onnx.nodes import Value, attribute, get_input, size
+from edgellm.models import ops
+
+_FLOAT = ir.DataType.FLOAT
+
+
+def normalized(op: Any, x: Value, weight: Value, epsilon: float) -> Value:
+    mean_square = op.ReduceMean(op.Mul(x, x), [-1])
+    return op.Mul(op.Div(x, op.Sqrt(op.Add(mean_square, epsilon))), weight)
+
+
+def activated(op: Any, x: Value, kind: int) -> Value:
+    if kind == ops.GELU_TANH:
+        return op.Gelu(x, approximate="tanh")
+    return op.Mul(x, op.Sigmoid(x)) if kind == ops.SILU else op.Relu(x) if kind == ops.RELU else x
+
+
+def gated(op: Any, x: Value, kind: int) -> Value:
+    first, second = op.Split(x, axis=1, num_outputs=2, _outputs=2)
+    return op.Mul(activated(op, first, kind), second)
+
+
+def product(
+    op: Any, x: Value, weight: Value, scales: Value, stored: ir.Value, shape: tuple[int, int]
+) -> Value:
+    """`x` times a weight of this shape, which is `stored` or a part of it."""
+    if scales is None:
+        return op.Gemm(x, op.Cast(weight, to=_FLOAT), transB=1)
+    (outputs, inputs), blocks, bits = shape, size(stored, 1), size(stored, 2)
+    y = op.MatMulNBits(
+        x,
+        op.Reshape(op.Transpose(weight, perm=[0, 3, 1, 2, 4]), [-1, blocks, 4 * bits]),
+        op.Reshape(op.Transpose(op.Cast(scales, to=_FLOAT), perm=[0, 2, 1]), [-1, blocks]),
+        K=inputs,
+        N=outputs + -outputs % TILE_ROWS,
+        bits=bits,
+        block_size=BLOCK,
+        accuracy_level=4,  # INT8 activations
+        _domain="com.microsoft",
+    )
+    return op.Slice(y, [0], [outputs], [1]) if outputs % TILE_ROWS else y
+
+
+def linear(
+    op: Any,
+    node: ir.Node,
+    x: Value,
+    weight: Value,
+    scales: Value,
+    bias: Value,
+    norm: Value,
+    residual: Value,
+) -> Value:
+    if norm is not None:
+        x = normalized(op, x, norm, attribute(node, "epsilon"))
+    shape = (attribute(node, "outputs"), size(get_input(node, "x"), 1))
+    y = product(op, x, weight, scales, get_input(node, "weight"), shape)
+    if bias is not None:
+        y = op.Add(y, bias)
+    if attribute(node, "gate"):
+        y = gated(op, y, attribute(node, "gate"))
+    return y if residual is None else op.Add(y, residual)
+
+
+def embedding(op: Any, node: ir.Node, ids: Value, weight: Value, scales: Value) -> Value:
+    if scales is None:
+        return op.Cast(op.Gather(weight, ids), to=_FLOAT)
+    blocks, bits = (size(get_input(node, "weight"), axis) for axis in (1, 2))
+    tile, row = op.Div(ids, TILE_ROWS), op.Unsqueeze(op.Mod(ids, TILE_ROWS), [1])
+
+    def own_row(tiled: Value, rows_first: list[int]) -> Value:
+        tiles = op.Transpose(op.Gather(tiled, tile), perm=rows_first)
+        return op.Cast(op.GatherND(tiles, row, batch_dims=1), to=_FLOAT)
+
+    codes = op.Unsqueeze(own_row(weight, [0, 3, 1, 2, 4]), [-1])
+    if bits == 4:
+        high = op.Floor(op.Div(codes, 16.0))
+        codes = op.Concat(op.Sub(codes, op.Mul(high, 16.0)), high, axis=-1)
+    centred = op.Sub(op.Reshape(codes, [-1, blocks, BLOCK]), 2.0 ** (bits - 1))
+    values = op.Mul(centred, op.Unsqueeze(own_row(scales, [0, 2, 1]), [-1]))
+    return op.Slice(op.Reshape(values, [-1, blocks * BLOCK]), [0], [attribute(node, "width")], [1])
+
+
+def rms_norm(op: Any, node: ir.Node, x: Value, weight: Value, residual: Value) -> Value:
+    runs = op.Reshape(x, [-1, size(get_input(node, "weight"), 0)])
+    y = op.Reshape(normalized(op, runs, weight, attribute(node, "epsilon")), op.Shape(x))
+    return y if residual is None else op.Add(y, residual)
+
+
+def columns(op: Any, node: ir.Node, x: Value) -> Value:
+    return op.Slice(x, [attribute(node, "start")], [attribute(node, "stop")], [1])
+
+
+def gate(op: Any, node: ir.Node, x: Value) -> Value:
+    return gated(op, x, attribute(node, "kind"))

@@ -1,0 +1,58 @@
+"""Mamba2: one decay for each head, B and C for each group, and a norm after the gate."""
+
+from functools import partial
+
+from torch import Tensor, nn
+from transformers import Mamba2Config
+
+from edgellm.models import ops
+from edgellm.models.layers.backbone import Backbone, convolution
+from edgellm.models.layers.recurrent import Memory
+from edgellm.models.layers.weighted import Linear, RmsNorm, parameter
+from edgellm.models.step import Step, select
+from edgellm.models.unsupported import unsupported
+
+
+class GroupNorm(nn.Module):
+    """An RMS norm of each group, with a weight for every channel."""
+
+    def __init__(self, channels: int, groups: int, epsilon: float) -> None:
+        super().__init__()
+        self.unweighted = RmsNorm(channels // groups, epsilon, learned=False)
+        self.weight = parameter(channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.unweighted(x) * self.weight
+
+
+class Mixer(nn.Module):
+    def __init__(self, config: Mamba2Config, layer: int) -> None:
+        super().__init__()
+        hidden, heads, groups = config.hidden_size, config.num_heads, config.n_groups
+        if heads % groups:
+            raise unsupported("n_groups", groups, f"divisors of {heads}")
+        channels, shared = heads * config.head_dim, groups * config.state_size
+        self.convolved = (channels, shared, shared)
+        self.projected = (channels, sum(self.convolved), heads)
+        self.in_proj = Linear(hidden, sum(self.projected), bias=config.use_bias)
+        self.conv1d = convolution(config, layer, sum(self.convolved))
+        self.dt_bias, self.A_log, self.D = (parameter(heads) for _ in range(3))
+        self.low, self.high = map(float, config.time_step_limit)
+        self.memory = Memory(f"scan.{layer}", channels, config.state_size)
+        self.norm = GroupNorm(channels, groups, config.layer_norm_epsilon)
+        self.out_proj = Linear(channels, hidden, bias=config.use_bias)
+
+    def forward(self, x: Tensor, step: Step, keep: Tensor | None) -> Tensor:
+        gate, x, steps = ops.split(self.in_proj(x), self.projected)
+        x, b, c = ops.split(self.conv1d(x, step), self.convolved)
+        a = -self.A_log.exp()[:, None]
+        operands = (a, b, c, steps, self.dt_bias, self.D, gate, self.low, self.high)
+        y = self.memory(ops.selective_scan, x, step, *operands)
+        return self.out_proj(self.norm(select(y, keep)))
+
+
+class Model(Backbone):
+    config_class = Mamba2Config
+
+    def __init__(self, config: Mamba2Config) -> None:
+        super().__init__(config, partial(Mixer, config))

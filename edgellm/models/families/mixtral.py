@@ -1,0 +1,35 @@
+"""Mixtral: Mistral with experts in every layer."""
+
+from transformers import MixtralConfig
+
+from edgellm.models.layers.attention import SelfAttention
+from edgellm.models.layers.decoder import Block, Decoder, kv_cache
+from edgellm.models.layers.experts import Experts, Router, SparseMlp
+from edgellm.models.layers.mlp import kernel_activation
+from edgellm.models.unsupported import refuse_options
+
+
+class Model(Decoder):
+    config_class = MixtralConfig
+    spellings = (
+        (r"\.router\.", ".gate."),
+        (r"\.mlp\.", ".block_sparse_moe."),
+        (r"\.gate_proj\.", ".w1."),
+        (r"\.up_proj\.", ".w3."),
+        (r"\.down_proj\.", ".w2."),
+    )
+
+    def __init__(self, config: MixtralConfig) -> None:
+        refuse_options(config, "layer_types")
+        hidden, count = config.hidden_size, config.num_local_experts
+        kind = kernel_activation("hidden_act", config.hidden_act)
+
+        def block(layer: int) -> Block:
+            cache = kv_cache(config, layer, config.sliding_window)
+            mlp = SparseMlp(
+                Router(hidden, count, config.num_experts_per_tok),
+                Experts(count, hidden, config.intermediate_size, kind),
+            )
+            return Block(config, SelfAttention(hidden, config.num_attention_heads, cache), mlp)
+
+        super().__init__(config, block)

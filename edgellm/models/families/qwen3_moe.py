@@ -1,0 +1,41 @@
+"""Qwen3-MoE: Qwen3's attention, with experts in the layers that the config names."""
+
+from torch import nn
+from transformers import Qwen3MoeConfig
+
+from edgellm.models.layers.attention import SelfAttention
+from edgellm.models.layers.decoder import Block, Decoder, kv_cache
+from edgellm.models.layers.experts import Experts, Router, SparseMlp
+from edgellm.models.layers.mlp import GatedMlp, activation, kernel_activation
+from edgellm.models.layers.weighted import RmsNorm
+
+
+def _mlp(config: Qwen3MoeConfig, layer: int) -> nn.Module:
+    hidden, count = config.hidden_size, config.num_experts
+    dense = layer in (config.mlp_only_layers or ()) or (layer + 1) % config.decoder_sparse_step
+    if dense or not count:
+        return GatedMlp(hidden, config.intermediate_size, activation(config, "hidden_act"))
+    kind = kernel_activation("hidden_act", config.hidden_act)
+    return SparseMlp(
+        Router(hidden, count, config.num_experts_per_tok, renormalize=config.norm_topk_prob),
+        Experts(count, hidden, config.moe_intermediate_size, kind),
+    )
+
+
+class Model(Decoder):
+    config_class = Qwen3MoeConfig
+    spellings = ((r"\.router\.", ".gate."),)
+
+    def __init__(self, config: Qwen3MoeConfig) -> None:
+        def block(layer: int) -> Block:
+            attention = SelfAttention(
+                config.hidden_size,
+                config.num_attention_heads,
+                kv_cache(config, layer, config.sliding_window),
+                qkv_bias=config.attention_bias,
+                output_bias=config.attention_bias,
+                head_norm=lambda size: RmsNorm(size, config.rms_norm_eps),
+            )
+            return Block(config, attention, _mlp(config, layer))
+
+        super().__init__(config, block)

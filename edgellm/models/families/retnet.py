@@ -1,0 +1,111 @@
+"""RetNet, in the layout of the `yet-another-retnet` package. docs/models.md gives the layout."""
+
+import math
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from edgellm.bundle.manifest import Size
+from edgellm.models import ops
+from edgellm.models.causal_lm import CausalLM
+from edgellm.models.layers.mlp import activation
+from edgellm.models.layers.recurrent import CONTEXT, Memory
+from edgellm.models.layers.weighted import Embedding, Linear
+from edgellm.models.own_config import Layers, OwnConfig
+from edgellm.models.step import Step, select
+from edgellm.models.unsupported import unsupported
+
+_HEAD_NORM_EPSILON = 1e-6
+
+
+class Config(OwnConfig, frozen=True, kw_only=True):
+    model_type: ClassVar[str] = "retnet"
+
+    num_tokens: Size
+    d_model: Size = 512
+    nhead: Size = 8
+    num_layers: Layers = 6
+    dim_feedforward: Size = 2048
+    activation: str = "swish"
+    norm_first: bool = True
+    layer_norm_eps: float = 1e-6
+    dropout: float = 0.0  # only for training
+
+
+class Retention(nn.Module):
+    """Linear attention whose state fades, at its own rate in each head."""
+
+    thetas: Tensor
+    log_decays: Tensor
+
+    def __init__(self, config: Config, layer: int) -> None:
+        super().__init__()
+        width, self.head_size = config.d_model, config.d_model // config.nhead
+        parts = dict.fromkeys(["q_proj", "k_proj", "v_proj", "g_proj"], width)
+        self.in_proj = Linear(width, parts, bias=True)
+        self.out_proj = Linear(width, width, bias=True)
+        self.register_buffer("thetas", torch.empty(self.head_size))
+        self.register_buffer("log_decays", torch.empty(config.nhead, 1))
+        rates = torch.linspace(-math.log(32), -math.log(512), config.nhead, device="cpu").exp()
+        self.computed = {"log_decays": (1 - rates).log()[:, None]}
+        self.memory = Memory(f"scan.{layer}", width, self.head_size)
+        self.activate = activation(config, "activation")
+
+    def forward(self, x: Tensor, step: Step) -> Tensor:
+        q, k, v, gate = ops.split(self.in_proj(x), self.in_proj.parts.values())
+        angles = step.positions.float()[:, None, None] * self.thetas
+        q, k = (self._rotate(part, angles.cos(), angles.sin()) for part in (q, k))
+        operands = (self.log_decays, k * self.head_size**-0.5, q, None, None, None, None, 0.0, 0.0)
+        y = self.memory(ops.selective_scan, v, step, *operands).unflatten(1, (-1, self.head_size))
+        y = functional.layer_norm(y, [self.head_size], eps=_HEAD_NORM_EPSILON)
+        return self.out_proj(y.flatten(1) * self.activate(gate))
+
+    def _rotate(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        """Neighbours turn together, where `ops.rotary` pairs the halves of a head."""
+        pairs = x.unflatten(1, (-1, self.head_size // 2, 2))
+        turned = torch.cat([-pairs[..., 1:], pairs[..., :1]], dim=3)
+        return (pairs.flatten(2) * cos + turned.flatten(2) * sin).flatten(1)
+
+
+class Block(nn.Module):
+    def __init__(self, config: Config, layer: int) -> None:
+        super().__init__()
+        self.norm1 = nn.LayerNorm(config.d_model, config.layer_norm_eps)
+        self.retention = Retention(config, layer)
+        self.norm2 = nn.LayerNorm(config.d_model, config.layer_norm_eps)
+        self.linear1 = Linear(config.d_model, config.dim_feedforward, bias=True)
+        self.linear2 = Linear(config.dim_feedforward, config.d_model, bias=True)
+        self.activate, self.norm_first = activation(config, "activation"), config.norm_first
+
+    def forward(self, x: Tensor, step: Step) -> Tensor:
+        if self.norm_first:
+            x = x + self.retention(self.norm1(x), step)
+            return x + self._feed_forward(self.norm2(x))
+        x = x + self.norm1(self.retention(x, step))
+        return x + self.norm2(self._feed_forward(x))
+
+    def _feed_forward(self, x: Tensor) -> Tensor:
+        return self.linear2(self.activate(self.linear1(x)))
+
+
+class Model(CausalLM):
+    config_class = Config
+    key_prefixes = ("decoder.", "")
+    table_name, head_name = "embedding.weight", "out.weight"
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        if config.d_model % (2 * config.nhead):
+            raise unsupported("nhead", config.nhead, "counts that give heads of an even size")
+        self.embedding = Embedding(config.num_tokens, config.d_model)
+        self.layers = nn.ModuleList(Block(config, layer) for layer in range(config.num_layers))
+        self.out = Linear(config.d_model, config.num_tokens, bias=True, sensitive=True)
+        self.vocab_size, self.context = config.num_tokens, CONTEXT
+
+    def forward(self, ids: Tensor, step: Step, wanted: Tensor) -> Tensor:
+        x = self.embedding(ids)
+        for layer in self.layers:
+            x = layer(x, step)
+        return self.out(select(x, wanted))

@@ -1,0 +1,84 @@
+"""The feed-forward block of a mixture of experts, and the routing that most families share."""
+
+from collections.abc import Iterator
+
+from torch import Tensor, nn
+
+from edgellm.bundle.manifest import TILE_ROWS
+from edgellm.models import ops
+from edgellm.models.layers.weighted import Matrix, Piece, parameter
+from edgellm.models.unsupported import unsupported
+
+
+class ExpertMatrix(Matrix):
+    """The matrices called `parts`, each [outputs, inputs], of every expert in turn."""
+
+    def __init__(self, count: int, parts: tuple[str, ...], inputs: int, outputs: int) -> None:
+        self.count, self.parts, self.outputs = count, parts, outputs
+        self.padding = -outputs % TILE_ROWS
+        super().__init__(count * len(parts) * (outputs + self.padding), inputs, sensitive=False)
+
+    @property
+    def size(self) -> int:
+        return self.count * len(self.parts) * self.outputs * self.weight.shape[1]
+
+    def layouts(self, path: str, leaf: str) -> Iterator[list[Piece]]:
+        """A tensor for each expert and part, or one stack of them all."""
+        parent, rows, inputs = path.rpartition(".")[0], self.outputs, self.weight.shape[1]
+        places = [(e, i, part) for e in range(self.count) for i, part in enumerate(self.parts)]
+        yield [
+            Piece(f"{parent}.{e}.{part}.weight", (rows, inputs), rows, padding=self.padding)
+            for e, _, part in places
+        ]
+        stack = (self.count, len(self.parts) * rows, inputs)
+        yield [
+            Piece(path, stack, rows, within=(e,), first=i * rows, padding=self.padding)
+            for e, i, _ in places
+        ]
+
+
+class Experts(nn.Module):
+    """Gated experts."""
+
+    def __init__(
+        self,
+        count: int,
+        hidden: int,
+        inner: int,
+        activation: int,
+        matrix: type[ExpertMatrix] = ExpertMatrix,
+    ) -> None:
+        super().__init__()
+        self.gate_up_proj = matrix(count, ("gate_proj", "up_proj"), hidden, inner)
+        self.down_proj = matrix(count, ("down_proj",), inner, hidden)
+        self.count, self.activation = count, activation
+
+    def forward(self, x: Tensor, chosen: Tensor, shares: Tensor) -> Tensor:
+        up, down = self.gate_up_proj.weight, self.down_proj.weight
+        return ops.experts(x, chosen, shares, up, down, self.count, self.activation, 1)
+
+
+class Router(nn.Module):
+    """Gives each token its `top` experts by softmax score. Its weight is never rounded."""
+
+    def __init__(self, hidden: int, count: int, top: int, *, renormalize: bool = True) -> None:
+        super().__init__()
+        if not 1 <= top <= count:
+            raise unsupported("the experts for each token", top, f"1 to {count}")
+        self.weight = parameter(count, hidden)
+        self.top, self.renormalize = top, renormalize
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The chosen experts and their shares."""
+        scores = ops.linear(x, self.weight, None)
+        best, chosen = (scores if self.renormalize else scores.softmax(1)).topk(self.top)
+        return chosen, best.softmax(1) if self.renormalize else best
+
+
+class SparseMlp(nn.Module):
+    def __init__(self, router: Router, experts: Experts) -> None:
+        super().__init__()
+        self.router, self.experts = router, experts
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.experts(x, *self.router(x))

@@ -1,0 +1,86 @@
+"""Fixed state, the causal convolution, and the Mamba layer that several families share."""
+
+from collections.abc import Callable
+
+from torch import Tensor, nn
+
+from edgellm.bundle.manifest import RecurrentState
+from edgellm.models import ops
+from edgellm.models.layers.weighted import Linear, parameter
+from edgellm.models.step import Step, select
+from edgellm.models.unsupported import unsupported
+
+# State does not grow, so nothing in such a model limits its length. A reply still needs an end.
+CONTEXT = 1 << 20
+
+
+class Memory(nn.Module):
+    """Declares a tensor of fixed size that lives in the step's state."""
+
+    def __init__(self, name: str, *shape: int) -> None:
+        super().__init__()
+        self.spec = RecurrentState(name, shape)
+
+    def forward(
+        self, op: Callable[..., tuple[Tensor, Tensor]], x: Tensor, step: Step, *arguments: object
+    ) -> Tensor:
+        name = self.spec.name
+        y, step.state[name] = op(x, step.state[name], step.slots, step.positions, *arguments)
+        return y
+
+
+class CausalConv(nn.Module):
+    """Depthwise, and followed by an activation."""
+
+    def __init__(self, layer: int, channels: int, width: int, bias: bool, activation: int) -> None:
+        super().__init__()
+        if width < 2:
+            raise unsupported("the convolution's width", width, "2 or more")
+        self.weight = parameter(channels, 1, width)
+        self.bias = parameter(channels) if bias else None
+        self.past, self.activation = Memory(f"inputs.{layer}", width - 1, channels), activation
+
+    def forward(self, x: Tensor, step: Step) -> Tensor:
+        taps = self.weight.flatten(1).T
+        return self.past(ops.causal_conv, x, step, taps, self.bias, self.activation)
+
+
+class MambaMixer(nn.Module):
+    """Mamba 1. `norm` makes the norms that some families put on the step, B and C."""
+
+    def __init__(
+        self,
+        layer: int,
+        conv: CausalConv,
+        *,
+        hidden: int,
+        size: int,
+        rank: int,
+        bias: bool,
+        norm: Callable[[int], nn.Module] = nn.Identity,
+    ) -> None:
+        super().__init__()
+        channels = len(conv.weight)
+        self.in_proj = Linear(hidden, 2 * channels, bias=bias)
+        self.conv1d = conv
+        # Small, and an error in either stays in the state.
+        self.x_proj = Linear(channels, rank + 2 * size, sensitive=True)
+        self.dt_proj = Linear(rank, channels, bias=True, sensitive=True)
+        self.widths = (rank, size, size)
+        self.dt_layernorm, self.b_layernorm, self.c_layernorm = map(norm, self.widths)
+        self.A_log, self.D = parameter(channels, size), parameter(channels)
+        self.out_proj = Linear(channels, hidden, bias=bias)
+        self.memory = Memory(f"scan.{layer}", channels, size)
+
+    def forward(self, x: Tensor, step: Step, keep: Tensor | None) -> Tensor:
+        """Every token advances the state. With `keep`, only those tokens get an output."""
+        x, gate = ops.split(self.in_proj(x), [len(self.D)] * 2)
+        x = self.conv1d(x, step)
+        steps, b, c = ops.split(self.x_proj(x), self.widths)
+        steps, b, c = (
+            self.dt_proj(self.dt_layernorm(steps)),
+            self.b_layernorm(b),
+            self.c_layernorm(c),
+        )
+        operands = (-self.A_log.exp(), b, c, steps, None, self.D, gate, 0.0, float("inf"))
+        return self.out_proj(select(self.memory(ops.selective_scan, x, step, *operands), keep))

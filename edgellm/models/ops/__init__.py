@@ -1,0 +1,39 @@
+"""The coarse ops that families are written on. Each eager body is the op's definition.
+
+Activations are float32 [tokens, width], with heads side by side. Tokens are packed, with no
+padding: `slots` and `positions`, both int64 [tokens], say which sequence each belongs to and where.
+"""
+
+from edgellm.models.ops.caches import attention, rotary, store_kv
+from edgellm.models.ops.dense import (
+    GELU_TANH,
+    RELU,
+    SILU,
+    columns,
+    embedding,
+    gate,
+    linear,
+    rms_norm,
+    split,
+)
+from edgellm.models.ops.mixture import experts
+from edgellm.models.ops.scans import causal_conv, modal_scan, selective_scan
+
+__all__ = [
+    "GELU_TANH",
+    "RELU",
+    "SILU",
+    "attention",
+    "causal_conv",
+    "columns",
+    "embedding",
+    "experts",
+    "gate",
+    "linear",
+    "modal_scan",
+    "rms_norm",
+    "rotary",
+    "selective_scan",
+    "split",
+    "store_kv",
+]

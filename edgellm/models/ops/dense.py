@@ -1,0 +1,60 @@
+"""Products, lookups, norms and gates."""
+
+from collections.abc import Iterable
+from itertools import accumulate, pairwise
+
+import torch
+from torch import Tensor
+from torch.library import custom_op
+from torch.nn import functional
+
+
+@custom_op("edgellm::linear", mutates_args=())
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return functional.linear(x, weight, bias)
+
+
+@custom_op("edgellm::embedding", mutates_args=())
+def embedding(ids: Tensor, weight: Tensor) -> Tensor:
+    return weight[ids]
+
+
+@custom_op("edgellm::rms_norm", mutates_args=())
+def rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
+    """Normalizes each run of len(weight) values: the whole row, or each head."""
+    runs = x.unflatten(1, (-1, len(weight)))
+    return (runs * torch.rsqrt(runs.square().mean(-1, keepdim=True) + epsilon) * weight).flatten(1)
+
+
+@custom_op("edgellm::columns", mutates_args=())
+def columns(x: Tensor, start: int, stop: int) -> Tensor:
+    """One part of a fused projection. Kernels can read it where it lies."""
+    return x[:, start:stop].clone(memory_format=torch.contiguous_format)
+
+
+def split(x: Tensor, widths: Iterable[int]) -> list[Tensor]:
+    return [columns(x, start, stop) for start, stop in pairwise(accumulate(widths, initial=0))]
+
+
+SILU, GELU_TANH, RELU = 1, 2, 3  # the activations that kernels have; 0 is none
+
+
+def activate(x: Tensor, kind: int) -> Tensor:
+    if kind == GELU_TANH:
+        return functional.gelu(x, approximate="tanh")
+    return functional.silu(x) if kind == SILU else x.relu() if kind == RELU else x
+
+
+@custom_op("edgellm::gate", mutates_args=())
+def gate(x: Tensor, kind: int) -> Tensor:
+    """The activation of each row's first half, times its second half."""
+    first, second = x.chunk(2, dim=1)
+    return activate(first, kind) * second
+
+
+# Shapes alone, for capture on the meta device.
+linear.register_fake(lambda x, weight, bias: x.new_empty(x.shape[0], weight.shape[0]))
+embedding.register_fake(lambda ids, weight: weight.new_empty(ids.shape[0], weight.shape[1]))
+columns.register_fake(lambda x, start, stop: x.new_empty(x.shape[0], stop - start))
+gate.register_fake(lambda x, kind: x.new_empty(x.shape[0], x.shape[1] // 2))
+rms_norm.register_fake(lambda x, *_: x.new_empty(x.shape))

@@ -1,0 +1,67 @@
+"""A mixture of experts, once a router has chosen among them."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.library import custom_op
+
+from edgellm.models.ops.dense import activate
+
+# Multiplies activations with the rows `start` to `stop` of a weight.
+Multiply = Callable[[Tensor, Tensor, int, int], Tensor]
+
+
+@custom_op("edgellm::experts", mutates_args=())
+def experts(
+    x: Tensor,
+    chosen: Tensor,
+    shares: Tensor,
+    up: Tensor,
+    down: Tensor,
+    count: int,
+    activation: int,
+    gated: int,
+) -> Tensor:
+    """Each token's `chosen` experts, weighted by its `shares`. Both are [tokens, top].
+
+    `up` and `down` stack the matrices of all `count` experts, with a gated expert's gate before
+    its up projection. Zero rows fill each matrix up to whole tiles.
+    """
+    return mix(_multiply, x, chosen, shares, up, down, count, activation, gated)
+
+
+def _multiply(x: Tensor, weight: Tensor, start: int, stop: int) -> Tensor:
+    return x @ weight[start:stop].T
+
+
+def mix(
+    multiply: Multiply,
+    x: Tensor,
+    chosen: Tensor,
+    shares: Tensor,
+    up: Tensor,
+    down: Tensor,
+    count: int,
+    activation: int,
+    gated: int,
+) -> Tensor:
+    y = x.new_zeros(x.shape)
+    up_rows, down_rows = len(up) // count, len(down) // count
+    for expert in chosen.unique().tolist():
+        tokens, ranks = torch.where(chosen == expert)
+        inner = multiply(x[tokens], up, expert * up_rows, (expert + 1) * up_rows)
+        inner = activate_expert(inner, activation, gated)[:, : down.shape[1]]
+        out = multiply(inner, down, expert * down_rows, (expert + 1) * down_rows)
+        y.index_add_(0, tokens, out[:, : x.shape[1]] * shares[tokens, ranks, None])
+    return y
+
+
+def activate_expert(x: Tensor, activation: int, gated: int) -> Tensor:
+    if not gated:
+        return activate(x, activation)
+    gate, up = x.chunk(2, dim=1)
+    return activate(gate, activation) * up
+
+
+experts.register_fake(lambda x, *_: x.new_empty(x.shape))

@@ -1,0 +1,93 @@
+"""References for the families that transformers lacks."""
+
+import json
+
+import torch
+from safetensors.torch import save_file
+from torch import nn
+from torch.nn import functional
+from yet_another_retnet.retnet import RetNet
+
+
+class Saved:
+    def save_pretrained(self, folder):
+        folder.mkdir(exist_ok=True)
+        (folder / "config.json").write_text(json.dumps(self.settings))
+        tensors = {name: tensor.clone() for name, tensor in self.state_dict().items()}
+        save_file(tensors, folder / "model.safetensors")
+
+
+class PackagedRetNet(Saved, RetNet):
+    """The package's parallel form, which keeps no state."""
+
+    def __init__(self, config):
+        super().__init__(**config)
+        self.settings = config | {"model_type": "retnet"}
+
+    def logits(self, ids):
+        return self.forward_parallel(ids[None])[0]
+
+
+class ConvolvingS4Layer(nn.Module):
+    """The paper's convolution, in float64, from dense matrices over all modes and conjugates."""
+
+    def __init__(self, config):
+        super().__init__()
+        width, modes = config["hidden_size"], config["state_size"] // 2
+        shapes = {"log_dt": (width,), "log_A_real": (width, modes), "A_imag": (width, modes)}
+        shapes |= {"B": (width, modes, 2), "C": (width, modes, 2)}
+        if rank := config.get("rank"):
+            shapes["P"] = (rank, width, modes, 2)
+        self.kernel = nn.ParameterDict({name: torch.empty(shape) for name, shape in shapes.items()})
+        self.norm, self.D = nn.LayerNorm(width), nn.Parameter(torch.empty(width))
+        self.output_linear = nn.Linear(width, 2 * width)
+        self.holds = config.get("discretization") == "zoh"
+
+    def impulse_response(self, length):
+        def whole(half):
+            return torch.cat([half, half.conj()], dim=-1)
+
+        own = {name: tensor.double() for name, tensor in self.kernel.items()}
+        a = whole(torch.complex(-own["log_A_real"].exp(), own["A_imag"])).diag_embed()
+        b, c = (whole(torch.view_as_complex(own[name]))[..., None] for name in "BC")
+        if "P" in own:
+            p = whole(torch.view_as_complex(own["P"])).permute(1, 2, 0)
+            a = a - p @ p.mH
+        step, one = own["log_dt"].exp()[:, None, None], torch.eye(a.shape[1])
+        if self.holds:
+            advance = torch.linalg.matrix_exp(step * a)
+            state = torch.linalg.solve(a, (advance - one) @ b)
+        else:
+            backward = torch.linalg.inv(one - step / 2 * a)
+            advance, state = backward @ (one + step / 2 * a), backward @ (step * b)
+        taps = []
+        for _ in range(length):
+            taps.append((c * state).sum((1, 2)).real)
+            state = advance @ state
+        return torch.stack(taps)
+
+    def forward(self, x):
+        u, length = self.norm(x), len(x)
+        spectra = [torch.fft.rfft(t, 2 * length, dim=0) for t in (u, self.impulse_response(length))]
+        y = torch.fft.irfft(spectra[0] * spectra[1], 2 * length, dim=0)[:length] + self.D * u
+        return x + functional.glu(self.output_linear(functional.gelu(y)))
+
+
+class ConvolvingS4(Saved, nn.Module):
+    def __init__(self, config):
+        super().__init__()
+        self.settings = config | {"model_type": "s4"}
+        vocab, width = config["vocab_size"], config["hidden_size"]
+        self.embedding, self.norm = nn.Embedding(vocab, width), nn.LayerNorm(width)
+        layers = (ConvolvingS4Layer(config) for _ in range(config["num_hidden_layers"]))
+        self.layers = nn.Sequential(*layers)
+        tied = config.get("tie_word_embeddings")
+        self.lm_head = None if tied else nn.Linear(width, vocab, bias=False)
+
+    def logits(self, ids):
+        self.double()
+        x = self.norm(self.layers(self.embedding(ids)))
+        return (x @ (self.lm_head or self.embedding).weight.T).float()
+
+
+OTHER_REFERENCES = {"retnet": PackagedRetNet, "s4": ConvolvingS4}
