@@ -29,7 +29,7 @@ _rng = np.random.default_rng(0)
 
 
 def _floats(*shape: int) -> NDArray[np.float32]:
-    return _rng.random(shape, np.float32) / 10
+    return _rng.uniform(0, 0.1, shape).astype(np.float32)
 
 
 def _codes(*shape: int) -> NDArray[np.uint8]:
@@ -89,7 +89,11 @@ def _experts(tokens: int, threads: int) -> dict[str, Callable[[], object]]:
         tiled |= {name: _codes(*tiles, 4, 16, 4), f"{name}_scales": _floats(*tiles, 16).astype("e")}
         stock[name] = _codes(_EXPERTS, rows, columns // 2)
         stock[f"{name}_scales"] = _floats(_EXPERTS, rows, columns // 32)
-    routed = {"x": x, "chosen": scores.argsort()[:, :_TOP].copy(), "shares": _floats(tokens, _TOP)}
+    routed: Arrays = {
+        "x": x,
+        "chosen": scores.argsort()[:, :_TOP].copy(),
+        "shares": _floats(tokens, _TOP),
+    }
     ours = {"count": _EXPERTS, "inner": _INNER, "activation": 1, "gated": 1, "epsilon": 0.0}
     theirs = {
         "k": _TOP,
@@ -138,7 +142,7 @@ def _selective_scan(tokens: int, threads: int) -> dict[str, Callable[[], object]
     fed = {name: _floats(tokens, _CHANNELS) for name in ("x", "steps", "gate")}
     fed |= {name: _floats(tokens, _SIZE) for name in "bc"} | {"state": _floats(1, _CHANNELS, _SIZE)}
     weights = {"a": -_floats(_CHANNELS, _SIZE), "skip": _floats(_CHANNELS)}
-    attributes = {"groups": 1, "low": 0.0, "high": np.inf}
+    attributes = {"groups": 1, "rank": 0, "low": 0.0, "high": np.inf}
     attributes |= {f"{name}_offset": 0 for name in SCAN_COLUMNS}
     plain = {name: fed[name][..., None] for name in ("steps", "x", "c")}
     plain |= {"state": fed["state"][0], "b": fed["b"]}

@@ -137,11 +137,10 @@ def compare_speed(
     print("| --- | ---: | ---: | ---: | ---: | ---: | ---: |")
     for contender in everyone:
         row = medians[contender.label]
+        runs = len(results[contender.label])
         rates = " | ".join(f"{row[key]:.1f}" for key in _RATES)
         size, peak = contender.weight_bytes / 1e6, row["peak_bytes"] / 1e6
-        print(
-            f"| {contender.label} | {size:,.0f} | {rates} | {peak:,.0f} | {len(results[contender.label])} |"
-        )
+        print(f"| {contender.label} | {size:,.0f} | {rates} | {peak:,.0f} | {runs} |")
     ratios = " | ".join(
         f"{medians[ours.label][key] / max(medians[peer.label][key] for peer in peers):.2f}"
         for key in _RATES

@@ -1,35 +1,41 @@
 """The top of the ladder: real checkpoints from the hub."""
 
+from itertools import product
+
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import edgellm
 from edgellm.models.checkpoint.files import locate
-from tests.support import ROOT, assert_matches, bundle_logits, reference_logits
+from tests.support import ROOT, assert_matches, bundle_logits
 
 SMOL, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"
+GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 PROMPT = "The history of the bicycle begins in 1817, when"
 
 
-@pytest.fixture(scope="module", params=[SMOL, GPT2])
-def published(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("published")
-    edgellm.export(request.param, folder)
-    return request.param, locate(request.param).folder, folder
+@pytest.fixture
+def published(request, once):
+    source = request.param
+    folder = once(source.replace("/", "-"), lambda folder: edgellm.export(source, folder))
+    return source, locate(source).folder, folder
 
 
+@pytest.mark.parametrize("published", [SMOL, GPT2, GRANITE], indirect=True)
 def test_fp32_gives_the_greedy_tokens_of_transformers(published, monkeypatch):
-    _, checkpoint, folder = published
+    source, checkpoint, folder = published
     tokenizer = AutoTokenizer.from_pretrained(checkpoint)
     prompt = tokenizer(PROMPT, return_tensors="pt")
     reference = AutoModelForCausalLM.from_pretrained(checkpoint, dtype=torch.float32)
     whole = reference.generate(**prompt, max_new_tokens=64, do_sample=False)[0].tolist()
     expected = whole[prompt.input_ids.shape[1] :]
     assert len(expected) == 64
-    logits = reference_logits(checkpoint, whole)
+    with torch.no_grad():
+        logits = reference(torch.tensor([whole])).logits[0].numpy()
+    del reference
 
-    for kernels in ("1", "0"):
+    for kernels in ("1",) if source == GRANITE else ("1", "0"):
         monkeypatch.setenv("EDGELLM_KERNELS", kernels)
         model = edgellm.load(folder)
         reply = model.generate(PROMPT, max_tokens=64, temperature=0)
@@ -38,13 +44,17 @@ def test_fp32_gives_the_greedy_tokens_of_transformers(published, monkeypatch):
         assert_matches(bundle_logits(model, whole, [30, 1, len(whole) - 31]), logits)
 
 
-@pytest.mark.parametrize("precision", ["int8", "int4"])
+@pytest.mark.parametrize(
+    ("published", "precision"),
+    [*product([SMOL, GPT2], ["int8", "int4"]), (GRANITE, "int4")],
+    indirect=["published"],
+)
 def test_quantized_bundle_passes_its_check_and_writes_sense(published, precision, tmp_path):
     source, checkpoint, folder = published
-    exported = edgellm.quantize(folder, tmp_path / "small", precision)
+    exported = edgellm.quantize(folder, tmp_path / "small", precision, "rtn")
     assert exported.self_check.error < exported.self_check.tolerance
     model = edgellm.load(exported)
-    if source == SMOL:
+    if source != GPT2:
         messages = [{"role": "user", "content": "What is the capital of France?"}]
         reply = model.chat(messages, max_tokens=100)
         assert "Paris" in "".join(reply)

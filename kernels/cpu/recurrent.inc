@@ -1,5 +1,8 @@
 // The causal convolution and the scans, each for a run of channels over all of a step's tokens.
 
+constexpr int64_t kLineFloats = 16;
+constexpr uintptr_t kScanPrefetchBytes = 2048;
+
 // The start of a token's state, which holds `size` values for each channel.
 inline float* state_of(const Recurrence& step, int64_t token, int64_t size) {
   return step.state + step.slots[token] * step.channels * size;
@@ -10,6 +13,14 @@ inline void clear(float* x, int64_t count) { __builtin_memset(x, 0, count * size
 void convolve(const Convolution& convolution, Range channels) {
   const Recurrence& step = convolution.step;
   const int64_t stride = step.channels;
+  // These rows are too short for the CPU to see that they are read in order.
+  for (int64_t i = channels.begin; step.tokens && i < channels.end; i += kLineFloats) {
+    for (int64_t row = 0; row <= convolution.past; ++row) {
+      prefetch(convolution.taps + row * stride + i, 0);
+      if (row < convolution.past)
+        prefetch(state_of(step, 0, convolution.past) + row * stride + i, 0);
+    }
+  }
   for (int64_t token = 0; token < step.tokens; ++token) {
     float* past = state_of(step, token, convolution.past);
     for (int64_t age = 0; step.positions[token] == 0 && age < convolution.past; ++age) {
@@ -81,45 +92,89 @@ inline void head_steps(const Selection& scan, const ScanRun& run, int64_t token,
   }
 }
 
-// `Size` is the state's size when it is known at compile time, or else 0.
+// 2^x for x <= 0, no less than 2^-126, to a ten-millionth. Each stage passes over all the
+// vectors, since one vector's chain is too long for the CPU to overlap with the next.
+template <int N>
+[[gnu::always_inline]] inline void exp2_each(Vec* x) {
+  Vec shifted[N], series[N];
+  for (int i = 0; i < N; ++i) x[i] = vmax(splat(-126), x[i]);
+  for (int i = 0; i < N; ++i) shifted[i] = x[i] + kRoundingShift;
+  for (int i = 0; i < N; ++i) x[i] -= shifted[i] - kRoundingShift;
+  for (int i = 0; i < N; ++i) series[i] = x[i] * 0.00132647273f + 0.00967151299f;
+  for (int i = 0; i < N; ++i) series[i] = series[i] * x[i] + 0.0555073358f;
+  for (int i = 0; i < N; ++i) series[i] = series[i] * x[i] + 0.240222424f;
+  for (int i = 0; i < N; ++i) series[i] = series[i] * x[i] + 0.693147004f;
+  for (int i = 0; i < N; ++i) series[i] = series[i] * x[i] + 1.0f;
+  using Bits = uint32_t __attribute__((vector_size(sizeof(Vec))));
+  for (int i = 0; i < N; ++i) x[i] = (Vec)((Bits)series[i] + ((Bits)shifted[i] << 23));
+}
+
+// `Size` is 0, or else the state's size in a scan with a head for each channel and one group.
 template <bool OneDecay, int Size>
 void scan_run(const Selection& scan, const ScanRun& run) {
+  constexpr int kTogether = 4;
   const Recurrence& step = scan.step;
-  const int64_t size = Size ? Size : scan.size;
-  float steps[kScanChannels], decays[kScanChannels];
+  const int64_t size = Size ? Size : scan.size, count = run.count;
+  const float* a = scan.a + (OneDecay ? 0 : run.first_head * size);
+  float steps[kScanChannels], decays[kScanChannels], read[kScanChannels];
+  float inputs[kScanChannels] = {}, rates[kScanChannels] = {};
   for (int64_t token = 0; token < step.tokens; ++token) {
     float* state = state_of(step, token, size) + run.first * size;
-    if (step.positions[token] == 0) clear(state, run.count * size);
-    head_steps(scan, run, token, steps, decays);
+    if (step.positions[token] == 0) clear(state, count * size);
     const float* x = step.x.data + token * step.x.stride + run.first;
     const float* b = scan.b.data + token * scan.b.stride;
     const float* c = scan.c.data + token * scan.c.stride;
+    head_steps(scan, run, token, steps, decays);
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t head = Size ? i : run.head[i];
+      inputs[i] = steps[head] * x[i];
+      rates[i] = OneDecay ? decays[head] : steps[head] * 1.44269504f;
+    }
 
-    auto advance = [&](int64_t channel) __attribute__((always_inline)) {
-      const int64_t head = run.head[channel], group = run.group_offset[channel];
-      const float* a = scan.a + (OneDecay ? 0 : (run.first_head + head) * size);
-      const Vec length = splat(steps[head]), input = length * splat(x[channel]);
-      const Vec one_decay = splat(OneDecay ? decays[head] : 0);
-      float* own = state + channel * size;
-      Vec total = {};
-      auto vector = [&](int64_t n, int64_t left) __attribute__((always_inline)) {
-        const Vec decay = OneDecay ? one_decay : exp_nonpositive(length * load(a + n, left));
-        const Vec next = load(own + n, left) * decay + input * load(b + group + n, left);
-        store(own + n, next, left);
-        total += next * load(c + group + n, left);
+    auto advance = [&](auto together, int64_t first, Vec* totals) __attribute__((always_inline)) {
+      constexpr int kCount = together.value;
+      Vec sums[kCount] = {};
+      auto vectors = [&](int64_t n, int64_t left) __attribute__((always_inline)) {
+        Vec kept[kCount];
+        for (int i = 0; i < kCount; ++i) {
+          kept[i] = splat(rates[first + i]);
+          if (!OneDecay)
+            kept[i] *= load(a + (Size ? first + i : run.head[first + i]) * size + n, left);
+        }
+        if (!OneDecay) exp2_each<kCount>(kept);
+        for (int i = 0; i < kCount; ++i) {
+          const int64_t shared = n + (Size ? 0 : run.group_offset[first + i]);
+          float* own = state + (first + i) * size + n;
+          const Vec next = load(own, left) * kept[i] + inputs[first + i] * load(b + shared, left);
+          store(own, next, left);
+          sums[i] += next * load(c + shared, left);
+        }
       };
       int64_t n = 0;
-      for (; n + kLanes <= size; n += kLanes) vector(n, kLanes);
-      if (n < size) vector(n, size - n);
-      return total;
+      for (; n + kLanes <= size; n += kLanes) vectors(n, kLanes);
+      if (n < size) vectors(n, size - n);
+      for (int i = 0; i < kCount; ++i) totals[i] = sums[i];
     };
-    for (int64_t i = 0; i < run.count; i += kLanes) {
-      const int64_t left = run.count - i;
-      Vec totals[kLanes];
-      for (int lane = 0; lane < kLanes; ++lane) {
-        totals[lane] = lane < left ? advance(i + lane) : Vec{};
+    for (int64_t i = 0; i < count; i += kLanes) {
+      const int64_t left = count - i;
+      // The weights that passed since the last step have pushed both out of the cache.
+      for (int64_t at = i * size; token == 0 && at < (i + kLanes) * size; at += kLineFloats) {
+        prefetch(state, at * sizeof(float) + kScanPrefetchBytes);
+        if (Size) prefetch(a, at * sizeof(float) + kScanPrefetchBytes);
       }
-      Vec y = sum_each(totals) + load(run.skip + i) * load(x + i, left);
+      Vec totals[kLanes];
+      if (left >= kLanes) {
+        for (int at = 0; at < kLanes; at += kTogether)
+          advance(Count<kTogether>(), i + at, totals + at);
+      } else {
+        for (Vec& total : totals) total = Vec{};
+        for (int at = 0; at < left; ++at) advance(Count<1>(), i + at, totals + at);
+      }
+      store(read + i, sum_each(totals));
+    }
+    for (int64_t i = 0; i < count; i += kLanes) {
+      const int64_t left = count - i;
+      Vec y = load(read + i) + load(run.skip + i) * load(x + i, left);
       if (scan.gate.data) {
         const float* gate = scan.gate.data + token * scan.gate.stride + run.first;
         y *= activate(Gate::Silu, load(gate + i, left));
@@ -135,7 +190,7 @@ void selective_scan(const Selection& scan, Range channels) {
     const ScanRun run(scan, first, lesser(channels.end, first + kScanChannels));
     if (scan.one_decay) {
       scan_run<true, 0>(scan, run);
-    } else if (scan.size == kMambaSize) {
+    } else if (scan.size == kMambaSize && scan.heads == scan.step.channels && scan.groups == 1) {
       scan_run<false, kMambaSize>(scan, run);
     } else {
       scan_run<false, 0>(scan, run);

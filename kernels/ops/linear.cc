@@ -20,22 +20,6 @@ struct Linear : Kernel {
             "each half of a gated weight must fill whole tiles");
   }
 
-  // Each token's activations in the form that `weight` is multiplied with.
-  const void* prepare(const Context& context, const Tensor& x, const float* norm,
-                      const cpu::Matrix& weight) const {
-    const int64_t tokens = x.shape[0], width = x.shape[1];
-    if (!weight.scales && !norm) return x.data;
-    const int64_t row_bytes = prepared_bytes(weight);
-    char* prepared = scratch<Linear, char>(tokens * row_bytes);
-    context.parallel_ranges(tokens, 16, [&](int64_t begin, int64_t end) {
-      for (int64_t token = begin; token < end; ++token) {
-        prepare_row(kernels, x.as<float>() + token * width, {norm, epsilon}, weight,
-                    prepared + token * row_bytes);
-      }
-    });
-    return prepared;
-  }
-
   void run(const Context& context) const override {
     const Tensor x = context.input(0), bias = context.input(3), norm = context.input(4),
                  residual = context.input(5);
@@ -49,7 +33,8 @@ struct Linear : Kernel {
 
     float* y = static_cast<float*>(context.output(0, {tokens, width}));
     const cpu::Product product{weight,
-                               prepare(context, x, norm.as<float>(), weight),
+                               prepare_rows(context, kernels, {x.as<float>(), inputs}, tokens,
+                                            {norm.as<float>(), epsilon}, weight),
                                bias.as<float>(),
                                residual.as<float>(),
                                gate,

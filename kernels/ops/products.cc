@@ -61,6 +61,19 @@ void prepare_row(const cpu::Kernels& kernels, const float* row, Norm norm,
   std::memcpy(prepared, row, size * sizeof(float));
 }
 
+const void* prepare_rows(const Context& context, const cpu::Kernels& kernels, cpu::Rows x,
+                         int64_t tokens, Norm norm, const cpu::Matrix& weight) {
+  if (!weight.scales && !norm.weight && x.stride == weight.columns) return x.data;
+  const int64_t row_bytes = prepared_bytes(weight);
+  char* prepared = scratch<struct Prepared, char>(tokens * row_bytes);
+  context.parallel_ranges(tokens, 16, [&](int64_t begin, int64_t end) {
+    for (int64_t token = begin; token < end; ++token) {
+      prepare_row(kernels, x.data + token * x.stride, norm, weight, prepared + token * row_bytes);
+    }
+  });
+  return prepared;
+}
+
 void multiply_all(const Context& context, const cpu::Kernels& kernels, const Job* jobs,
                   int64_t count) {
   int64_t* starts = scratch<Split, int64_t>(count + 1);

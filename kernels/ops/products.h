@@ -17,6 +17,10 @@ int64_t prepared_bytes(const cpu::Matrix& weight);
 void prepare_row(const cpu::Kernels& kernels, const float* row, Norm norm,
                  const cpu::Matrix& weight, void* prepared);
 
+// The same for all tokens. The result lasts until this thread's next call.
+const void* prepare_rows(const Context& context, const cpu::Kernels& kernels, cpu::Rows x,
+                         int64_t tokens, Norm norm, const cpu::Matrix& weight);
+
 struct Job {
   cpu::Product product;
   int64_t tokens;

@@ -2,6 +2,7 @@
 // those, and each walks the step's tokens in order. A token at position 0 starts from zeros.
 #include "ops/operands.h"
 #include "ops/ops.h"
+#include "ops/products.h"
 
 namespace edgellm {
 namespace {
@@ -51,11 +52,12 @@ struct CausalConv : Kernel {
 
 struct SelectiveScan : Kernel {
   const cpu::Kernels& kernels = cpu::select_kernels();
-  int64_t groups, x_offset, b_offset, c_offset, steps_offset, gate_offset;
+  int64_t groups, rank, x_offset, b_offset, c_offset, steps_offset, gate_offset;
   float low, high;
 
   explicit SelectiveScan(const Attributes& attributes)
       : groups(attributes.size("groups")),
+        rank(attributes.size("rank")),
         x_offset(attributes.size("x_offset")),
         b_offset(attributes.size("b_offset")),
         c_offset(attributes.size("c_offset")),
@@ -64,9 +66,23 @@ struct SelectiveScan : Kernel {
         low(attributes.real("low")),
         high(attributes.real("high")) {}
 
+  // With a rank, the steps come as that many columns, and a product widens them.
+  cpu::Rows checked_steps(const Context& context, int64_t tokens, int64_t heads) const {
+    const Tensor steps = context.input(7);
+    if (!steps) return {};
+    const cpu::Rows given = checked_columns(steps, tokens, steps_offset, rank ? rank : heads);
+    if (!rank) return given;
+    const cpu::Matrix weight = checked_matrix(context.input(11), context.input(12), heads, rank);
+    float* y = scratch<SelectiveScan>(tokens * heads);
+    const void* x = prepare_rows(context, kernels, given, tokens, {}, weight);
+    const Job job{{weight, x, nullptr, nullptr, cpu::Gate::None, heads, y}, tokens};
+    multiply_all(context, kernels, &job, 1);
+    return {y, heads};
+  }
+
   void run(const Context& context) const override {
-    const Tensor state = context.input(1), a = context.input(4), steps = context.input(7),
-                 step_bias = context.input(8), skip = context.input(9), gate = context.input(10);
+    const Tensor state = context.input(1), a = context.input(4), step_bias = context.input(8),
+                 skip = context.input(9), gate = context.input(10);
     const int64_t channels = state.shape[1], size = state.shape[2], heads = a.shape[0];
     const cpu::Recurrence step = checked_recurrence(context, state, channels, x_offset);
     require(heads > 0 && channels % heads == 0 && groups > 0 && heads % groups == 0,
@@ -78,7 +94,7 @@ struct SelectiveScan : Kernel {
         step,
         checked_columns(context.input(5), step.tokens, b_offset, groups * size),
         checked_columns(context.input(6), step.tokens, c_offset, groups * size),
-        steps ? checked_columns(steps, step.tokens, steps_offset, heads) : cpu::Rows{},
+        checked_steps(context, step.tokens, heads),
         gate ? checked_columns(gate, step.tokens, gate_offset, channels) : cpu::Rows{},
         a.as<float>(),
         step_bias.as<float>(),
@@ -116,8 +132,9 @@ struct ModalScan : Kernel {
 
 // Each starts with x, the state, slots and positions.
 template <class Op>
-OpDefinition define(const char* name, size_t inputs, size_t required) {
+OpDefinition define(const char* name, size_t inputs, size_t required, bool ends_in_matrix = false) {
   std::vector<Type> types(inputs, Type::Float);
+  if (ends_in_matrix) types.insert(types.end(), {Type::Any, Type::Half});
   types[2] = types[3] = Type::Int64;
   return {name, types, required, {Type::Float, Type::Float}, create_kernel<Op>};
 }
@@ -125,7 +142,7 @@ OpDefinition define(const char* name, size_t inputs, size_t required) {
 }  // namespace
 
 const OpDefinition kCausalConv = define<CausalConv>("CausalConv", 6, 5);
-const OpDefinition kSelectiveScan = define<SelectiveScan>("SelectiveScan", 11, 7);
+const OpDefinition kSelectiveScan = define<SelectiveScan>("SelectiveScan", 11, 7, true);
 const OpDefinition kModalScan = define<ModalScan>("ModalScan", 5, 5);
 
 }  // namespace edgellm

@@ -43,10 +43,12 @@ VALID = {
         | {"taps": torch.ones(4, 5), "bias": torch.ones(5)},
     ),
     "SelectiveScan": (
-        {"groups": 2, "low": 0.0, "high": 1.0} | {f"{name}_offset": 0 for name in SCAN_COLUMNS},
+        {"groups": 2, "rank": 4, "low": 0.0, "high": 1.0}
+        | {f"{name}_offset": 0 for name in SCAN_COLUMNS},
         {"x": torch.ones(2, 8), "state": torch.ones(2, 8, 3), **STEP, "a": -torch.ones(4, 3)}
         | {"b": torch.ones(2, 6), "c": torch.ones(2, 6), "steps": torch.ones(2, 4)}
-        | {"step_bias": torch.ones(4), "skip": torch.ones(4), "gate": torch.ones(2, 8)},
+        | {"step_bias": torch.ones(4), "skip": torch.ones(4), "gate": torch.ones(2, 8)}
+        | stored(torch.ones(4, 4), "int8")[0],
     ),
     "ModalScan": (
         {},
@@ -113,6 +115,7 @@ def test_indices_out_of_range_are_refused(op, name, values):
         ("Experts", {"activation": 4}),
         ("CausalConv", {"x_offset": 2}),
         ("SelectiveScan", {"groups": 0}),
+        ("SelectiveScan", {"rank": 5}),
         ("SelectiveScan", {"groups": 4}),
         *(("SelectiveScan", {f"{name}_offset": 1}) for name in SCAN_COLUMNS),
         ("Attention", {"query_offset": 2**40}),

@@ -62,7 +62,9 @@ def test_causal_conv(form, seed, tokens, channels, width, activation, biased):
     tokens=token_counts,
     sizes=st.tuples(st.integers(1, 3), st.integers(1, 30), st.just(1) | st.integers(1, 9)),
     size=st.just(16) | st.integers(1, 35),
-    extras=st.sets(st.sampled_from(["decays", "steps", "step_bias", "skip", "gate", "limits"])),
+    extras=st.sets(
+        st.sampled_from(["decays", "steps", "step_bias", "skip", "gate", "limits", "rank"])
+    ),
 )
 @example(seed=0, tokens=9, sizes=(1, 300, 1), size=16, extras={"decays", "steps", "skip", "gate"})
 def test_selective_scan(form, seed, tokens, sizes, size, extras):
@@ -76,13 +78,19 @@ def test_selective_scan(form, seed, tokens, sizes, size, extras):
         inputs[name] = 2 * torch.randn(shape) if name in extras else None
     low, high = (0.2, 1.5) if "limits" in extras else (0.0, torch.inf)
 
+    given_inputs, rank = dict(inputs), 5 * ({"steps", "rank"} <= extras)
+    if rank:
+        given_inputs |= {"steps": torch.randn(tokens, rank), "weight": torch.randn(heads, rank)}
+        inputs["steps"] = given_inputs["steps"] @ given_inputs["weight"].T
+
     offsets = dict(zip(SCAN_COLUMNS, range(5), strict=True))
     attributes = {f"{name}_offset": offset for name, offset in offsets.items()}
     actual = run_op(
         form,
         "SelectiveScan",
-        attributes | {"groups": groups, "low": low, "high": high},
-        **inputs | {name: widened(inputs[name], offset) for name, offset in offsets.items()},
+        attributes | {"groups": groups, "rank": rank, "low": low, "high": high},
+        **given_inputs
+        | {name: widened(given_inputs[name], offset) for name, offset in offsets.items()},
     )
     assert_both_match(actual, ops.selective_scan(*inputs.values(), low, high))
 
@@ -93,7 +101,7 @@ def test_the_step_keeps_its_precision_from_tiny_to_huge(form):
     y, _ = run_op(
         form,
         "SelectiveScan",
-        attributes | {"groups": 1, "low": 0.0, "high": torch.inf},
+        attributes | {"groups": 1, "rank": 0, "low": 0.0, "high": torch.inf},
         **{"x": torch.ones(1, 521), "state": torch.zeros(1, 521, 1), "a": -torch.ones(521, 1)},
         **{"slots": torch.tensor([0]), "positions": torch.tensor([0])},
         **{"b": ones, "c": ones, "steps": steps},

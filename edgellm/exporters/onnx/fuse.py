@@ -9,6 +9,7 @@ import onnx_ir as ir
 from edgellm.bundle.manifest import TILE_ROWS
 from edgellm.exporters.onnx.nodes import (
     SCAN_COLUMNS,
+    attribute,
     cache_head_size,
     find_input,
     get_input,
@@ -40,6 +41,7 @@ def fuse(graph: ir.Graph) -> None:
     for node in our_nodes(graph, "CausalConv"):
         _fold_columns(node, "x", "x_offset")
     for node in our_nodes(graph, "SelectiveScan"):
+        _fold_step_product(node)
         for name in SCAN_COLUMNS:
             if find_input(node, name):
                 _fold_columns(node, name, f"{name}_offset")
@@ -91,6 +93,22 @@ def _fold_residual(node: ir.Node) -> None:
     if other is not None and other.shape == output.shape:
         _take_over(node, add)
         set_inputs(node, residual=other)
+
+
+def _fold_step_product(scan: ir.Node) -> None:
+    steps = find_input(scan, "steps")
+    linear = steps and steps.producer()
+    if not linear or not _is(linear, "Linear") or attribute(linear, "gate"):
+        return
+    if (
+        find_input(linear, "norm")
+        or find_input(linear, "residual")
+        or find_input(scan, "step_bias")
+    ):
+        return
+    x, weight, scales, bias = linear.inputs[:4]
+    set_inputs(scan, steps=x, weight=weight, scales=scales, step_bias=bias)
+    set_attributes(scan, rank=size(get_input(linear, "x"), 1))
 
 
 def _fold_rotary(node: ir.Node, name: str) -> None:

@@ -40,7 +40,9 @@ def complete_signatures(graph: ir.Graph) -> None:
         set_attributes(node, x_offset=0)
     for node in our_nodes(graph, "SelectiveScan"):
         groups = size(get_input(node, "b"), 1) // size(get_input(node, "state"), 2)
-        set_attributes(node, groups=groups, **{f"{name}_offset": 0 for name in SCAN_COLUMNS})
+        set_attributes(
+            node, groups=groups, rank=0, **{f"{name}_offset": 0 for name in SCAN_COLUMNS}
+        )
 
 
 def attach_weights(

@@ -35,7 +35,18 @@ INPUTS = {
         "residual",
     ),
     "CausalConv": (*_RECURRENCE, "taps", "bias"),
-    "SelectiveScan": (*_RECURRENCE, "a", "b", "c", "steps", "step_bias", "skip", "gate"),
+    "SelectiveScan": (
+        *_RECURRENCE,
+        "a",
+        "b",
+        "c",
+        "steps",
+        "step_bias",
+        "skip",
+        "gate",
+        "weight",
+        "scales",
+    ),
     "ModalScan": (*_RECURRENCE, "system"),
 }
 

@@ -39,7 +39,8 @@ class Block(nn.Module):
         attended = self.self_attn(self.input_layernorm(x), step, angles, keep)
         x = select(x, keep) + attended * self.multiplier
         normed = self.post_attention_layernorm(x)
-        return x + self.experts(normed, *self.router(normed)) * self.multiplier
+        chosen, shares = self.router(normed)
+        return x + self.experts(normed, chosen, shares * self.multiplier)
 
 
 class Model(Decoder):

@@ -5,7 +5,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from edgellm.exporters.onnx.bodies.dense import activated
+from edgellm.exporters.onnx.bodies.dense import activated, product
 from edgellm.exporters.onnx.nodes import Value, attribute, get_input, size
 from edgellm.models.ops import SILU
 
@@ -82,6 +82,8 @@ def selective_scan(
     step_bias: Value,
     skip: Value,
     gate: Value,
+    weight: Value,
+    scales: Value,
 ) -> tuple[Value, Value]:
     channels, state_size = (size(get_input(node, "state"), axis) for axis in (1, 2))
     heads, groups = size(get_input(node, "a"), 0), attribute(node, "groups")
@@ -91,7 +93,10 @@ def selective_scan(
     if steps is None:
         steps = op.Expand(op.Constant(value_float=1.0), op.Shape(x, end=2))
     else:
-        steps = _columns(op, node, "steps", steps, heads)
+        rank = attribute(node, "rank")
+        steps = _columns(op, node, "steps", steps, rank or heads)
+        if rank:
+            steps = product(op, steps, weight, scales, get_input(node, "weight"), (heads, rank))
         steps = op.Softplus(steps if step_bias is None else op.Add(steps, step_bias))
         steps = op.Min(op.Max(steps, attribute(node, "low")), attribute(node, "high"))
     steps = op.Unsqueeze(steps, [2])
