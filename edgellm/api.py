@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, get_args
 from edgellm.bundle.folder import is_bundle, open_bundle
 from edgellm.bundle.manifest import KvPrecision, Method, Precision
 from edgellm.bundle.staging import check_destination
-from edgellm.errors import EdgellmError
+from edgellm.errors import EdgellmError, one_of
+from edgellm.exporters.recipe import checked_recipe
 
 if TYPE_CHECKING:
     from edgellm.drift.measure import Drift
@@ -33,40 +34,60 @@ def export(
     source: Location,
     output: Location,
     precision: Precision = "fp32",
-    method: Method = "rtn",
+    method: Method | None = None,
     kv_cache: KvPrecision | None = None,
+    *,
+    calibration: Location | None = None,
+    max_size: int | str | None = None,
+    adapter: Location | None = None,
 ) -> Exported:
     """Write a hub model, a checkpoint folder or a float bundle to `output`, as a bundle.
 
-    `kv_cache` defaults to fp32 in an fp32 bundle, and to fp16 in the others.
+    `method` defaults to gptq for int4, and to rtn for int8. `kv_cache` defaults to fp32 in an fp32
+    bundle, and to fp16 in the others. `calibration` is a text or JSONL file, `max_size` a count of
+    bytes or a size such as "220MB", and `adapter` a PEFT LoRA adapter to merge.
     """
-    kv_cache = kv_cache or ("fp32" if precision == "fp32" else "fp16")
-    _check_choice("kv_cache", kv_cache, get_args(KvPrecision))
-    _check_choice("precision", precision, get_args(Precision))
-    _check_choice("method", method, get_args(Method))
+    text = None if calibration is None else Path(calibration).expanduser()
+    recipe = checked_recipe(precision, method, kv_cache, text, max_size)
     destination = Path(output).expanduser()
     check_destination(destination)
     if is_bundle(destination) and destination.resolve() == Path(source).expanduser().resolve():
         raise EdgellmError(f"{output} is the model being read. Choose another output folder.")
     with _export_extra():
+        from edgellm.calibration.passages import read_documents
         from edgellm.exporters.write import write_bundle
         from edgellm.quant.sources import read_model
         from edgellm.runtime.session import onnxruntime
 
     onnxruntime()  # the self-check needs it, so say so before the long work
-    return write_bundle(read_model(os.fspath(source)), destination, precision, method, kv_cache)
+    documents = read_documents(text) if text else None
+    original = read_model(os.fspath(source), None if adapter is None else os.fspath(adapter))
+    return write_bundle(original, destination, recipe, documents)
 
 
 def quantize(
     model: Location,
     output: Location,
     precision: Precision = "int4",
-    method: Method = "rtn",
+    method: Method | None = None,
     kv_cache: KvPrecision | None = None,
+    *,
+    calibration: Location | None = None,
+    max_size: int | str | None = None,
+    adapter: Location | None = None,
 ) -> Exported:
     """`export`, to int8 or int4."""
-    _check_choice("precision", precision, ("int8", "int4"))
-    return export(model, output, precision, method, kv_cache)
+    one_of("precision", precision, ("int8", "int4"))
+    return export(
+        model,
+        output,
+        precision,
+        method,
+        kv_cache,
+        calibration=calibration,
+        max_size=max_size,
+        adapter=adapter,
+    )
 
 
 def measure_drift(
@@ -91,16 +112,11 @@ def inspect(
 ) -> Inspection:
     """Describe a hub model, a checkpoint folder, a config.json or a bundle, reading no weights."""
     if kv_cache:
-        _check_choice("kv_cache", kv_cache, get_args(KvPrecision))
+        one_of("kv_cache", kv_cache, get_args(KvPrecision))
     with _export_extra():
         from edgellm import inspection
 
     return inspection.inspect(os.fspath(model), context, kv_cache)
-
-
-def _check_choice(option: str, value: str, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise EdgellmError(f"{option} must be one of {', '.join(choices)}, not {value!r}.")
 
 
 @contextmanager

@@ -18,3 +18,8 @@ def whole_number(name: str, value: object, least: int, most: int | None = None) 
         limits = f"from {least} to {most:,}" if most else f"of {least} or more"
         raise EdgellmError(f"{name} must be a whole number {limits}, not {value!r}.")
     return int(value)
+
+
+def one_of(option: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise EdgellmError(f"{option} must be one of {', '.join(choices)}, not {value!r}.")

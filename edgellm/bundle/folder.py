@@ -66,8 +66,8 @@ def open_config(folder: Path) -> tuple[Manifest, str]:
     return manifest, (folder / CONFIG).read_text("utf-8")
 
 
-def write_manifest(folder: Path, manifest: Manifest) -> None:
-    (folder / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest), indent=1))
+def manifest_bytes(manifest: Manifest) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(manifest), indent=1)
 
 
 def digest_file(path: Path) -> FileDigest:

@@ -17,12 +17,13 @@ TOKENIZER = "tokenizer.json"
 CHAT_TEMPLATE = "chat_template.jinja"
 
 Precision = Literal["fp32", "fp16", "int8", "int4"]
-Method = Literal["rtn"]
+Format = Literal["fp32", "fp16", "int8", "int5", "int4"]  # of one tensor
+Method = Literal["gptq", "rtn"]
 KvPrecision = Literal["fp32", "fp16", "int8"]
 KvDtype = Literal["float32", "float16", "int8"]
 
 FLOATS = {"fp32": "float32", "fp16": "float16"}
-BITS = {"int8": 8, "int4": 4}
+BITS = {"int8": 8, "int5": 5, "int4": 4}
 KV_DTYPES: dict[KvPrecision, KvDtype] = {"fp32": "float32", "fp16": "float16", "int8": "int8"}
 BLOCK = 32  # values that share a scale, in integer weights and in an int8 cache
 TILE_ROWS = 16  # rows of an integer weight that are stored together
@@ -30,6 +31,11 @@ STEP_TOKENS = 256
 
 Size = Annotated[int, Meta(ge=1, lt=2**31)]
 Count = Annotated[int, Meta(ge=0)]
+
+
+def residual_name(layers: int) -> str:
+    """The graph's name for the residual stream after this many layers."""
+    return f"residual.{layers}"
 
 
 class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -42,6 +48,7 @@ class Source(Record, frozen=True):
     kind: Literal["hub", "folder"]
     location: str
     revision: str  # a commit on the hub, or the folder's fingerprint
+    adapter: "Source | None" = None  # a LoRA adapter that was merged into it
 
 
 class FileDigest(Record, frozen=True):
@@ -53,7 +60,7 @@ class StoredTensor(Record, frozen=True):
     """Where one Torch parameter lies in the weights file."""
 
     shape: tuple[Size, ...]
-    format: Precision
+    format: Format
     layout: Literal["rows", "tiles"]
     offset: Count
     scales_offset: Count | None = None

@@ -4,12 +4,13 @@ import math
 import os
 import weakref
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from edgellm.bundle.folder import Bundle, damaged
+from edgellm.bundle.folder import damaged
 from edgellm.bundle.manifest import BITS, BLOCK, FLOATS, WEIGHTS, StoredTensor
 
 Runs = Iterable[tuple[int, int]]  # each a start and a stop
@@ -22,10 +23,10 @@ def row_shapes(shape: tuple[int, ...], bits: int) -> tuple[tuple[int, ...], tupl
 
 
 class WeightsReader:
-    def __init__(self, bundle: Bundle) -> None:
-        self._folder, self._size = bundle.folder, bundle.manifest.files[WEIGHTS].size
+    def __init__(self, folder: Path) -> None:
         # Opened once, since an export may replace the folder.
-        self._descriptor = os.open(bundle.folder / WEIGHTS, os.O_RDONLY)
+        self._descriptor = os.open(folder / WEIGHTS, os.O_RDONLY)
+        self._folder, self._size = folder, os.fstat(self._descriptor).st_size
         weakref.finalize(self, os.close, self._descriptor)
 
     def rows(self, stored: StoredTensor, runs: Runs) -> NDArray[np.float32]:

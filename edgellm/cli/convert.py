@@ -18,9 +18,21 @@ _shared_options = combined(
     click.option(
         "--method",
         type=click.Choice(get_args(Method)),
-        default="rtn",
-        show_default=True,
-        help="How integer weights are chosen: rtn rounds each to the nearest.",
+        help="How integer weights are chosen: gptq calibrates, and rtn is quick plain rounding.  "
+        "[default: gptq for int4, rtn for int8]",
+    ),
+    click.option(
+        "--calibration",
+        metavar="FILE",
+        help="UTF-8 text, or JSONL chats, to calibrate on.  [default: a built-in mix]",
+    ),
+    click.option(
+        "--max-size",
+        metavar="SIZE",
+        help="Widen the int4 matrices that matter most, until the folder is this large, as in 220MB.",
+    ),
+    click.option(
+        "--adapter", metavar="SOURCE", help="A PEFT LoRA adapter to merge: a folder or a hub id."
     ),
     click.option(
         "--kv-cache",
@@ -58,12 +70,15 @@ def _report(exported: Exported, as_json: bool) -> None:
     check = exported.self_check
     rows = {
         "Bundle": exported.path,
-        "Weights": f"{exported.weight_bytes / 1e6:,.1f} MB",
+        "Weights": f"{exported.weight_bytes / 1e6:,.1f} MB, in a folder of {exported.folder_bytes / 1e6:,.1f} MB",
         "Parameters": ", ".join(f"{count:,} in {name}" for name, count in formats),
         "KV cache": exported.kv_cache or "none",
         "Self-check": f"passed: logits differ from Torch by {check.error:.2g} of their spread "
         f"(limit {check.tolerance:.2g})",
     }
+    if used := exported.calibration:
+        resumed = ", going on from an earlier run" if used.resumed else ""
+        rows["Calibrated on"] = f"{used.tokens:,} tokens of {used.text}{resumed}"
     if exported.left_in_float:
         rows["Left in float"] = (
             f"{len(exported.left_in_float)} small tensors, such as norms (--json names them)"

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from edgellm.errors import EdgellmError, whole_number
 from edgellm.runtime.model import Model
+from edgellm.text_files import read_text
 
 PASSAGE_TOKENS = 512
 # Far above any tokenizer's average, so that a long text need not be tokenized whole.
@@ -22,22 +23,14 @@ def default_text() -> str:
 
 def read_text_file(path: Path, chunks: int) -> str:
     """As much of the file as `chunks` passages can use."""
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(_characters_needed(chunks))
-    except UnicodeDecodeError as error:
-        raise EdgellmError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    if "\0" in text:
-        raise EdgellmError(f"{path} holds NUL bytes, so it is not UTF-8 text. Save it as UTF-8.")
-    return text
+    return read_text(path, _characters_needed(chunks))
 
 
 def passages(model: Model, text: str, chunks: int) -> list[list[int]]:
     """Up to `chunks` consecutive passages, each starting with BOS if prompts do."""
     whole_number("chunks", chunks, 1)
     ids = model.text.encode(text[: _characters_needed(chunks)].strip(), add_special_tokens=False)
-    prompt, plain = model.text.encode("a"), model.text.encode("a", add_special_tokens=False)
-    start = prompt[: prompt.index(plain[0])]
+    start = model.text.start_ids()
     size = min(PASSAGE_TOKENS, model.manifest.context) - len(start)
     cut = [start + ids[at : at + size] for at in range(0, len(ids), size)][:chunks]
     cut = [passage for passage in cut if len(passage) >= _LEAST_TOKENS]

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
 from edgellm.bundle.manifest import KvState, StateSpec
+from edgellm.models import ops
 from edgellm.models.causal_lm import CausalLM
 from edgellm.models.step import Step, empty_state
 
@@ -39,4 +40,5 @@ def capture(model: CausalLM, state: Sequence[StateSpec]) -> ExportedProgram:
         [{0: slots} | ({2: capacities[s.window]} if isinstance(s, KvState) else {}) for s in state],
     )
     step = _FlatStep(model, [spec.name for spec in state]).eval()
-    return torch.export.export(step, (inputs, caches), dynamic_shapes=dynamic, strict=False)
+    with model.tapped(ops.tap):
+        return torch.export.export(step, (inputs, caches), dynamic_shapes=dynamic, strict=False)

@@ -23,7 +23,7 @@ from edgellm.models.causal_lm import CausalLM
 from edgellm.models.layers.experts import Experts
 from edgellm.models.reference import Reference
 from edgellm.progress import progress
-from edgellm.quant.blocks import round_activations
+from edgellm.quant.blocks import as_multiplied
 from edgellm.quant.weights_file import BundleWeights
 from edgellm.runtime.engine import Engine
 from edgellm.runtime.sequence import Sequence
@@ -65,14 +65,8 @@ def _compare(bundle: Bundle, model: CausalLM, seed: int) -> Check:
     ends = sorted({0, *(min(end, manifest.context) for end in _CHUNK_ENDS)})
     ids = np.random.default_rng(seed).integers(manifest.vocab_size, size=ends[-1]).tolist()
     chunks = np.diff(ends).tolist()
-    kv_dtype, weights = manifest.kv_dtype, BundleWeights(bundle)
+    kv_dtype, weights = manifest.kv_dtype, BundleWeights(bundle.folder, manifest.tensors)
     tolerance, native = _FLOAT_TOLERANCE, kernel_library() is not None
-
-    def as_multiplied(name: str, x: Tensor) -> Tensor:
-        stored = manifest.tensors[name].format
-        if stored not in BITS:
-            return x
-        return round_activations(x, 16 if native and stored == "int8" else 8)
 
     with progress("Checking against Torch", 3, "run") as bar:
         logits = _run_bundle(bundle, [ids[start:end] for start, end in pairwise(ends)])
@@ -82,7 +76,9 @@ def _compare(bundle: Bundle, model: CausalLM, seed: int) -> Check:
         if manifest.precision in BITS or kv_dtype != "float32":
             # How far rounded activations and KV move the logits depends on the model.
             rounded = Reference(model, weights, kv_dtype).logits(
-                ids, chunks=chunks, hook=as_multiplied
+                ids,
+                chunks=chunks,
+                hook=lambda name, x: as_multiplied(x, manifest.tensors[name].format, native),
             )
             tolerance += 3 * relative_error(rounded, expected)
 

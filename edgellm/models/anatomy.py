@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from edgellm.bundle.manifest import KvState, RecurrentState, StateSpec
@@ -64,8 +64,7 @@ def dissect(model: CausalLM, specs: tuple[StateSpec, ...]) -> Anatomy:
         ids, wanted = torch.empty(_TOKENS, dtype=torch.int64), torch.empty(1, dtype=torch.int64)
     sizes = {id(module.weight): module.size for module in matrices(model).values()}
     watcher = _Watcher({id(state[spec.name]): spec for spec in specs}, sizes)
-    layers = max((m for m in model.modules() if isinstance(m, nn.ModuleList)), key=len)
-    hooks = [layer.register_forward_pre_hook(watcher.next_layer) for layer in layers]
+    hooks = [layer.register_forward_pre_hook(watcher.next_layer) for layer in model.stack()]
     try:
         with watcher:
             # A copy, so that the first tensors stay alive and keep their ids.

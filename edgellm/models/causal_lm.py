@@ -1,5 +1,8 @@
 """What a family provides."""
 
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import ClassVar
 
 from torch import Tensor, nn
@@ -37,6 +40,26 @@ class CausalLM(nn.Module):
     def forward(self, ids: Tensor, step: Step, wanted: Tensor) -> Tensor:
         """Logits [wanted, vocabulary] for the tokens at the indices `wanted`."""
         raise NotImplementedError
+
+    def stack(self) -> nn.ModuleList:
+        """The layers. Each takes the residual stream first, and returns it."""
+        return max((m for m in self.modules() if isinstance(m, nn.ModuleList)), key=len)
+
+    @contextmanager
+    def tapped(self, tap: Callable[[Tensor, int], Tensor]) -> Iterator[None]:
+        """Pass the residual stream through `tap`, with the count of the layers before it."""
+        layers = self.stack()
+
+        def after(count: int, _layer: nn.Module, _inputs: object, x: Tensor) -> Tensor:
+            return tap(x, count)
+
+        with ExitStack() as hooks:
+            hooks.enter_context(
+                layers[0].register_forward_pre_hook(lambda _, given: (tap(given[0], 0), *given[1:]))
+            )
+            for count, layer in enumerate(layers, 1):
+                hooks.enter_context(layer.register_forward_hook(partial(after, count)))
+            yield
 
     def state_specs(self, dtype: KvDtype) -> tuple[StateSpec, ...]:
         specs: list[StateSpec] = []

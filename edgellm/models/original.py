@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from typing import Any
 
+from msgspec.structs import replace
+
 from edgellm.bundle.manifest import CONFIG, Source
 from edgellm.models.build import build_model
 from edgellm.models.causal_lm import CausalLM
+from edgellm.models.checkpoint.adapter import Adapter
 from edgellm.models.checkpoint.files import Files
 from edgellm.models.checkpoint.mapping import CheckpointWeights, has_distinct_head
-from edgellm.models.checkpoint.shards import Shards
+from edgellm.models.checkpoint.shards import Shards, Tensors
 from edgellm.models.checkpoint.text import TextAssets, read_text_assets
 from edgellm.models.weights import Weights
 
@@ -20,18 +23,21 @@ class Original:
     model: CausalLM
     weights: Weights
     text: TextAssets
+    identity: str  # changes when the weights or the config do
     towers_left_out: tuple[str, ...] = ()
 
 
-def read_checkpoint(files: Files) -> Original:
+def read_checkpoint(files: Files, adapter_files: Files | None = None) -> Original:
     # All that can be refused is read before the weights, which may be a long download.
     config = files.read_json(CONFIG) or {}
     model = build_model(config)
-    text = read_text_assets(files, config)
-    shards = Shards(files)
+    adapter = adapter_files and Adapter(adapter_files)
+    text = read_text_assets(files, config, adapter_files)
+    shards: Tensors = adapter.merged(Shards(files), model) if adapter else Shards(files)
     if has_distinct_head(model, shards):
         config |= {"tie_word_embeddings": False}
         model = build_model(config)
     weights = CheckpointWeights(model, shards)
     towers = tuple(name for name, _ in model.towers if name in weights.towers_left_out)
-    return Original(files.source, config, model, weights, text, towers)
+    source = replace(files.source, adapter=adapter_files and adapter_files.source)
+    return Original(source, config, model, weights, text, repr(source), towers)

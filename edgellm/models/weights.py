@@ -25,7 +25,7 @@ def matrices(model: nn.Module) -> dict[str, Matrix]:
     return {f"{path}.weight": m for path, m in model.named_modules() if isinstance(m, Matrix)}
 
 
-def row_slices(tensor: Tensor) -> Iterator[tuple[int, int]]:
+def row_slices(tensor: Tensor, values: int = _SLICE_VALUES) -> Iterator[tuple[int, int]]:
     rows = len(tensor)
-    step = max(1, _SLICE_VALUES * rows // tensor.numel() // TILE_ROWS) * TILE_ROWS
+    step = max(1, values * rows // tensor.numel() // TILE_ROWS) * TILE_ROWS
     return ((start, min(start + step, rows)) for start in range(0, rows, step))

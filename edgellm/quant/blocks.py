@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from edgellm.bundle.manifest import BLOCK
+from edgellm.bundle.manifest import BITS, BLOCK
+
+_TOP_BIT_PLACES = torch.arange(8, dtype=torch.uint8).view(4, 1, 2)
 
 
 @dataclass(frozen=True)
@@ -16,24 +18,46 @@ class Blocks:
     bits: int
 
     def packed(self) -> Tensor:
-        """[rows, blocks, bytes]. Two 4-bit codes share a byte, the first in its low half."""
+        """[rows, blocks, bytes]. Two 4-bit codes share a byte, the first in its low half.
+
+        Five bits add four bytes: bit 2g + h of byte j is the top bit of code 8g + 2j + h.
+        """
         codes = self.codes
-        return codes[..., 0::2] | codes[..., 1::2] << 4 if self.bits == 4 else codes
+        if self.bits == 8:
+            return codes
+        nibbles = codes[..., 0::2] & 15 | codes[..., 1::2] << 4
+        if self.bits == 4:
+            return nibbles
+        tops = (codes >> 4).unflatten(2, (4, 4, 2)) << _TOP_BIT_PLACES
+        return torch.cat([nibbles, tops.sum((2, 4), dtype=torch.uint8)], dim=2)
+
+    @classmethod
+    def unpacked(cls, packed: Tensor, scales: Tensor) -> "Blocks":
+        codes, bits = packed, packed.shape[2] * 8 // BLOCK
+        if bits < 8:
+            codes = torch.stack([packed[..., :16] & 15, packed[..., :16] >> 4], dim=3).flatten(2)
+        if bits == 5:
+            codes |= (packed[..., None, 16:, None] >> _TOP_BIT_PLACES & 1).flatten(2) << 4
+        return cls(codes, scales, bits)
 
     def values(self, columns: int) -> Tensor:
         centred = self.codes.float() - 2 ** (self.bits - 1)
         return (centred * self.scales.float()[..., None]).flatten(1)[:, :columns]
 
 
-def _blocked(matrix: Tensor) -> Tensor:
+def blocked(matrix: Tensor) -> Tensor:
     return functional.pad(matrix, (0, -matrix.shape[1] % BLOCK)).unflatten(1, (-1, BLOCK))
 
 
-def round_to_nearest(weight: Tensor, bits: int) -> Blocks:
-    blocks, zero = _blocked(weight), 2 ** (bits - 1)
+def plain_scales(blocks: Tensor, bits: int) -> Tensor:
     # There is one more code below zero than above, so a signed scale gives it to the extreme.
     low, high = blocks.aminmax(dim=2)
-    scales = (torch.where(high > -low, high, low) / -zero).half()
+    return torch.where(high > -low, high, low) / -(2 ** (bits - 1))
+
+
+def round_to_nearest(weight: Tensor, bits: int) -> Blocks:
+    blocks, zero = blocked(weight), 2 ** (bits - 1)
+    scales = plain_scales(blocks, bits).half()
     steps = torch.where(scales == 0, 1, scales.float())[..., None]
     codes = (blocks / steps).round_().add_(zero).clamp_(0, 2 * zero - 1)
     return Blocks(codes.to(torch.uint8), scales, bits)
@@ -41,6 +65,13 @@ def round_to_nearest(weight: Tensor, bits: int) -> Blocks:
 
 def round_activations(x: Tensor, bits: int = 8) -> Tensor:
     """`x` as an integer product sees it."""
-    blocks = _blocked(x)
+    blocks = blocked(x)
     steps = (blocks.abs().amax(2, keepdim=True) / (2 ** (bits - 1) - 1)).clamp(min=1e-30)
     return ((blocks / steps).round() * steps).flatten(1)[:, : x.shape[1]]
+
+
+def as_multiplied(x: Tensor, weights: str, native: bool = True) -> Tensor:
+    """`x` as it meets weights of this format, in the kernels or in the function bodies."""
+    if weights not in BITS:
+        return x
+    return round_activations(x, 16 if native and weights == "int8" else 8)

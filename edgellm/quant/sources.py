@@ -7,17 +7,23 @@ from edgellm.bundle.folder import Bundle, damaged, is_bundle, open_bundle
 from edgellm.bundle.manifest import BITS, CHAT_TEMPLATE, CONFIG, TOKENIZER
 from edgellm.errors import EdgellmError
 from edgellm.models.build import build_model
-from edgellm.models.checkpoint.files import locate
+from edgellm.models.checkpoint.files import ADAPTER_CONFIG, locate
 from edgellm.models.checkpoint.text import TextAssets
 from edgellm.models.original import Original, read_checkpoint
 from edgellm.models.weights import tensors
 from edgellm.quant.weights_file import BundleWeights
 
 
-def read_model(location: str) -> Original:
+def read_model(location: str, adapter: str | None = None) -> Original:
     folder = Path(location).expanduser()
     if not is_bundle(folder):
-        return read_checkpoint(locate(location))
+        return read_checkpoint(
+            locate(location), locate(adapter, ADAPTER_CONFIG) if adapter else None
+        )
+    if adapter:
+        raise EdgellmError(
+            f"An adapter merges into a checkpoint, and {location} is a bundle. Name its source."
+        )
     bundle = open_bundle(folder)
     if bundle.manifest.precision in BITS:
         raise EdgellmError(
@@ -38,4 +44,11 @@ def read_bundle(bundle: Bundle) -> Original:
         name: text.decode() for name in (TOKENIZER, CHAT_TEMPLATE) if (text := bundle.read(name))
     }
     assets = TextAssets(texts, manifest.special_tokens, manifest.generation)
-    return Original(manifest.source, config, model, BundleWeights(bundle), assets)
+    return Original(
+        manifest.source,
+        config,
+        model,
+        BundleWeights(bundle.folder, manifest.tensors),
+        assets,
+        repr(manifest.files),
+    )

@@ -3,7 +3,6 @@
 It only moves whole bytes of MatMulNBits' layout, so a function body undoes it with one Transpose.
 """
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -27,8 +26,5 @@ def to_tiles(blocks: Blocks) -> tuple[Tensor, Tensor]:
 
 
 def from_tiles(codes: Tensor, scales: Tensor) -> Blocks:
-    bits = codes.shape[2]
-    codes = codes.permute(0, 3, 1, 2, 4).flatten(3).flatten(0, 1)
-    if bits == 4:
-        codes = torch.stack([codes & 15, codes >> 4], dim=3).flatten(2)
-    return Blocks(codes, scales.mT.flatten(0, 1), bits)
+    packed = codes.permute(0, 3, 1, 2, 4).flatten(3).flatten(0, 1)
+    return Blocks.unpacked(packed, scales.mT.flatten(0, 1))

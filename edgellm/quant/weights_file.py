@@ -2,25 +2,48 @@
 
 import math
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 from torch import Tensor, nn
 
-from edgellm.bundle.folder import Bundle
-from edgellm.bundle.manifest import BITS, FLOATS, TILE_ROWS, Precision, StoredTensor
+from edgellm.bundle.manifest import BITS, FLOATS, TILE_ROWS, Format, Precision, StoredTensor
 from edgellm.bundle.rows import WeightsReader, row_shapes
 from edgellm.errors import EdgellmError
 from edgellm.models.weights import Weights, matrices, row_slices, tensors
 from edgellm.progress import progress
-from edgellm.quant.blocks import round_to_nearest
+from edgellm.quant.blocks import Blocks, round_to_nearest
 from edgellm.quant.tiles import from_tiles, tiled_shapes, to_tiles
 
 _ALIGNMENT = 64  # a cache line
 
 
-def plan_tensors(model: nn.Module, precision: Precision) -> dict[str, StoredTensor]:
-    """Each tensor's format and place. Vectors stay in fp32: they are small and sensitive."""
+def plain_formats(model: nn.Module, precision: Precision) -> dict[str, Format]:
+    return {
+        name: "int8" if precision == "int4" and module.sensitive else precision
+        for name, module in matrices(model).items()
+    }
+
+
+def stored_bytes(stored: StoredTensor) -> tuple[int, int]:
+    """Of its values or codes, and of its scales."""
+    if stored.format in FLOATS:
+        return math.prod(stored.shape) * np.dtype(FLOATS[stored.format]).itemsize, 0
+    shapes = tiled_shapes if stored.layout == "tiles" else row_shapes
+    codes, scales = shapes(stored.shape, BITS[stored.format])
+    return math.prod(codes), 2 * math.prod(scales)
+
+
+def file_bytes(plan: dict[str, StoredTensor]) -> int:
+    last = next(reversed(plan.values()))
+    values, scales = stored_bytes(last)
+    return last.scales_offset + scales if last.scales_offset else last.offset + values
+
+
+def plan_tensors(model: nn.Module, formats: dict[str, Format]) -> dict[str, StoredTensor]:
+    """Each tensor's place. All but the matrices stay in fp32: they are small and sensitive."""
     stored, end, quantizable = {}, 0, matrices(model)
 
     def place(size: int) -> int:
@@ -30,21 +53,13 @@ def plan_tensors(model: nn.Module, precision: Precision) -> dict[str, StoredTens
         return start
 
     for name, tensor in tensors(model).items():
-        shape = tuple(tensor.shape)
-        chosen: Precision = precision if name in quantizable else "fp32"
-        if chosen == "int4" and quantizable[name].sensitive:
-            chosen = "int8"
-        if chosen in FLOATS:
-            offset = place(tensor.numel() * np.dtype(FLOATS[chosen]).itemsize)
-            stored[name] = StoredTensor(shape, chosen, "rows", offset)
-        else:
-            # A row of a host table is one read from disk.
-            on_host = quantizable[name].on_host
-            shapes = (row_shapes if on_host else tiled_shapes)(shape, BITS[chosen])
-            codes, scales = place(math.prod(shapes[0])), place(2 * math.prod(shapes[1]))
-            stored[name] = StoredTensor(
-                shape, chosen, "rows" if on_host else "tiles", codes, scales
-            )
+        chosen = formats.get(name, "fp32")
+        # A row of a host table is one read from disk.
+        tiled = chosen in BITS and not quantizable[name].on_host
+        unplaced = StoredTensor(tuple(tensor.shape), chosen, "tiles" if tiled else "rows", 0)
+        values, scales = stored_bytes(unplaced)
+        offsets = {"offset": place(values), "scales_offset": place(scales) if scales else None}
+        stored[name] = replace(unplaced, **offsets)
     return stored
 
 
@@ -55,29 +70,44 @@ def write_weights(
     total = sum(tensor.numel() for tensor in own.values())
     with path.open("wb") as file, progress("Writing weights", total, " weights") as bar:
         for name, stored in plan.items():
-            offsets = [stored.offset, stored.scales_offset or 0]
             for start, stop in row_slices(own[name]):
-                rows = weights.rows(name, start, stop)
-                for index, piece in enumerate(_encode(name, rows, stored)):
-                    file.seek(offsets[index])
-                    offsets[index] += file.write(piece.contiguous().numpy().data)
+                rows = finite_rows(weights, name, start, stop)
+                if stored.format in BITS:
+                    write_blocks(
+                        file, name, stored, start, round_to_nearest(rows, BITS[stored.format])
+                    )
+                else:
+                    floats = rows.half() if stored.format == "fp16" else rows
+                    _check_range(name, stored, floats)
+                    _write_at(file, stored.offset, start, floats)
                 bar.update(rows.numel())
 
 
-def _encode(name: str, rows: Tensor, stored: StoredTensor) -> tuple[Tensor, ...]:
+def finite_rows(weights: Weights, name: str, start: int, stop: int) -> Tensor:
+    rows = weights.rows(name, start, stop)
     if not _finite(rows):
         raise EdgellmError(f"{name} holds NaN or infinity, so the checkpoint is damaged.")
-    if stored.format == "fp32":
-        return (rows,)
-    pieces: tuple[Tensor, ...]
-    if stored.format == "fp16":
-        pieces = (rows.half(),)
+    return rows
+
+
+def write_blocks(file: BinaryIO, name: str, stored: StoredTensor, start: int, rows: Blocks) -> None:
+    _check_range(name, stored, rows.scales)
+    if stored.layout == "tiles":
+        (codes, scales), start = to_tiles(rows), start // TILE_ROWS
     else:
-        blocks = round_to_nearest(rows, BITS[stored.format])
-        pieces = to_tiles(blocks) if stored.layout == "tiles" else (blocks.packed(), blocks.scales)
-    if not _finite(pieces[-1]):
+        codes, scales = rows.packed(), rows.scales
+    _write_at(file, stored.offset, start, codes)
+    _write_at(file, stored.scales_offset or 0, start, scales)
+
+
+def _write_at(file: BinaryIO, offset: int, start: int, part: Tensor) -> None:
+    file.seek(offset + start * part[0].nbytes)
+    file.write(part.contiguous().numpy().data)
+
+
+def _check_range(name: str, stored: StoredTensor, values: Tensor) -> None:
+    if not _finite(values):
         raise EdgellmError(f"{name} holds values too large for {stored.format}. Export it in fp32.")
-    return pieces
 
 
 def _finite(values: Tensor) -> bool:
@@ -87,8 +117,8 @@ def _finite(values: Tensor) -> bool:
 class BundleWeights:
     """The values that a bundle computes with, rounding included."""
 
-    def __init__(self, bundle: Bundle) -> None:
-        self._tensors, self._reader = bundle.manifest.tensors, WeightsReader(bundle)
+    def __init__(self, folder: Path, plan: dict[str, StoredTensor]) -> None:
+        self._tensors, self._reader = plan, WeightsReader(folder)
 
     def rows(self, name: str, start: int, stop: int) -> Tensor:
         stored = self._tensors[name]

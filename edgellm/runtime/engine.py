@@ -74,7 +74,7 @@ class Engine:
 
         inputs = {value.name for value in self._session.get_inputs()}
         self._step_inputs = sorted(inputs & set(Step.__annotations__))
-        self._reader = WeightsReader(bundle)
+        self._reader = WeightsReader(bundle.folder)
         tables = (name for name in manifest.host_tables if name in manifest.tensors)
         self._tables = {f"{name}.rows": manifest.tensors[name] for name in tables}
         if inputs - set(self._step_inputs) != {*self._tables, *(s.name for s in manifest.state)}:

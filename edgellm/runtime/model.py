@@ -24,7 +24,8 @@ class Model:
         self.engine = Engine(bundle, provider, threads)
         # Read now, since an export may replace the folder.
         tokenizer, template = bundle.read(TOKENIZER), bundle.read(CHAT_TEMPLATE)
-        self._text = Text(self.manifest, tokenizer, template) if tokenizer else None
+        variables, context = self.manifest.special_tokens, self.manifest.context
+        self._text = Text(tokenizer, template, variables, context) if tokenizer else None
         self.has_chat_template = template is not None
         host.release_freed_memory()  # parsing a large tokenizer leaves some 200 MB
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from edgellm.bundle.manifest import Manifest
 from edgellm.errors import EdgellmError
 from edgellm.runtime.chat_template import ChatTemplate
 
@@ -16,8 +15,10 @@ Message = Mapping[str, Any]
 
 
 class Text:
-    def __init__(self, manifest: Manifest, tokenizer: bytes, template: bytes | None) -> None:
-        self._manifest, self._template_source = manifest, template
+    def __init__(
+        self, tokenizer: bytes, template: bytes | None, variables: dict[str, str], context: int
+    ) -> None:
+        self._template_source, self._variables, self._context = template, variables, context
         self._tokenizer = Tokenizer.from_buffer(tokenizer)
         self._literals: dict[bool, Tokenizer] = {}
         added = self._tokenizer.get_added_tokens_decoder()
@@ -30,9 +31,14 @@ class Text:
     def decode(self, ids: list[int]) -> str:
         return self._tokenizer.decode(ids, skip_special_tokens=True)
 
+    def start_ids(self) -> list[int]:
+        """What the tokenizer puts before a raw prompt."""
+        prompt, plain = self.encode("a"), self.encode("a", add_special_tokens=False)
+        return prompt[: prompt.index(plain[0])] if plain else []
+
     def check_fits(self, text: str) -> None:
         """Refuse, without tokenizing it, text that even the longest tokens could not fit."""
-        context = self._manifest.context
+        context = self._context
         if len(text) > context and len(text) > context * self._longest_token:
             raise EdgellmError(
                 f"{len(text):,} characters do not fit the model's context of {context:,} tokens. "
@@ -41,7 +47,7 @@ class Text:
 
     def encode_chat(self, messages: Iterable[Message]) -> list[int]:
         """The prompt for the assistant's next turn. The template alone supplies any BOS."""
-        messages = _checked_messages(messages)
+        messages = checked_messages(messages)
         # A message that spells a special token must not end its turn or start another. Such
         # spellings wear a mask through the template, and are then encoded as ordinary text.
         mask = secrets.token_hex(8)
@@ -101,7 +107,7 @@ class Text:
                 "This model has no chat template. Give it a raw prompt (`edgellm run --raw`, or "
                 "`generate`), or use its instruction-tuned version."
             )
-        return ChatTemplate(self._template_source.decode(), self._manifest.special_tokens)
+        return ChatTemplate(self._template_source.decode(), self._variables)
 
     @staticmethod
     def _check(text: str) -> None:
@@ -113,7 +119,7 @@ class Text:
             ) from error
 
 
-def _checked_messages(messages: Iterable[Message]) -> list[dict[str, Any]]:
+def checked_messages(messages: Any) -> list[dict[str, Any]]:
     listed = isinstance(messages, Iterable) and not isinstance(messages, str | Mapping)
     messages = list(messages) if listed else []
     if not messages:

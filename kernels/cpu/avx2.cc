@@ -113,7 +113,7 @@ struct Arithmetic<Int8Block> {
   static constexpr int kGroups = 4;
   static __m256i low(__m256i w) { return _mm256_and_si256(w, _mm256_set1_epi8(15)); }
   static __m256i high(__m256i w) { return low(_mm256_srli_epi16(w, 4)); }
-  // 16 products of a 4-bit weight fit 16 bits, so a block is widened only once.
+  // 16 products of a centred 4- or 5-bit weight fit 16 bits, so a block is widened only once.
   static __m256i add_products(__m256i sums, __m256i w, __m256i x) {
     return _mm256_add_epi16(sums, _mm256_maddubs_epi16(w, x));
   }
@@ -131,12 +131,25 @@ struct Arithmetic<Int16Block> {
   static __m256i widen(__m256i sums) { return sums; }
 };
 
+// One of the vectors that a block splits into. A 5-bit block ends with a group of top bits, in
+// which bit `step` of each byte belongs to this vector's code in that place.
+template <int Bits, class Block>
+[[gnu::always_inline]] inline __m256i split_codes(const uint8_t* codes, int step, int half) {
+  const __m256i bytes = load_bytes(codes + step / 2 * 64 + half * 32);
+  const __m256i w = step % 2 ? Arithmetic<Block>::high(bytes) : Arithmetic<Block>::low(bytes);
+  if (Bits != 5) return w;
+  const __m256i tops = load_bytes(codes + 4 * 64 + half * 32);
+  const __m256i moved =
+      step < 4 ? _mm256_slli_epi16(tops, 4 - step) : _mm256_srli_epi16(tops, step - 4);
+  return _mm256_or_si256(w, _mm256_and_si256(moved, _mm256_set1_epi8(16)));
+}
+
 // Without this the compiler regroups a block's sums into a tree, and spills them.
 inline void pin_to_register(__m256i& v) { asm("" : "+x"(v)); }
 
 // Adds one block of a tile to the totals of tokens that lie `stride` apart. `Split` says that
 // `codes` already holds the low and high vectors apart.
-template <int Tokens, bool Split, class Block>
+template <int Bits, int Tokens, bool Split, class Block>
 [[gnu::always_inline]] inline void add_block(const uint8_t* codes, const Half* scales,
                                              const Block* x, int64_t stride, Vec (*totals)[2]) {
   using Weights = Arithmetic<Block>;
@@ -145,13 +158,14 @@ template <int Tokens, bool Split, class Block>
     sums[t][0] = sums[t][1] = broadcast_four_bytes(&x[t * stride].zero_point);
   }
   if (!Split) prefetch(scales, kPrefetchBytes / 4);
+  if (!Split && Bits == 5) prefetch(codes + 4 * 64, kPrefetchBytes);
 #pragma GCC unroll 16
   for (int step = 0; step < 2 * Weights::kGroups; ++step) {
     __m256i w[2];
     if (!Split && step % 2 == 0) prefetch(codes + step * 32, kPrefetchBytes);
     for (int half = 0; half < 2; ++half) {
-      const __m256i bytes = load_bytes(codes + (Split ? step : step / 2) * 64 + half * 32);
-      w[half] = Split ? bytes : step % 2 ? Weights::high(bytes) : Weights::low(bytes);
+      w[half] = Split ? load_bytes(codes + step * 64 + half * 32)
+                      : split_codes<Bits, Block>(codes, step, half);
     }
     for (int t = 0; t < Tokens; ++t) {
       const __m256i input =
@@ -171,13 +185,13 @@ template <int Tokens, bool Split, class Block>
   }
 }
 
-template <int Tokens, bool Split, class Block>
+template <int Bits, int Tokens, bool Split, class Block>
 inline void multiply_tokens(Tile tile, const Block* x, float* out) {
-  constexpr int64_t kBytes = Arithmetic<Block>::kGroups * (Split ? 128 : 64);
+  constexpr int64_t kBytes = Split ? Arithmetic<Block>::kGroups * 128 : Bits * 64;
   Vec totals[Tokens][2] = {};
   for (int64_t block = 0; block < tile.blocks; ++block) {
-    add_block<Tokens, Split>(tile.codes + block * kBytes, tile.scales + block * kTileRows,
-                             x + block, tile.blocks, totals);
+    add_block<Bits, Tokens, Split>(tile.codes + block * kBytes, tile.scales + block * kTileRows,
+                                   x + block, tile.blocks, totals);
   }
   for (int t = 0; t < Tokens; ++t) {
     for (int half = 0; half < 2; ++half)
@@ -185,38 +199,42 @@ inline void multiply_tokens(Tile tile, const Block* x, float* out) {
   }
 }
 
-template <class Block>
+template <int Bits, class Block>
 void multiply_tile(Tile tile, const Block* x, int64_t tokens, float* out, float* scratch) {
   using Weights = Arithmetic<Block>;
   if (tokens <= 8) {
     return in_groups<4>(tokens, [&](auto count, int64_t t) {
-      multiply_tokens<count.value, false>(tile, x + t * tile.blocks, out + t * kTileRows);
+      multiply_tokens<Bits, count.value, false>(tile, x + t * tile.blocks, out + t * kTileRows);
     });
   }
   // Many tokens share the work of splitting the tile.
   uint8_t* split = reinterpret_cast<uint8_t*>(scratch);
-  for (int64_t group = 0; group < tile.blocks * Weights::kGroups; ++group) {
-    prefetch(tile.codes + group * 64, kStreams * kPrefetchBytes);
-    for (int half = 0; half < 2; ++half) {
-      const __m256i bytes = load_bytes(tile.codes + group * 64 + half * 32);
-      store_bytes(split + group * 128 + half * 32, Weights::low(bytes));
-      store_bytes(split + group * 128 + half * 32 + 64, Weights::high(bytes));
+  for (int64_t block = 0; block < tile.blocks; ++block) {
+    const uint8_t* codes = tile.codes + block * Bits * 64;
+    for (int line = 0; line < Bits; ++line) prefetch(codes + line * 64, kStreams * kPrefetchBytes);
+#pragma GCC unroll 16
+    for (int step = 0; step < 2 * Weights::kGroups; ++step) {
+      for (int half = 0; half < 2; ++half) {
+        store_bytes(split + block * Weights::kGroups * 128 + step * 64 + half * 32,
+                    split_codes<Bits, Block>(codes, step, half));
+      }
     }
   }
   tile.codes = split;
   in_groups<4>(tokens, [&](auto count, int64_t t) {
-    multiply_tokens<count.value, true>(tile, x + t * tile.blocks, out + t * kTileRows);
+    multiply_tokens<Bits, count.value, true>(tile, x + t * tile.blocks, out + t * kTileRows);
   });
 }
 
-template <class Block>
+template <int Bits, class Block>
 void multiply_tiles(const Tile* tiles, const Block* x, float (*out)[kTileRows]) {
-  constexpr int64_t kBytes = Arithmetic<Block>::kGroups * 64;
+  constexpr int64_t kBytes = Bits * 64;
   Vec totals[kStreams][2] = {};
   for (int64_t block = 0; block < tiles->blocks; ++block) {
     for (int stream = 0; stream < kStreams; ++stream) {
-      add_block<1, false>(tiles[stream].codes + block * kBytes,
-                          tiles[stream].scales + block * kTileRows, x + block, 0, totals + stream);
+      add_block<Bits, 1, false>(tiles[stream].codes + block * kBytes,
+                                tiles[stream].scales + block * kTileRows, x + block, 0,
+                                totals + stream);
     }
   }
   __builtin_memcpy(out, totals, sizeof totals);

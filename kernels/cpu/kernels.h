@@ -26,7 +26,8 @@ struct Rows {
   int64_t stride;
 };
 
-enum class Format { Fp32, Fp16, Int8, Int4 };
+// Each is its bits for one weight.
+enum class Format { Fp32 = 32, Fp16 = 16, Int8 = 8, Int5 = 5, Int4 = 4 };
 enum class Gate : int64_t { None, Silu, GeluTanh, Relu };
 
 // Floats are row-major. Integers are [tile][block][bits][16 rows][4 bytes] beside scales
@@ -38,6 +39,8 @@ struct Matrix {
   const Half* scales;
 };
 
+static constexpr int64_t bits_of(Format format) { return static_cast<int64_t>(format); }
+
 // Sixteen rows of an integer matrix.
 struct Tile {
   const uint8_t* codes;
@@ -45,11 +48,12 @@ struct Tile {
   int64_t blocks;
 };
 
-// Activations for INT4 weights. Each instruction set orders the values as its product needs.
+// Activations for INT4 and INT5 weights. Each instruction set orders the values as its product
+// needs.
 struct Int8Block {
   int8_t values[kBlock];
   float scale;
-  int16_t zero_point[2];  // -8 times the sum of the values that meet each 16-bit lane
+  int16_t zero_point[2];  // minus the mid code times the sum of the values in each 16-bit lane
 };
 
 // Activations for INT8 weights. AVX2 has no 8-bit product that is safe from overflow at this

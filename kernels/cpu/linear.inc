@@ -1,4 +1,4 @@
-// Matrix products, a tile of 16 outputs at a time. For the two integer formats, the instruction
+// Matrix products, a tile of 16 outputs at a time. For the integer formats, the instruction
 // set supplies round_block, multiply_tile (many tokens) and multiply_tiles (one token, kStreams).
 
 template <class Block>
@@ -11,8 +11,12 @@ void round_blocks(const float* x, int64_t size, Block* blocks) {
 }
 
 void round_activations(const float* x, int64_t size, Format weights, void* blocks) {
-  if (weights == Format::Int4) return round_blocks(x, size, static_cast<Int8Block*>(blocks));
-  round_blocks(x, size, static_cast<Int16Block*>(blocks));
+  if (weights == Format::Int8) return round_blocks(x, size, static_cast<Int16Block*>(blocks));
+  Int8Block* rounded = static_cast<Int8Block*>(blocks);
+  round_blocks(x, size, rounded);
+  for (int64_t i = 0; weights == Format::Int5 && i < ceil_div(size, kBlock); ++i) {
+    for (int16_t& lane : rounded[i].zero_point) lane = static_cast<int16_t>(2 * lane);
+  }
 }
 
 template <int Tokens, int Outputs, class T>
@@ -50,17 +54,17 @@ void multiply_floats(const Product& product, int64_t tile, Range tokens, float* 
 
 inline Tile tile_of(const Matrix& weight, int64_t index) {
   const int64_t blocks = ceil_div(weight.columns, kBlock);
-  const int64_t block_bytes = kTileRows * kBlock / (weight.format == Format::Int4 ? 2 : 1);
+  const int64_t block_bytes = kTileRows * kBlock * bits_of(weight.format) / 8;
   return {static_cast<const uint8_t*>(weight.data) + index * blocks * block_bytes,
           weight.scales + index * blocks * kTileRows, blocks};
 }
 
-template <class Block>
+template <int Bits, class Block>
 void multiply_integers(const Product& product, int64_t index, Range tokens, float* out,
                        float* scratch) {
   const Tile tile = tile_of(product.weight, index);
-  multiply_tile(tile, static_cast<const Block*>(product.x) + tokens.begin * tile.blocks,
-                tokens.end - tokens.begin, out, scratch);
+  multiply_tile<Bits>(tile, static_cast<const Block*>(product.x) + tokens.begin * tile.blocks,
+                      tokens.end - tokens.begin, out, scratch);
 }
 
 // Writes [tokens][16] sums to `out`.
@@ -71,9 +75,11 @@ void sum_tile(const Product& product, int64_t tile, Range tokens, float* out, fl
     case Format::Fp16:
       return multiply_floats<Half>(product, tile, tokens, out);
     case Format::Int8:
-      return multiply_integers<Int16Block>(product, tile, tokens, out, scratch);
+      return multiply_integers<8, Int16Block>(product, tile, tokens, out, scratch);
+    case Format::Int5:
+      return multiply_integers<5, Int8Block>(product, tile, tokens, out, scratch);
     case Format::Int4:
-      return multiply_integers<Int8Block>(product, tile, tokens, out, scratch);
+      return multiply_integers<4, Int8Block>(product, tile, tokens, out, scratch);
   }
 }
 
@@ -122,9 +128,11 @@ void multiply_streams(const Product& product, Range steps) {
     }
     float sums[kStreams][kTileRows];
     if (product.weight.format == Format::Int4) {
-      multiply_tiles(tiles, static_cast<const Int8Block*>(product.x), sums);
+      multiply_tiles<4>(tiles, static_cast<const Int8Block*>(product.x), sums);
+    } else if (product.weight.format == Format::Int5) {
+      multiply_tiles<5>(tiles, static_cast<const Int8Block*>(product.x), sums);
     } else {
-      multiply_tiles(tiles, static_cast<const Int16Block*>(product.x), sums);
+      multiply_tiles<8>(tiles, static_cast<const Int16Block*>(product.x), sums);
     }
     for (int run = 0; run < runs && step + run * length < outputs; ++run) {
       finish(product, 0, step + run * length, sums[run], sums[(run + runs) % kStreams]);

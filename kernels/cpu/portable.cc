@@ -96,6 +96,7 @@ inline Shorts broadcast_pair(const int16_t* pair) {
 }
 
 // A block's 16 sums, before its scales.
+template <int Bits>
 inline void sum_block(const uint8_t* codes, const Int8Block& x, Vec* out) {
   int16_t values[kBlock];
   for (int i = 0; i < kBlock; ++i) values[i] = x.values[i];
@@ -105,7 +106,12 @@ inline void sum_block(const uint8_t* codes, const Int8Block& x, Vec* out) {
     for (int nibble = 0; nibble < 4; ++nibble) {
       const Shorts input = broadcast_pair(values + group * 8 + nibble * 2);
       for (int quad = 0; quad < kQuads; ++quad) {
-        sums[quad] += (load_as<Shorts>(codes + group * 64 + quad * 16) >> 4 * nibble & 15) * input;
+        Shorts w = load_as<Shorts>(codes + group * 64 + quad * 16) >> 4 * nibble & 15;
+        if constexpr (Bits == 5) {
+          const int place = nibble / 2 * 8 + 2 * group + nibble % 2;
+          w |= (load_as<Shorts>(codes + 4 * 64 + quad * 16) >> place & 1) << 4;
+        }
+        sums[quad] += w * input;
       }
     }
   }
@@ -115,6 +121,7 @@ inline void sum_block(const uint8_t* codes, const Int8Block& x, Vec* out) {
   }
 }
 
+template <int Bits>
 inline void sum_block(const uint8_t* codes, const Int16Block& x, Vec* out) {
   for (int quad = 0; quad < kQuads; ++quad) out[quad] = Vec{};
   for (int group = 0; group < 8; ++group) {
@@ -128,18 +135,18 @@ inline void sum_block(const uint8_t* codes, const Int16Block& x, Vec* out) {
   }
 }
 
-template <class Block>
+template <int Bits, class Block>
 void multiply_tile(Tile tile, const Block* x, int64_t tokens, float* out, float*) {
   __builtin_memset(out, 0, tokens * kTileRows * sizeof(float));
   for (int64_t block = 0; block < tile.blocks; ++block) {
-    const uint8_t* codes = tile.codes + block * 8 * sizeof x->values;
+    const uint8_t* codes = tile.codes + block * Bits * 64;
     Vec scales[kQuads], sums[kQuads];
     for (int quad = 0; quad < kQuads; ++quad) {
       scales[quad] = load(tile.scales + block * kTileRows + quad * kLanes);
     }
     for (int64_t token = 0; token < tokens; ++token) {
       const Block& input = x[token * tile.blocks + block];
-      sum_block(codes, input, sums);
+      sum_block<Bits>(codes, input, sums);
       for (int quad = 0; quad < kQuads; ++quad) {
         float* total = out + token * kTileRows + quad * kLanes;
         store(total, load(total) + sums[quad] * (scales[quad] * input.scale));
@@ -148,10 +155,10 @@ void multiply_tile(Tile tile, const Block* x, int64_t tokens, float* out, float*
   }
 }
 
-template <class Block>
+template <int Bits, class Block>
 void multiply_tiles(const Tile* tiles, const Block* x, float (*out)[kTileRows]) {
   for (int stream = 0; stream < kStreams; ++stream)
-    multiply_tile(tiles[stream], x, 1, out[stream], nullptr);
+    multiply_tile<Bits>(tiles[stream], x, 1, out[stream], nullptr);
 }
 
 #include "cpu/table.inc"

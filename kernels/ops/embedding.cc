@@ -19,7 +19,7 @@ struct Embedding : Kernel {
       : rows(attributes.size("rows")), width(attributes.size("width")) {}
 
   void read_quantized(const cpu::Matrix& table, int64_t row, float* out) const {
-    const int64_t bits = table.format == Format::Int4 ? 4 : 8;
+    const int64_t bits = cpu::bits_of(table.format);
     const int64_t blocks = cpu::ceil_div(width, kBlock), lane = row % kTileRows;
     for (int64_t block = 0; block < blocks; ++block) {
       const int64_t tile = row / kTileRows * blocks + block;
@@ -27,10 +27,11 @@ struct Embedding : Kernel {
       float scale;
       kernels.widen(table.scales + tile * kTileRows + lane, 1, &scale);
       for (int64_t i = 0; i < std::min(kBlock, width - block * kBlock); ++i) {
-        const int64_t byte = i * bits / 8;
+        const int64_t byte = bits == 8 ? i : i / 2;
         const int stored = codes[byte / 4 * 64 + byte % 4];
-        const int code = bits == 8 ? stored - 128 : (stored >> (i % 2 * 4) & 15) - 8;
-        out[block * kBlock + i] = scale * static_cast<float>(code);
+        int code = bits == 8 ? stored : stored >> (i % 2 * 4) & 15;
+        if (bits == 5) code |= (codes[4 * 64 + byte % 4] >> (i / 8 * 2 + i % 2) & 1) << 4;
+        out[block * kBlock + i] = scale * static_cast<float>(code - (1 << (bits - 1)));
       }
     }
   }

@@ -14,12 +14,9 @@ constexpr int64_t kRowsPerTask = 16;
 
 // One expert's rows of a matrix that stacks them all. Each starts on a tile.
 cpu::Matrix part_of(const cpu::Matrix& all, int64_t expert, int64_t rows) {
-  using cpu::Format;
   const int64_t first = expert * rows, blocks = cpu::ceil_div(all.columns, cpu::kBlock);
-  const int64_t row_bytes = all.format == Format::Fp32   ? all.columns * 4
-                            : all.format == Format::Fp16 ? all.columns * 2
-                            : all.format == Format::Int8 ? blocks * cpu::kBlock
-                                                         : blocks * cpu::kBlock / 2;
+  const int64_t row_bytes =
+      (all.scales ? blocks * cpu::kBlock : all.columns) * cpu::bits_of(all.format) / 8;
   return {all.format, rows, all.columns, static_cast<const char*>(all.data) + first * row_bytes,
           all.scales ? all.scales + first * blocks : nullptr};
 }

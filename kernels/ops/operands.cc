@@ -16,12 +16,11 @@ cpu::Matrix checked_matrix(const Tensor& weight, const Tensor& scales, int64_t r
   const int64_t tiles = cpu::ceil_div(rows, cpu::kTileRows);
   const int64_t blocks = cpu::ceil_div(columns, cpu::kBlock);
   const int64_t bits = weight.shape[2];
-  require(weight.type == Type::Uint8 && (bits == 4 || bits == 8) &&
+  require(weight.type == Type::Uint8 && (bits == 4 || bits == 5 || bits == 8) &&
               weight.has_shape({tiles, blocks, bits, cpu::kTileRows, 4}),
           "a quantized weight has the wrong type or shape");
   require(scales.has_shape({tiles, blocks, cpu::kTileRows}), "scales do not match their weight");
-  return {bits == 4 ? Format::Int4 : Format::Int8, rows, columns, weight.data,
-          scales.as<cpu::Half>()};
+  return {static_cast<Format>(bits), rows, columns, weight.data, scales.as<cpu::Half>()};
 }
 
 Cache::Cache(const Tensor& keys, const Tensor& values)

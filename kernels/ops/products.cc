@@ -44,9 +44,9 @@ void run_task(const cpu::Kernels& kernels, const Job& job, int64_t task) {
 
 int64_t prepared_bytes(const cpu::Matrix& weight) {
   const int64_t blocks = ceil_div(weight.columns, cpu::kBlock);
-  return weight.format == Format::Int4   ? blocks * sizeof(cpu::Int8Block)
-         : weight.format == Format::Int8 ? blocks * sizeof(cpu::Int16Block)
-                                         : weight.columns * sizeof(float);
+  if (!weight.scales) return weight.columns * sizeof(float);
+  return blocks *
+         (weight.format == Format::Int8 ? sizeof(cpu::Int16Block) : sizeof(cpu::Int8Block));
 }
 
 void prepare_row(const cpu::Kernels& kernels, const float* row, Norm norm,

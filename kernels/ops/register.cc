@@ -26,6 +26,11 @@ ort::Status* to_status(Body body) {
   }
 }
 
+struct Instance {
+  std::unique_ptr<Kernel> kernel;
+  Constants constants;
+};
+
 struct NamedOp : CustomOp {
   std::string name;
   const OpDefinition& definition;
@@ -48,12 +53,16 @@ struct NamedOp : CustomOp {
     GetOutputCharacteristic = [](const CustomOp*, size_t) { return ort::Presence::Required; };
     GetInputMemoryType = [](const CustomOp*, size_t) { return 0; };
     CreateKernelV2 = [](const CustomOp* op, const void*, const ort::KernelInfo* info, void** out) {
-      return to_status([&] { *out = of(op).definition.create(Attributes(info)).release(); });
+      return to_status([&] {
+        const OpDefinition& own = of(op).definition;
+        *out = new Instance{own.create(Attributes(info)), Constants(info, own.inputs.size())};
+      });
     };
     KernelComputeV2 = [](void* kernel, ort::KernelContext* context) {
-      return to_status([&] { static_cast<Kernel*>(kernel)->run(Context(context)); });
+      const Instance& own = *static_cast<Instance*>(kernel);
+      return to_status([&] { own.kernel->run(Context(context, own.constants)); });
     };
-    KernelDestroy = [](void* kernel) { delete static_cast<Kernel*>(kernel); };
+    KernelDestroy = [](void* kernel) { delete static_cast<Instance*>(kernel); };
   }
 };
 

@@ -41,7 +41,10 @@ constexpr int kInvalidArgument = 2;
   X(KernelContext_GetOutput, 91, Status*, KernelContext*, size_t, const int64_t*, size_t, Value**) \
   X(ReleaseStatus, 93, void, Status*)                                                              \
   X(ReleaseTensorTypeAndShapeInfo, 99, void, ShapeInfo*)                                           \
+  X(KernelInfo_GetInputCount, 230, Status*, const KernelInfo*, size_t*)                            \
   X(GetSessionConfigEntry, 238, Status*, const SessionOptions*, const char*, char*, size_t*)       \
+  X(KernelInfoGetConstantInput_tensor, 249, Status*, const KernelInfo*, size_t, int*,              \
+    const Value**)                                                                                 \
   X(KernelContext_ParallelFor, 274, Status*, const KernelContext*, void (*)(void*, size_t),        \
     size_t, size_t, void*)
 

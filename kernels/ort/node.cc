@@ -33,14 +33,8 @@ float Attributes::real(const char* name) const {
   return value;
 }
 
-Tensor Context::input(size_t index) const {
+static Tensor describe(const ort::Value* value) {
   Tensor tensor;
-  size_t count = 0;
-  const ort::Value* value = nullptr;
-  throw_on_error(api.KernelContext_GetInputCount(context_, &count));
-  if (index < count) throw_on_error(api.KernelContext_GetInput(context_, index, &value));
-  if (!value) return tensor;
-
   ort::ShapeInfo* info = nullptr;
   throw_on_error(api.GetTensorTypeAndShape(value, &info));
   const std::unique_ptr<ort::ShapeInfo, void (*)(ort::ShapeInfo*)> owner(
@@ -54,6 +48,26 @@ Tensor Context::input(size_t index) const {
   tensor.data = data;
   tensor.present = true;
   return tensor;
+}
+
+Constants::Constants(const ort::KernelInfo* info, size_t inputs) : tensors_(inputs) {
+  size_t given = 0;
+  throw_on_error(api.KernelInfo_GetInputCount(info, &given));
+  for (size_t index = 0; index < std::min(given, inputs); ++index) {
+    int constant = 0;
+    const ort::Value* value = nullptr;
+    throw_on_error(api.KernelInfoGetConstantInput_tensor(info, index, &constant, &value));
+    if (constant) tensors_[index] = describe(value);
+  }
+}
+
+Tensor Context::input(size_t index) const {
+  if (constants_[index]) return constants_[index];
+  size_t count = 0;
+  const ort::Value* value = nullptr;
+  throw_on_error(api.KernelContext_GetInputCount(context_, &count));
+  if (index < count) throw_on_error(api.KernelContext_GetInput(context_, index, &value));
+  return value ? describe(value) : Tensor{};
 }
 
 void* Context::output(size_t index, const int64_t* shape, size_t rank) const {

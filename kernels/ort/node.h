@@ -51,9 +51,20 @@ class Attributes {
   const ort::KernelInfo* info_;
 };
 
+// A node's weights, described once: asking at every run costs a decode step several percent.
+class Constants {
+ public:
+  Constants(const ort::KernelInfo* info, size_t inputs);
+  const Tensor& operator[](size_t index) const { return tensors_[index]; }
+
+ private:
+  std::vector<Tensor> tensors_;
+};
+
 class Context {
  public:
-  explicit Context(ort::KernelContext* context) : context_(context) {}
+  Context(ort::KernelContext* context, const Constants& constants)
+      : context_(context), constants_(constants) {}
   Tensor input(size_t index) const;
   void* output(size_t index, const int64_t* shape, size_t rank) const;
   void* output(size_t index, std::initializer_list<int64_t> shape) const {
@@ -79,6 +90,7 @@ class Context {
 
  private:
   ort::KernelContext* context_;
+  const Constants& constants_;
 };
 
 // One node of a graph. Several threads may run it at once, so it keeps no changing state.

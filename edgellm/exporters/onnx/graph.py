@@ -10,22 +10,23 @@ from edgellm.bundle.manifest import StateSpec, StoredTensor
 from edgellm.exporters.capture import STEP_INPUTS
 from edgellm.exporters.onnx.functions import attach_functions
 from edgellm.exporters.onnx.fuse import fuse
-from edgellm.exporters.onnx.lower import attach_weights, complete_signatures
+from edgellm.exporters.onnx.lower import attach_weights, complete_signatures, name_taps
 from edgellm.exporters.onnx.translate import translate
 
 MIN_ONNXRUNTIME = (1, 23)
 _IR_VERSION = 10
 
 
-def step_graph(
-    program: ExportedProgram,
-    state: Sequence[StateSpec],
-    plan: dict[str, StoredTensor],
-    host_tables: Sequence[str],
-) -> ir.Model:
+def translated_step(program: ExportedProgram, state: Sequence[StateSpec]) -> ir.Model:
     names = [spec.name for spec in state]
     model = translate(program, [*STEP_INPUTS, *names], ["logits", *(f"{n}.next" for n in names)])
     complete_signatures(model.graph)
+    name_taps(model.graph)
+    return model
+
+
+def lowered(step: ir.Model, plan: dict[str, StoredTensor], host_tables: Sequence[str]) -> ir.Model:
+    model = step.clone()
     attach_weights(model.graph, plan, host_tables)
     fuse(model.graph)
     model.graph.sort()

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from edgellm.bundle.manifest import BITS, WEIGHTS, StoredTensor
+from edgellm.bundle.manifest import BITS, WEIGHTS, StoredTensor, residual_name
 from edgellm.exporters.capture import PARAMETER_PREFIX
 from edgellm.exporters.onnx.nodes import (
     INPUTS,
     SCAN_COLUMNS,
+    attribute,
     cache_head_size,
     get_input,
     our_nodes,
@@ -43,6 +44,16 @@ def complete_signatures(graph: ir.Graph) -> None:
         set_attributes(
             node, groups=groups, rank=0, **{f"{name}_offset": 0 for name in SCAN_COLUMNS}
         )
+
+
+def name_taps(graph: ir.Graph) -> None:
+    """A tap leaves only its name, on the value that it marked."""
+    for node in our_nodes(graph, "Tap"):
+        (marked,) = node.inputs
+        assert marked is not None
+        node.outputs[0].replace_all_uses_with(marked)
+        graph.remove(node, safe=True)
+        marked.name = residual_name(attribute(node, "index"))
 
 
 def attach_weights(

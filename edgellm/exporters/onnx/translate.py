@@ -11,6 +11,8 @@ import onnxscript
 import torch
 from onnx.defs import OpSchema
 
+from edgellm.models.ops.registry import DEFINITIONS
+
 DOMAIN = "ai.edgellm"
 OPSET = 21
 
@@ -21,14 +23,13 @@ _TENSOR_TYPES = ["tensor(float)", "tensor(float16)", "tensor(int8)", "tensor(int
 def translate(
     program: torch.export.ExportedProgram, inputs: Sequence[str], outputs: Sequence[str]
 ) -> ir.Model:
-    ours = [getattr(torch.ops.edgellm, name).default for name in torch.ops.edgellm]
     with _quiet():
         translated = torch.onnx.export(
             program,
             input_names=inputs,
             output_names=outputs,
             opset_version=OPSET,
-            custom_translation_table={op: _node_maker(op) for op in ours},
+            custom_translation_table={op: _node_maker(op) for op in DEFINITIONS},
             optimize=False,
             verbose=False,
         )

@@ -12,6 +12,7 @@ from edgellm.bundle.folder import fingerprint
 from edgellm.bundle.manifest import CONFIG, Source
 from edgellm.errors import EdgellmError, summary
 
+ADAPTER_CONFIG = "adapter_config.json"
 _MAX_JSON_BYTES = 64 << 20
 
 
@@ -43,21 +44,29 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def locate(source: str) -> Files:
-    """A folder if there is one of this name, or else the hub model's newest revision."""
+def locate(source: str, marker: str = CONFIG) -> Files:
+    """A folder if there is one of this name, or else the hub model's newest revision.
+
+    `marker` is the file that it must have.
+    """
     path = Path(source).expanduser()
     if path.is_dir():
-        if not (path / CONFIG).is_file():
-            raise EdgellmError(f"{source} has no {CONFIG}. Name a checkpoint's folder or a hub id.")
+        if not (path / marker).is_file():
+            way_out = "Name a checkpoint's folder or a hub id"
+            if marker == ADAPTER_CONFIG:
+                way_out = "Name the folder that PEFT saved"
+            elif (path / ADAPTER_CONFIG).is_file():
+                way_out = "It is an adapter: name its base model, and give it as --adapter"
+            raise EdgellmError(f"{source} has no {marker}. {way_out}.")
         folder = path.resolve()
         return Files(Source("folder", str(folder), fingerprint(folder)), folder)
     if path.exists():
         raise EdgellmError(f"{source} is a file. Name the checkpoint's folder, or a hub id.")
-    return on_hub(source, None)
+    return on_hub(source, None, marker)
 
 
-def on_hub(repository: str, revision: str | None) -> Files:
-    config = _download(repository, CONFIG, revision)
+def on_hub(repository: str, revision: str | None, marker: str = CONFIG) -> Files:
+    config = _download(repository, marker, revision)
     if config is None:
         raise _not_found(repository)
     # The cache names the folder for its commit, which pins every later file.

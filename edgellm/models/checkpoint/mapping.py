@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from edgellm.errors import EdgellmError
 from edgellm.models.causal_lm import CausalLM
-from edgellm.models.checkpoint.shards import Shards
+from edgellm.models.checkpoint.shards import Tensors
 from edgellm.models.layers.weighted import Derived, Matrix, Piece
 from edgellm.models.weights import row_slices, tensors
 
@@ -23,18 +23,21 @@ def _spellings(model: CausalLM, name: str) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _key(model: CausalLM, shards: Shards, name: str) -> str | None:
+def find_key(model: CausalLM, shards: Tensors, name: str) -> str | None:
     keys = (prefix + n for n in _spellings(model, name) for prefix in model.key_prefixes)
     return next((key for key in keys if key in shards.shapes), None)
 
 
-def has_distinct_head(model: CausalLM, shards: Shards) -> bool:
+def has_distinct_head(model: CausalLM, shards: Tensors) -> bool:
     """Whether a model built as tied meets a head that differs from its table.
 
     transformers then keeps both, whatever the config says, and so do we.
     """
     own = tensors(model)
-    table, head = _key(model, shards, model.table_name), _key(model, shards, model.head_name)
+    table, head = (
+        find_key(model, shards, model.table_name),
+        find_key(model, shards, model.head_name),
+    )
     if model.head_name in own or not table or not head:
         return False
     parts = (slice(*rows) for rows in row_slices(own[model.table_name]))
@@ -44,7 +47,7 @@ def has_distinct_head(model: CausalLM, shards: Shards) -> bool:
 class CheckpointWeights:
     """Refuses a checkpoint that lacks a tensor, has one too many, or has one of another shape."""
 
-    def __init__(self, model: CausalLM, shards: Shards) -> None:
+    def __init__(self, model: CausalLM, shards: Tensors) -> None:
         self._model, self._shards = model, shards
         self._tied = model.head_name not in tensors(model)
         self._computed: dict[str, Tensor] = {}
@@ -63,7 +66,7 @@ class CheckpointWeights:
         self.towers_left_out: set[str] = set()
         used = {piece.key for pieces in self._pieces.values() for piece in pieces}
         unused = shards.shapes.keys() - used
-        for key in sorted(unused - {_key(model, shards, model.head_name)}):
+        for key in sorted(unused - {find_key(model, shards, model.head_name)}):
             if towers := [name for name, keys in model.towers if re.fullmatch(keys, key)]:
                 self.towers_left_out.update(towers)
             elif not re.fullmatch(model.unused_keys, key):
@@ -95,7 +98,9 @@ class CheckpointWeights:
         return part
 
     def _find_layout(self, layouts: list[list[Piece]]) -> list[Piece]:
-        present = (pieces for pieces in layouts if _key(self._model, self._shards, pieces[0].key))
+        present = (
+            pieces for pieces in layouts if find_key(self._model, self._shards, pieces[0].key)
+        )
         found = next(present, None)
         if found is None and len(layouts) > 1:
             raise self._lacking(*(pieces[0] for pieces in layouts))
@@ -111,9 +116,9 @@ class CheckpointWeights:
     def _find(self, piece: Piece) -> Piece:
         """The piece, under its name on disk."""
         model = self._model
-        key = _key(model, self._shards, piece.key)
+        key = find_key(model, self._shards, piece.key)
         if key is None and self._tied and piece.key == model.table_name:
-            key = _key(model, self._shards, model.head_name)  # either name may be the one saved
+            key = find_key(model, self._shards, model.head_name)  # either name may be the one saved
         if key is None:
             raise self._lacking(piece)
         if self._shards.shapes[key] != piece.shape:

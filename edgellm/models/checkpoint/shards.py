@@ -3,7 +3,7 @@
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from safetensors import safe_open
@@ -14,22 +14,32 @@ from edgellm.models.checkpoint.files import Files
 
 # Mapped pages count as resident until their file is closed, so it is reopened this often.
 _VALUES_PER_OPENING = 8 << 20
+_CHECKPOINT_FILES = ("model.safetensors", "pytorch_model.bin")
 _FLOATS = {torch.float64, torch.float32, torch.float16, torch.bfloat16}
 
 
+Index = slice | tuple[int | slice, ...]
+
+
+class Tensors(Protocol):
+    shapes: dict[str, tuple[int, ...]]
+
+    def read(self, key: str, index: Index) -> Tensor:
+        """Part of a tensor, in float32."""
+
+
 class Shards:
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: Files, names: tuple[str, ...] = _CHECKPOINT_FILES) -> None:
         self.shapes: dict[str, tuple[int, ...]] = {}
         self._paths: dict[str, Path] = {}
         self._opened: tuple[Path, Callable[[str], Any]] | None = None
         self._values_left = 0.0
-        for path in _weight_files(files):
+        for path in _weight_files(files, names):
             shapes = self._open(path)
             self.shapes |= shapes
             self._paths |= dict.fromkeys(shapes, path)
 
-    def read(self, key: str, index: slice | tuple[int | slice, ...]) -> Tensor:
-        """Part of a tensor, in float32."""
+    def read(self, key: str, index: Index) -> Tensor:
         path = self._paths[key]
         if self._opened is None or self._opened[0] != path or self._values_left <= 0:
             self._open(path)
@@ -65,8 +75,8 @@ class Shards:
             ) from error
 
 
-def _weight_files(files: Files) -> list[Path]:
-    for name in ("model.safetensors", "pytorch_model.bin"):
+def _weight_files(files: Files, names: tuple[str, ...]) -> list[Path]:
+    for name in names:
         if single := files.find(name):
             return [single]
         index_name = f"{name}.index.json"
@@ -76,7 +86,7 @@ def _weight_files(files: Files) -> list[Path]:
                 raise EdgellmError(f"{index_name} has no weight_map. Download it again.")
             return [_shard(files, shard) for shard in sorted(set(map(str, shards.values())))]
     raise EdgellmError(
-        f"{files.source.location} has no model.safetensors or pytorch_model.bin, whole or in "
+        f"{files.source.location} has no {' or '.join(names)}, whole or in "
         "shards. Name a checkpoint in the transformers format."
     )
 

@@ -15,7 +15,7 @@ from edgellm.models.build import quiet_transformers, text_settings
 from edgellm.models.checkpoint.files import Files
 
 _OLDER_TOKENIZER_FILES = ("tokenizer.model", "vocab.json", "merges.txt", "added_tokens.json")
-_TOKENIZER_SETTINGS = (CONFIG, CHAT_TEMPLATE, "tokenizer_config.json", "special_tokens_map.json")
+_TOKENIZER_SETTINGS = (CHAT_TEMPLATE, "tokenizer_config.json", "special_tokens_map.json")
 
 # Options that would change the text, by the value that turns them off.
 _OFF_AT_ONE = """num_beams num_return_sequences typical_p guidance_scale
@@ -38,7 +38,9 @@ class TextAssets:
     generation: GenerationDefaults
 
 
-def read_text_assets(files: Files, config: dict[str, Any]) -> TextAssets:
+def read_text_assets(
+    files: Files, config: dict[str, Any], adapter: Files | None = None
+) -> TextAssets:
     # Older checkpoints keep their generation options in config.json.
     own_file = files.read_json("generation_config.json")
     options = config if own_file is None else own_file
@@ -46,7 +48,7 @@ def read_text_assets(files: Files, config: dict[str, Any]) -> TextAssets:
     stop_ids = [token for file in named for token in _listed(file.get("eos_token_id"))]
     texts, special_tokens = {}, {}
 
-    if tokenizer := _load_tokenizer(files):
+    if tokenizer := _load_tokenizer(files, adapter):
         backend = tokenizer.backend_tokenizer
         # Saved training settings, which would cut or pad a prompt without a word.
         backend.no_truncation()
@@ -66,8 +68,10 @@ def read_text_assets(files: Files, config: dict[str, Any]) -> TextAssets:
     return TextAssets(texts, special_tokens, _generation_defaults(name, options, stop_ids))
 
 
-def _load_tokenizer(files: Files) -> Any:
+def _load_tokenizer(base: Files, adapter: Files | None) -> Any:
     """Through transformers, so that our ids are the ones that it gives."""
+    # A tokenizer saved with an adapter has the template and stop token that it was trained on.
+    files = adapter if adapter and adapter.find(TOKENIZER) else base
     present = (
         files.find(TOKENIZER)
         or files.find("tokenizer.model")
@@ -78,6 +82,7 @@ def _load_tokenizer(files: Files) -> Any:
     # A sentencepiece model or a vocabulary matters only where there is no tokenizer.json.
     names = [TOKENIZER] if present.name == TOKENIZER else _OLDER_TOKENIZER_FILES
     paths = [path for name in (*names, *_TOKENIZER_SETTINGS) if (path := files.find(name))]
+    paths += filter(None, [base.find(CONFIG)])
     try:
         with TemporaryDirectory() as folder, quiet_transformers():
             # On copies, since transformers cannot read a byte-order mark.

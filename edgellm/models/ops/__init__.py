@@ -15,6 +15,7 @@ from edgellm.models.ops.dense import (
     linear,
     rms_norm,
     split,
+    tap,
 )
 from edgellm.models.ops.mixture import experts
 from edgellm.models.ops.scans import causal_conv, modal_scan, selective_scan
@@ -36,4 +37,5 @@ __all__ = [
     "selective_scan",
     "split",
     "store_kv",
+    "tap",
 ]

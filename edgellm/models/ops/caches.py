@@ -2,12 +2,13 @@
 
 import torch
 from torch import Tensor
-from torch.library import custom_op
+from torch.nn import functional
 
 from edgellm.models.kv_cells import from_cells, to_cells
+from edgellm.models.ops.registry import define
 
 
-@custom_op("edgellm::rotary", mutates_args=())
+@define
 def rotary(x: Tensor, cos: Tensor, sin: Tensor, head_size: int) -> Tensor:
     """In each head, turns value i with value i + pairs, where cos and sin are [tokens, pairs]."""
     pairs, cos, sin = cos.shape[1], cos[:, None], sin[:, None]
@@ -16,7 +17,7 @@ def rotary(x: Tensor, cos: Tensor, sin: Tensor, head_size: int) -> Tensor:
     return torch.cat([a * cos - b * sin, b * cos + a * sin, rest], dim=2).flatten(1)
 
 
-@custom_op("edgellm::store_kv", mutates_args=())
+@define
 def store_kv(
     k: Tensor, v: Tensor, keys: Tensor, values: Tensor, slots: Tensor, positions: Tensor
 ) -> tuple[Tensor, Tensor]:
@@ -28,7 +29,7 @@ def store_kv(
     return keys, values
 
 
-@custom_op("edgellm::attention", mutates_args=())
+@define
 def attention(
     q: Tensor,
     keys: Tensor,
@@ -42,20 +43,20 @@ def attention(
 
     It only reads the caches, so any layer may read another's, and for any of the step's tokens.
     """
-    _, kv_heads, capacity, _ = keys.shape
+    capacity = keys.shape[2]
     y = torch.empty_like(q, memory_format=torch.contiguous_format)
     for slot in slots.unique():
         rows = slots == slot
         own = positions[rows, None]
-        seen = torch.arange(
-            max(0, int(own.min()) - window + 1) if window else 0, int(own.max()) + 1
-        )
+        first = max(0, int(own.min()) - window + 1) if window else 0
+        seen = torch.arange(first, int(own.max()) + 1, device=q.device)
         visible = (seen <= own) & (seen > own - window) if window else seen <= own
         k, v = (from_cells(cache[slot][:, seen % capacity]) for cache in (keys, values))
-        queries = q[rows].unflatten(1, (kv_heads, -1, k.shape[2]))
-        scores = torch.einsum("thgd,hkd->hgtk", queries, k) * scale
-        weights = scores.masked_fill(~visible, -torch.inf).softmax(-1)
-        y[rows] = torch.einsum("hgtk,hkd->thgd", weights, v).flatten(1)
+        queries = q[rows].unflatten(1, (-1, k.shape[2])).transpose(0, 1)
+        attended = functional.scaled_dot_product_attention(
+            queries[None], k[None], v[None], visible, scale=scale, enable_gqa=True
+        )
+        y[rows] = attended[0].transpose(0, 1).flatten(1)
     return y
 
 

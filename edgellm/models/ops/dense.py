@@ -5,28 +5,29 @@ from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor
-from torch.library import custom_op
 from torch.nn import functional
 
+from edgellm.models.ops.registry import define
 
-@custom_op("edgellm::linear", mutates_args=())
+
+@define
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return functional.linear(x, weight, bias)
 
 
-@custom_op("edgellm::embedding", mutates_args=())
+@define
 def embedding(ids: Tensor, weight: Tensor) -> Tensor:
     return weight[ids]
 
 
-@custom_op("edgellm::rms_norm", mutates_args=())
+@define
 def rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
     """Normalizes each run of len(weight) values: the whole row, or each head."""
     runs = x.unflatten(1, (-1, len(weight)))
     return (runs * torch.rsqrt(runs.square().mean(-1, keepdim=True) + epsilon) * weight).flatten(1)
 
 
-@custom_op("edgellm::columns", mutates_args=())
+@define
 def columns(x: Tensor, start: int, stop: int) -> Tensor:
     """One part of a fused projection. Kernels can read it where it lies."""
     return x[:, start:stop].clone(memory_format=torch.contiguous_format)
@@ -45,11 +46,17 @@ def activate(x: Tensor, kind: int) -> Tensor:
     return functional.silu(x) if kind == SILU else x.relu() if kind == RELU else x
 
 
-@custom_op("edgellm::gate", mutates_args=())
+@define
 def gate(x: Tensor, kind: int) -> Tensor:
     """The activation of each row's first half, times its second half."""
     first, second = x.chunk(2, dim=1)
     return activate(first, kind) * second
+
+
+@define
+def tap(x: Tensor, index: int) -> Tensor:
+    """Marks a value for capture, so that it can be found in the graph."""
+    return x.clone()
 
 
 # Shapes alone, for capture on the meta device.
@@ -57,4 +64,5 @@ linear.register_fake(lambda x, weight, bias: x.new_empty(x.shape[0], weight.shap
 embedding.register_fake(lambda ids, weight: weight.new_empty(ids.shape[0], weight.shape[1]))
 columns.register_fake(lambda x, start, stop: x.new_empty(x.shape[0], stop - start))
 gate.register_fake(lambda x, kind: x.new_empty(x.shape[0], x.shape[1] // 2))
-rms_norm.register_fake(lambda x, *_: x.new_empty(x.shape))
+for _op in (rms_norm, tap):
+    _op.register_fake(lambda x, *_: x.new_empty(x.shape))

@@ -4,15 +4,15 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.library import custom_op
 
 from edgellm.models.ops.dense import activate
+from edgellm.models.ops.registry import define
 
 # Multiplies activations with the rows `start` to `stop` of a weight.
 Multiply = Callable[[Tensor, Tensor, int, int], Tensor]
 
 
-@custom_op("edgellm::experts", mutates_args=())
+@define
 def experts(
     x: Tensor,
     chosen: Tensor,

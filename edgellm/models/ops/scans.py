@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.library import custom_op
 from torch.nn import functional
 
 from edgellm.models.ops.dense import activate
+from edgellm.models.ops.registry import define
 
 # From some tokens, at most one of each sequence, and their states, to their outputs and states.
 _Advance = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
@@ -30,7 +30,7 @@ def _walk(
     return y, state
 
 
-@custom_op("edgellm::causal_conv", mutates_args=())
+@define
 def causal_conv(
     x: Tensor,
     state: Tensor,
@@ -50,7 +50,7 @@ def causal_conv(
     return activate(y if bias is None else y + bias, activation), state
 
 
-@custom_op("edgellm::selective_scan", mutates_args=())
+@define
 def selective_scan(
     x: Tensor,
     state: Tensor,
@@ -92,7 +92,7 @@ def selective_scan(
     return y if gate is None else y * functional.silu(gate), state
 
 
-@custom_op("edgellm::modal_scan", mutates_args=())
+@define
 def modal_scan(
     x: Tensor, state: Tensor, slots: Tensor, positions: Tensor, system: Tensor
 ) -> tuple[Tensor, Tensor]:

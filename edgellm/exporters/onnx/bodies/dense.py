@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from edgellm.bundle.manifest import BLOCK, TILE_ROWS
@@ -27,6 +28,26 @@ def gated(op: Any, x: Value, kind: int) -> Value:
     return op.Mul(activated(op, first, kind), second)
 
 
+def _bytes(op: Any, values: Any) -> Value:
+    return op.Constant(value=ir.tensor(np.array(values, np.uint8)))
+
+
+def _unpacked(op: Any, packed: Value, bits: int) -> Value:
+    """From [rows, blocks, bytes] to a byte for each code."""
+    if bits == 8:
+        return packed
+
+    def fields(part: Value, shape: list[int], places: Any, mask: int) -> Value:
+        moved = op.BitShift(op.Reshape(part, [0, 0, *shape]), _bytes(op, places), direction="RIGHT")
+        return op.Reshape(op.BitwiseAnd(moved, _bytes(op, mask)), [0, 0, BLOCK])
+
+    codes = fields(op.Slice(packed, [0], [16], [2]), [16, 1], [0, 4], 15)
+    if bits == 4:
+        return codes
+    tops = fields(op.Slice(packed, [16], [20], [2]), [1, 4, 1], np.arange(8).reshape(4, 1, 2), 1)
+    return op.BitwiseOr(codes, op.BitShift(tops, _bytes(op, 4), direction="LEFT"))
+
+
 def product(
     op: Any, x: Value, weight: Value, scales: Value, stored: ir.Value, shape: tuple[int, int]
 ) -> Value:
@@ -34,9 +55,18 @@ def product(
     if scales is None:
         return op.Gemm(x, op.Cast(weight, to=_FLOAT), transB=1)
     (outputs, inputs), blocks, bits = shape, size(stored, 1), size(stored, 2)
+    codes = op.Reshape(op.Transpose(weight, perm=[0, 3, 1, 2, 4]), [-1, blocks, 4 * bits])
+    if bits == 5:  # MatMulNBits lacks this width
+        codes, bits = (
+            op.Cast(
+                op.Add(op.Cast(_unpacked(op, codes, bits), to=_FLOAT), 128.0 - 16),
+                to=ir.DataType.UINT8,
+            ),
+            8,
+        )
     y = op.MatMulNBits(
         x,
-        op.Reshape(op.Transpose(weight, perm=[0, 3, 1, 2, 4]), [-1, blocks, 4 * bits]),
+        codes,
         op.Reshape(op.Transpose(op.Cast(scales, to=_FLOAT), perm=[0, 2, 1]), [-1, blocks]),
         K=inputs,
         N=outputs + -outputs % TILE_ROWS,
@@ -77,14 +107,11 @@ def embedding(op: Any, node: ir.Node, ids: Value, weight: Value, scales: Value) 
 
     def own_row(tiled: Value, rows_first: list[int]) -> Value:
         tiles = op.Transpose(op.Gather(tiled, tile), perm=rows_first)
-        return op.Cast(op.GatherND(tiles, row, batch_dims=1), to=_FLOAT)
+        return op.GatherND(tiles, row, batch_dims=1)
 
-    codes = op.Unsqueeze(own_row(weight, [0, 3, 1, 2, 4]), [-1])
-    if bits == 4:
-        high = op.Floor(op.Div(codes, 16.0))
-        codes = op.Concat(op.Sub(codes, op.Mul(high, 16.0)), high, axis=-1)
-    centred = op.Sub(op.Reshape(codes, [-1, blocks, BLOCK]), 2.0 ** (bits - 1))
-    values = op.Mul(centred, op.Unsqueeze(own_row(scales, [0, 2, 1]), [-1]))
+    packed = op.Reshape(own_row(weight, [0, 3, 1, 2, 4]), [-1, blocks, 4 * bits])
+    centred = op.Sub(op.Cast(_unpacked(op, packed, bits), to=_FLOAT), 2.0 ** (bits - 1))
+    values = op.Mul(centred, op.Unsqueeze(op.Cast(own_row(scales, [0, 2, 1]), to=_FLOAT), [-1]))
     return op.Slice(op.Reshape(values, [-1, blocks * BLOCK]), [0], [attribute(node, "width")], [1])
 
 

@@ -1,0 +1,90 @@
+"""Measuring, on the original model, what rounding each matrix would cost."""
+
+import os
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from edgellm.calibration.walk import Site, walk
+from edgellm.models.gradients import backpropagate
+from edgellm.models.streaming import Streamed
+from edgellm.models.weights import matrices, row_slices
+from edgellm.progress import progress
+from edgellm.quant.blocks import blocked, plain_scales
+from edgellm.quant.gptq import Factored
+
+
+@dataclass(frozen=True)
+class Survey:
+    costs: dict[str, float]  # the KL that each matrix would add in 4 bits, in nats a token
+    token_weights: dict[str, Tensor]  # how much each token's output matters, for a plain product
+    table_moments: dict[str, Tensor]  # for a tied table, which is read before its product is
+
+
+class _Gradients:
+    """Sums of squared gradients: by a product's row and token, and by a lookup's column."""
+
+    def __init__(self, weights: Streamed) -> None:
+        own = matrices(weights.model).items()
+        self.rows = {name: torch.zeros(len(m.weight), device=weights.device) for name, m in own}
+        self.tokens: dict[str, list[Tensor]] = defaultdict(list)
+        self.columns: dict[str, Tensor] = {}
+
+    def add(self, name: str, first: int | None, gradient: Tensor) -> None:
+        squares = gradient.square()
+        if first is None:
+            self.columns[name] = self.columns.get(name, 0) + squares.sum(0)
+            return
+        self.rows[name][first : first + squares.shape[1]] += squares.sum(0)
+        if squares.shape[1] == len(self.rows[name]):
+            self.tokens[name].append(squares.sum(1))
+
+
+def survey(weights: Streamed, passages: list[list[int]], scratch: Path) -> Survey:
+    gradients, own = _Gradients(weights), matrices(weights.model)
+    with progress("Measuring sensitivity", len(passages), "passage") as bar:
+        for passage in passages:
+            backpropagate(weights, passage, gradients.add, scratch)
+            bar.update()
+    tokens = sum(map(len, passages))
+    token_weights = {name: torch.cat(parts) for name, parts in gradients.tokens.items()}
+    costs, table_moments = dict.fromkeys(own, 0.0), {}
+
+    def add_cost(name: str, first: int, end: int, row_weights: Tensor, pivots: Tensor) -> None:
+        by_block = blocked(pivots[None]).sum(2)[0]
+        for start, stop in row_slices(own[name].weight[first:end]):
+            steps = plain_scales(blocked(weights.rows(name, first + start, first + stop)), 4)
+            variances = steps.square() @ by_block / 12
+            costs[name] += float(variances @ row_weights[start:stop]) / 2 / tokens
+
+    def visit(site: Site) -> None:
+        name, row_weights = site.name, gradients.rows[site.name][site.first : site.end]
+        moments = site.moments(tempered(token_weights.get(name), 1.0))
+        if name in gradients.columns:
+            moments.diagonal().add_(
+                gradients.columns.pop(name) / row_weights.sum().clamp(min=1e-30)
+            )
+            table_moments[name] = moments
+        add_cost(name, site.first, site.end, row_weights, Factored.of(moments).pivots)
+        bar.update((site.end - site.first) * site.x.shape[1])
+
+    total = sum(own[name].weight.numel() for name, rows in gradients.rows.items() if rows.any())
+    with progress("Measuring inputs", total, " weights") as bar:
+        walk(weights, None, passages, visit)
+    for name, columns in gradients.columns.items():
+        if not own[name].on_host:
+            rows = len(own[name].weight)
+            add_cost(name, 0, rows, columns.new_full([rows], 1 / rows), columns)
+    return Survey(costs, token_weights, table_moments)
+
+
+def tempered(weights: Tensor | None, power: float | None = None) -> Tensor | None:
+    if weights is None:
+        return None
+    power = float(os.environ.get("POW", 0.5)) if power is None else power
+    return (weights / weights.mean().clamp(min=1e-30)) ** power + float(
+        os.environ.get("FLOOR", 0.05)
+    )

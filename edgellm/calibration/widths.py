@@ -1,0 +1,36 @@
+"""Giving each matrix the width that makes the most of a budget of bytes."""
+
+from itertools import pairwise
+
+from msgspec.structs import replace
+
+from edgellm.bundle.manifest import BITS, Format
+from edgellm.models.causal_lm import CausalLM
+from edgellm.models.weights import matrices
+from edgellm.quant.weights_file import file_bytes, plain_formats, plan_tensors, stored_bytes
+
+_WIDTHS: tuple[Format, ...] = ("int4", "int5", "int8")
+
+
+def narrowest(model: CausalLM) -> dict[str, Format]:
+    """Plain INT4, head included: that is sensitive to plain rounding, but its cost is measured."""
+    own = matrices(model)
+    head = model.head_name if model.head_name in own else model.table_name
+    return plain_formats(model, "int4") | {head: "int4"}
+
+
+def choose_widths(model: CausalLM, costs: dict[str, float], budget: int) -> dict[str, Format]:
+    """Widen whatever removes the most KL for its bytes. Each bit leaves a quarter of the error."""
+    formats = narrowest(model)
+    plan = plan_tensors(model, formats)
+    spare, offers = budget - file_bytes(plan), []
+    for name in (name for name in formats if plan[name].layout == "tiles"):
+        for old, new in pairwise(_WIDTHS):
+            more = stored_bytes(replace(plan[name], format=new))[0]
+            more -= stored_bytes(replace(plan[name], format=old))[0]
+            gain = costs[name] * (4.0 ** (4 - BITS[old]) - 4.0 ** (4 - BITS[new]))
+            offers.append((gain / more, name, old, new, more))
+    for _, name, old, new, more in sorted(offers, key=lambda offer: -offer[0]):
+        if formats[name] == old and more <= spare:
+            formats[name], spare = new, spare - more
+    return formats
