@@ -19,7 +19,7 @@ setup: .venv/installed
 demo: setup
 	$(BIN)/edgellm export $(DEMO_MODEL) -o build/demo/smol
 	$(BIN)/edgellm quantize build/demo/smol -o build/demo/smol-int4 --precision int4
-	$(BIN)/edgellm drift build/demo/smol-int4
+	$(BIN)/edgellm drift build/demo/smol-int4 --html build/demo/drift.html
 	$(BIN)/edgellm run build/demo/smol-int4 "What is the capital of France?" --max-tokens 100
 
 lint: setup
@@ -42,5 +42,9 @@ build/peers/installed: benchmarks/peers.txt
 	CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" $(@D)/bin/pip install --quiet --no-cache-dir -r $<
 	touch $@
 
-bench: setup build/peers/installed
+build/llama-tools/installed:
+	micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge 'llama.cpp=9222=cpu*'
+	touch $@
+
+bench: setup build/peers/installed build/llama-tools/installed
 	$(BIN)/python -m benchmarks $(ARGS)

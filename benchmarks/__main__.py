@@ -8,64 +8,82 @@ import numpy as np
 import edgellm
 from benchmarks.contenders import Models
 from benchmarks.kernels import compare_kernels
-from benchmarks.quality import compare_drift
+from benchmarks.quality import compare_drift, plot_drift
 from benchmarks.random_checkpoints import CONFIGS
 from benchmarks.speed import compare_speed, time_long_run, time_sampling
 from edgellm.drift.passages import default_text, passages, read_text_file
 from edgellm.models.reference import Reference
 
 _CHUNKS = 16
-_GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
+_PUBLISHED = [
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "ibm-granite/granite-3.1-1b-a400m-instruct",
+]
+_PARTS = ("speed", "drift", "plain-drift", "kernels")
+_CALIBRATED_KINDS = ("IQ4_XS", "IQ4_NL", "Q4_K_S", "Q4_K_M")
 
 
 @click.command()
 @click.option(
-    "--model",
-    "sources",
-    multiple=True,
-    default=["HuggingFaceTB/SmolLM2-360M-Instruct", _GRANITE, *CONFIGS],
-    show_default=True,
+    "--model", "sources", multiple=True, default=[*_PUBLISHED, *CONFIGS], show_default=True
 )
 @click.option("--threads", default=2, show_default=True)
 @click.option("--rounds", default=5, show_default=True)
 @click.option("--prompt-tokens", default=512, show_default=True)
 @click.option("--text", type=click.Path(exists=True, path_type=Path), help="The text for drift.")
-@click.option("--only", type=click.Choice(["speed", "drift", "kernels"]))
+@click.option("--only", "parts", type=click.Choice(_PARTS), multiple=True, default=_PARTS)
+@click.option("--reuse", is_flag=True, help="Keep our bundles from the last run.")
 def main(
     sources: tuple[str, ...],
     threads: int,
     rounds: int,
     prompt_tokens: int,
     text: Path | None,
-    only: str | None,
+    parts: tuple[str, ...],
+    reuse: bool,
 ) -> None:
     """Run edgellm beside llama.cpp and onnxruntime-genai, and print Markdown tables."""
-    if only in {None, "kernels"}:
+    if "kernels" in parts:
         compare_kernels(threads, rounds)
-    for source in () if only == "kernels" else sources:
-        if only == "drift" and source in CONFIGS:
-            continue
-        print(f"\n## {source}\n")
-        models = Models(source)
-        original, int4 = models.original, models.edgellm("int4")
-        if only != "drift":
-            peers = [*models.llama_cpp_4_bit(), *models.genai()]
-            prompt = np.random.default_rng(0).integers(
-                original.model.vocab_size, size=prompt_tokens
-            )
-            compare_speed(int4, peers, prompt.tolist(), threads, rounds)
-            time_sampling(int4, threads)
-            time_long_run(int4, threads)
-        if only != "speed" and not models.random:
-            content = read_text_file(text, _CHUNKS) if text else default_text()
-            contenders = [int4, models.edgellm("int4", "int8"), *models.llama_cpp("Q4_0")]
-            contenders += [models.edgellm("int8"), models.edgellm("int8", "int8")]
-            compare_drift(
-                contenders + models.llama_cpp("Q8_0"),
-                Reference(original.model, original.weights),
-                passages(edgellm.load(int4.path), content, _CHUNKS),
-                threads,
-            )
+    content = read_text_file(text, _CHUNKS) if text else default_text()
+    for source in sources:
+        if "speed" in parts or (source not in CONFIGS and parts != ("kernels",)):
+            print(f"\n## {source}\n")
+            models = Models(source, reuse)
+            if "speed" in parts:
+                _speed(models, prompt_tokens, threads, rounds)
+            for part in ("drift", "plain-drift"):
+                if part in parts and not models.random:
+                    _drift(models, content, threads, calibrated=part == "drift")
+
+
+def _speed(models: Models, prompt_tokens: int, threads: int, rounds: int) -> None:
+    # Random weights give calibration nothing to find.
+    ours = models.edgellm("int4", "rtn" if models.random else "gptq")
+    prompt = np.random.default_rng(0).integers(models.original.model.vocab_size, size=prompt_tokens)
+    peers = [*models.llama_cpp_4_bit(), *models.genai()]
+    compare_speed(ours, peers, prompt.tolist(), threads, rounds)
+    time_sampling(ours, threads)
+    time_long_run(ours, threads)
+
+
+def _drift(models: Models, text: str, threads: int, *, calibrated: bool) -> None:
+    if calibrated:
+        peers = [models.llama_cpp_calibrated(kind) for kind in _CALIBRATED_KINDS]
+        sizes = [peer.weight_bytes for peer in peers]
+        ours = [models.edgellm("int4", "gptq"), models.edgellm("int4", "gptq", max_size=max(sizes))]
+        # The default must not win by being the larger.
+        if ours[0].folder_bytes > min(sizes) * 1.01:
+            ours.insert(0, models.edgellm("int4", "gptq", max_size=min(sizes)))
+    else:
+        ours = [models.edgellm(p, "rtn", kv) for p in ("int4", "int8") for kv in ("fp16", "int8")]
+        peers = [*models.llama_cpp("Q4_0"), *models.llama_cpp("Q8_0")]
+    reference = Reference(models.original.model, models.original.weights)
+    cut = passages(edgellm.load(ours[0].path), text, _CHUNKS)
+    divergences = compare_drift(ours + peers, reference, cut, threads)
+    if calibrated:
+        plot_drift(models.name, ours + peers, divergences)
 
 
 main()

@@ -1,5 +1,6 @@
 """Making each engine's model from one checkpoint, and running jobs on it."""
 
+import hashlib
 import json
 import shutil
 import subprocess
@@ -13,18 +14,24 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from tokenizers import Tokenizer
+
 from benchmarks.random_checkpoints import CONFIGS, write_random_checkpoint
+from edgellm.bundle.manifest import TOKENIZER
+from edgellm.calibration.passages import PASSAGE_TOKENS, choose_passages
 from edgellm.models.checkpoint.files import locate
 from edgellm.models.original import read_checkpoint
 
 ROOT = Path(__file__).parent.parent
 WORK = ROOT / "build" / "bench"
 PEER_PYTHON = ROOT / "build" / "peers" / "bin" / "python"
+# llama-cpp-python has no tool for an importance matrix. These only make files, and are never timed.
+_LLAMA_TOOLS = ROOT / "build" / "llama-tools" / "bin"
 
 _EXPORT = """
 import sys, edgellm
 from edgellm.devices import host
-edgellm.export(*sys.argv[1:4], "rtn", sys.argv[4])
+edgellm.export(*sys.argv[1:6], max_size=sys.argv[6] or None)
 print(host.peak_memory())
 """
 _GENAI_FAMILIES = {"llama", "mistral", "qwen2", "qwen3"}
@@ -55,6 +62,12 @@ class Contender:
         files = self.path.iterdir() if self.path.is_dir() else [self.path]
         return max(file.stat().st_size for file in files)
 
+    @property
+    def folder_bytes(self) -> int:
+        """With the tokenizer and all else, as a GGUF file has them."""
+        files = self.path.iterdir() if self.path.is_dir() else [self.path]
+        return sum(file.stat().st_size for file in files)
+
     def run(self, **job: Any) -> dict[str, float]:
         python = sys.executable if self.engine == "edgellm" else PEER_PYTHON
         settings = self.settings | job.pop("settings", {})
@@ -64,9 +77,10 @@ class Contender:
 
 
 class Models:
-    """Our bundle is made anew each time; the peers' files are kept."""
+    """Our bundles are made anew in each run, unless `reuse`; the peers' files are kept."""
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, reuse: bool) -> None:
+        self.name, self._reuse, self._made = Path(source).name, reuse, set[Path]()
         WORK.mkdir(parents=True, exist_ok=True)
         self.random = source in CONFIGS
         if self.random:
@@ -77,12 +91,25 @@ class Models:
         self._folder = WORK / f"{Path(source).name}-{files.source.revision[:8]}"
         self._folder.mkdir(exist_ok=True)
 
-    def edgellm(self, precision: str, kv_cache: str = "fp16") -> Contender:
-        variant = precision.upper() + ("" if kv_cache == "fp16" else f", {kv_cache.upper()} KV")
-        path, started = self._folder / f"{precision}-{kv_cache}", time.perf_counter()
-        peak = int(_call(sys.executable, "-c", _EXPORT, self._source, path, precision, kv_cache))
-        seconds = time.perf_counter() - started
-        print(f"Export to {variant}: {seconds:.0f} s, peak RSS {peak / 1e6:,.0f} MB")
+    def edgellm(
+        self, precision: str, method: str, kv_cache: str = "fp16", max_size: int | None = None
+    ) -> Contender:
+        words = [precision.upper(), "plain" if method == "rtn" else ""]
+        words += [f"{kv_cache.upper()} KV" if kv_cache != "fp16" else ""]
+        words += [f"at most {max_size / 1e6:.0f} MB" if max_size else ""]
+        variant, options = (
+            ", ".join(filter(None, words)),
+            (precision, method, kv_cache, max_size or ""),
+        )
+        path = self._folder / "-".join(map(str, filter(None, options)))
+        if path not in self._made and not (self._reuse and path.exists()):
+            started = time.perf_counter()
+            peak = int(_call(sys.executable, "-c", _EXPORT, self._source, path, *options))
+            seconds = time.perf_counter() - started
+            print(
+                f"Export to {variant}: {seconds:.0f} s, peak RSS {peak / 1e6:,.0f} MB", flush=True
+            )
+        self._made.add(path)
         return Contender("edgellm", variant, path)
 
     def _floats_gguf(self) -> Path:
@@ -111,6 +138,38 @@ class Models:
             for name, on in (("off", False), ("on", True))
         ]
 
+    def llama_cpp_calibrated(self, kind: str) -> Contender:
+        """With an importance matrix from the tokens that we calibrate on."""
+        ids = [token for passage in choose_passages(self.original, None).ids for token in passage]
+        tokenizer = Tokenizer.from_str(self.original.text.files[TOKENIZER])
+        text = tokenizer.decode(ids, skip_special_tokens=False)
+        digest = hashlib.sha256(text.encode()).hexdigest()[:8]
+        source = _once(
+            self._folder / f"text-{digest}.txt", lambda out: out.write_text(text, "utf-8")
+        )
+        matrix = _once(
+            self._folder / f"importance-{digest}.gguf",
+            lambda out: _call(
+                *(
+                    _LLAMA_TOOLS / "llama-imatrix",
+                    "-m",
+                    self._floats_gguf(),
+                    "-f",
+                    source,
+                    "-o",
+                    out,
+                ),
+                *("-c", PASSAGE_TOKENS, "--parse-special", "--process-output", "--no-ppl"),
+            ),
+        )
+        path = _once(
+            self._folder / f"{kind}-{digest}.gguf",
+            lambda out: _call(
+                _LLAMA_TOOLS / "llama-quantize", "--imatrix", matrix, self._floats_gguf(), out, kind
+            ),
+        )
+        return Contender("llama.cpp", kind, path, {"flash_attn": False, "swa_full": False})
+
     def llama_cpp_4_bit(self) -> list[Contender]:
         own = (self.llama_cpp(kind, our_bits=False) for kind in ("Q4_0", "Q4_K_M", "IQ4_NL"))
         return [*self.llama_cpp("Q4_0"), *chain.from_iterable(own)]
@@ -123,7 +182,7 @@ class Models:
             options = ["prune_lm_head=true", "accuracy_level=4", *_GENAI_FORMS[form]]
             return _once(
                 self._folder / f"genai-{form.replace(' ', '-')}",
-                lambda out: _peer(
+                lambda out: peer_python(
                     *("-m", "onnxruntime_genai.models.builder", "-p", "int4", "-e", "cpu"),
                     *("-i", self._checkpoint, "-o", out, "-c", WORK / "genai-cache"),
                     *("--extra_options", "hf_token=false", *options),
@@ -137,9 +196,9 @@ def _converter() -> Path:
     """The GGUF converter is in llama-cpp-python's source package, and not in what it installs."""
 
     def unpack(folder: Path) -> None:
-        version = _peer("-c", "import llama_cpp; print(llama_cpp.__version__)").strip()
+        version = peer_python("-c", "import llama_cpp; print(llama_cpp.__version__)").strip()
         package = f"llama-cpp-python=={version}"
-        _peer(
+        peer_python(
             "-m",
             "pip",
             "download",
@@ -166,16 +225,18 @@ def _once(path: Path, make: Callable[[Path], object]) -> Path:
 
 
 def _gguf_tool(*arguments: object) -> None:
-    _peer("-m", "benchmarks.gguf_tools", *arguments)
+    peer_python("-m", "benchmarks.gguf_tools", *arguments)
 
 
-def _peer(*arguments: object) -> str:
+def peer_python(*arguments: object) -> str:
     return _call(PEER_PYTHON, *arguments)
 
 
 def _call(*command: object, stdin: str = "") -> str:
     words = [str(word) for word in command]
-    done = subprocess.run(words, input=stdin, capture_output=True, text=True, cwd=ROOT)
+    done = subprocess.run(
+        words, input=stdin, capture_output=True, text=True, errors="replace", cwd=ROOT
+    )
     if done.returncode:
         raise SystemExit(f"{' '.join(words)} failed:\n{done.stderr[-2000:]}")
     return done.stdout

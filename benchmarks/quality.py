@@ -1,13 +1,14 @@
 """Every contender's drift from one Torch reference, on the same tokens."""
 
+import json
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.contenders import WORK, Contender
-from edgellm.drift.metrics import Totals, perplexity
+from benchmarks.contenders import WORK, Contender, peer_python
+from edgellm.drift.metrics import Scores, figures, intervals, score
 from edgellm.drift.passages import PASSAGE_TOKENS, first_scored
 from edgellm.models.reference import Reference
 from edgellm.progress import progress
@@ -15,9 +16,10 @@ from edgellm.progress import progress
 
 def compare_drift(
     contenders: list[Contender], reference: Reference, passages: list[list[int]], threads: int
-) -> None:
+) -> list[float]:
+    """Prints a table, and returns each one's mean KL."""
     jobs = [(passage[:-1], first_scored(passage)) for passage in passages]
-    totals = [Totals() for _ in contenders]
+    scores: list[list[Scores]] = [[] for _ in contenders]
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(dir=WORK)))
         bar = stack.enter_context(progress("Drift", len(contenders) + len(passages), "run"))
@@ -35,18 +37,34 @@ def compare_drift(
             bar.update()
         for passage, (inputs, first) in zip(passages, jobs, strict=True):
             expected = reference.logits(inputs, first=first).numpy()
-            for total, file in zip(totals, files, strict=True):
-                total.add(np.load(file), expected, passage[first + 1 :])
+            for own, file in zip(scores, files, strict=True):
+                own.append(score(np.load(file), expected, passage[first + 1 :]))
             bar.update()
 
-    tokens = totals[0].tokens
-    float_perplexity = perplexity(totals[0].reference_loss, tokens)
+    found = [figures(own) for own in scores]
+    tokens, float_perplexity = sum(map(len, scores[0])), found[0]["reference_perplexity"]
     print(f"\nDrift over {tokens:,} tokens; Torch's perplexity is {float_perplexity:.2f}\n")
-    print("| Engine | Weights, MB | Mean KL | Same top token | Perplexity |")
-    print("| --- | ---: | ---: | ---: | ---: |")
-    for contender, total in zip(contenders, totals, strict=True):
+    print("| Engine | Size, MB | Mean KL | 95% interval | Same top token | Perplexity |")
+    print("| --- | ---: | ---: | ---: | ---: | ---: |")
+    for contender, own, row in zip(contenders, scores, found, strict=True):
+        interval = " to ".join(f"{bound:.4f}" for bound in intervals(own).get("mean_kl", ()))
         print(
-            f"| {contender.label} | {contender.weight_bytes / 1e6:,.0f} | "
-            f"{total.kl / tokens:.4f} | "
-            f"{total.same_top_token / tokens:.1%} | {perplexity(total.loss, tokens):.2f} |"
+            f"| {contender.label} | {contender.folder_bytes / 1e6:,.1f} | {row['mean_kl']:.4f} | "
+            f"{interval} | {row['same_top_token']:.1%} | {row['perplexity']:.2f} |"
         )
+    return [row["mean_kl"] for row in found]
+
+
+def plot_drift(model: str, contenders: list[Contender], divergences: list[float]) -> None:
+    """Adds this model's panel to those of earlier runs."""
+    names = {"INT4": "default"} | {
+        c.variant: c.variant for c in contenders if c.engine != "edgellm"
+    }
+    points = [
+        (c.engine, c.folder_bytes / 1e6, kl, names.get(c.variant, ""))
+        for c, kl in zip(contenders, divergences, strict=True)
+    ]
+    (WORK / f"drift-{model}.json").write_text(json.dumps({"model": model, "points": points}))
+    plot = WORK / "size-and-drift.svg"
+    peer_python("-m", "benchmarks.plot", plot, *sorted(WORK.glob("drift-*.json")))
+    print(f"\nThe plot is {plot}")

@@ -15,7 +15,7 @@ from edgellm.errors import EdgellmError, one_of
 from edgellm.exporters.recipe import checked_recipe
 
 if TYPE_CHECKING:
-    from edgellm.drift.measure import Drift
+    from edgellm.drift.report import Drift
     from edgellm.exporters.write import Exported
     from edgellm.inspection import Inspection
     from edgellm.runtime.model import Model
@@ -96,6 +96,7 @@ def measure_drift(
     text: str | None = None,
     *,
     chunks: int = 16,
+    blame: bool = True,
     provider: str = "auto",
     threads: int | None = None,
 ) -> Drift:
@@ -104,7 +105,7 @@ def measure_drift(
     with _export_extra():
         from edgellm.drift.measure import measure
 
-    return measure(model, None if reference is None else os.fspath(reference), text, chunks)
+    return measure(model, None if reference is None else os.fspath(reference), text, chunks, blame)
 
 
 def inspect(

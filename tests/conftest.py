@@ -44,7 +44,7 @@ def checkpoint(once):
     def save(case, folder):
         random_model(case.model_type, case.config).save_pretrained(folder)
         edit_tensors(folder, lambda t: t.update({k: torch.randn(16) for k in case.unused}))
-        if case.model_type in {"llama", "mixtral", "jamba", "retnet"}:
+        if case.model_type in {"llama", "mixtral", "jamba", "retnet", "gemma4_text"}:
             save_tokenizer(folder)
 
     return lambda name: once(f"checkpoint-{name}", functools.partial(save, CASES[name]))

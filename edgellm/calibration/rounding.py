@@ -10,7 +10,7 @@ from torch import Tensor
 
 from edgellm.bundle.manifest import BITS, WEIGHTS, StoredTensor
 from edgellm.calibration.journal import Journal
-from edgellm.calibration.survey import Survey, survey, tempered
+from edgellm.calibration.survey import Survey, survey, token_weights
 from edgellm.calibration.walk import Site, walk
 from edgellm.errors import EdgellmError
 from edgellm.models.original import Original
@@ -30,8 +30,8 @@ Planner = Callable[[dict[str, float]], Plan]  # from each matrix's cost in 4 bit
 
 _VALUES_AT_ONCE = 8 << 20
 _SECONDS_BETWEEN_NOTES = 5.0
-# How much of the earlier matrices' error a matrix tries to undo.
-_CORRECTION = float(os.environ.get("ALPHA", 0.7))
+# One draw of gradients is a noisy guide to which tokens matter, so it is followed only halfway.
+_TOKEN_WEIGHT_POWER = 0.5
 
 
 def calibrate(
@@ -79,7 +79,7 @@ def _calibrate(
         with rounder.bar:
             for name, moments in surveyed.table_moments.items():
                 rounder.round_table(name, moments.to(device))
-            walk(weights, rounded, passages, rounder.visit)
+            walk(rounded, passages, rounder.visit)
         rounder.note()
     return plan
 
@@ -104,19 +104,15 @@ class _Rounder:
     def round_table(self, name: str, moments: Tensor) -> None:
         rows = self._plan[name].shape[0]
         if self._is_next(name, rows):
-            self._round(name, 0, rows, Factored.of(moments), None)
+            self._round(name, 0, rows, moments)
 
     def visit(self, site: Site) -> None:
         if site.name in self._survey.table_moments or not self._is_next(
             site.name, site.end - site.first
         ):
             return
-        weights = tempered(self._survey.token_weights.get(site.name))
-        weights = None if weights is None else weights.to(site.x.device)
-        inputs = Factored.of(site.moments(weights))
-        # The least-squares change that makes the drifted inputs give the original outputs.
-        correction = _CORRECTION * inputs.solve(site.moments(weights, of_drift=True)).T
-        self._round(site.name, site.first, site.end, inputs, correction)
+        weights = token_weights(self._survey.token_squares.get(site.name), _TOKEN_WEIGHT_POWER)
+        self._round(site.name, site.first, site.end, site.moments(weights))
 
     def note(self) -> None:
         self._file.flush()
@@ -130,13 +126,10 @@ class _Rounder:
             self.bar.update(rows * self._plan[name].shape[1])
         return self._seen > self._done
 
-    def _round(
-        self, name: str, first: int, end: int, inputs: Factored, correction: Tensor | None
-    ) -> None:
-        stored = self._plan[name]
+    def _round(self, name: str, first: int, end: int, moments: Tensor) -> None:
+        stored, inputs = self._plan[name], Factored.of(moments)
         for start, stop in row_slices(self._matrices[name].weight[first:end], _VALUES_AT_ONCE):
             rows = self._weights.rows(name, first + start, first + stop)
-            rows = rows if correction is None else torch.addmm(rows, rows, correction)
             blocks = round_with_feedback(rows, BITS[stored.format], inputs)
             write_blocks(self._file, name, stored, first + start, blocks)
             self.bar.update(rows.numel())

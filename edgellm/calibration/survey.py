@@ -1,6 +1,5 @@
 """Measuring, on the original model, what rounding each matrix would cost."""
 
-import os
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,16 +10,19 @@ from torch import Tensor
 from edgellm.calibration.walk import Site, walk
 from edgellm.models.gradients import backpropagate
 from edgellm.models.streaming import Streamed
-from edgellm.models.weights import matrices, row_slices
+from edgellm.models.weights import matrices, row_slices, tensors
 from edgellm.progress import progress
 from edgellm.quant.blocks import blocked, plain_scales
 from edgellm.quant.gptq import Factored
+from edgellm.quant.weights_file import finite_rows
+
+_LEAST_TOKEN_WEIGHT = 0.05
 
 
 @dataclass(frozen=True)
 class Survey:
     costs: dict[str, float]  # the KL that each matrix would add in 4 bits, in nats a token
-    token_weights: dict[str, Tensor]  # how much each token's output matters, for a plain product
+    token_squares: dict[str, Tensor]  # how much each token's output matters, for a plain product
     table_moments: dict[str, Tensor]  # for a tied table, which is read before its product is
 
 
@@ -45,12 +47,15 @@ class _Gradients:
 
 def survey(weights: Streamed, passages: list[list[int]], scratch: Path) -> Survey:
     gradients, own = _Gradients(weights), matrices(weights.model)
+    for name, tensor in tensors(weights.model).items():
+        for start, stop in row_slices(tensor):
+            finite_rows(weights, name, start, stop)
     with progress("Measuring sensitivity", len(passages), "passage") as bar:
         for passage in passages:
             backpropagate(weights, passage, gradients.add, scratch)
             bar.update()
     tokens = sum(map(len, passages))
-    token_weights = {name: torch.cat(parts) for name, parts in gradients.tokens.items()}
+    token_squares = {name: torch.cat(parts) for name, parts in gradients.tokens.items()}
     costs, table_moments = dict.fromkeys(own, 0.0), {}
 
     def add_cost(name: str, first: int, end: int, row_weights: Tensor, pivots: Tensor) -> None:
@@ -62,7 +67,7 @@ def survey(weights: Streamed, passages: list[list[int]], scratch: Path) -> Surve
 
     def visit(site: Site) -> None:
         name, row_weights = site.name, gradients.rows[site.name][site.first : site.end]
-        moments = site.moments(tempered(token_weights.get(name), 1.0))
+        moments = site.moments(token_weights(token_squares.get(name), 1))
         if name in gradients.columns:
             moments.diagonal().add_(
                 gradients.columns.pop(name) / row_weights.sum().clamp(min=1e-30)
@@ -73,18 +78,16 @@ def survey(weights: Streamed, passages: list[list[int]], scratch: Path) -> Surve
 
     total = sum(own[name].weight.numel() for name, rows in gradients.rows.items() if rows.any())
     with progress("Measuring inputs", total, " weights") as bar:
-        walk(weights, None, passages, visit)
+        walk(weights, passages, visit)
     for name, columns in gradients.columns.items():
         if not own[name].on_host:
             rows = len(own[name].weight)
             add_cost(name, 0, rows, columns.new_full([rows], 1 / rows), columns)
-    return Survey(costs, token_weights, table_moments)
+    return Survey(costs, token_squares, table_moments)
 
 
-def tempered(weights: Tensor | None, power: float | None = None) -> Tensor | None:
-    if weights is None:
+def token_weights(squares: Tensor | None, power: float) -> Tensor | None:
+    """From the squared gradients at a product's tokens. No token is left without weight."""
+    if squares is None:
         return None
-    power = float(os.environ.get("POW", 0.5)) if power is None else power
-    return (weights / weights.mean().clamp(min=1e-30)) ** power + float(
-        os.environ.get("FLOOR", 0.05)
-    )
+    return (squares / squares.mean().clamp(min=1e-30)) ** power + _LEAST_TOKEN_WEIGHT

@@ -1,8 +1,7 @@
 """Running all passages through a model at once, and stopping at each matrix.
 
 The passages are one packed step, so memory holds the activations of one layer and no others, and
-nothing here needs to know a family. With rounded weights, every token is there twice: the first
-half of the rows runs the original model, and the second half the model as rounded so far.
+nothing here needs to know a family.
 """
 
 import contextlib
@@ -15,7 +14,7 @@ from torch import Tensor
 
 from edgellm.errors import EdgellmError
 from edgellm.models.anatomy import dissect
-from edgellm.models.ops.mixture import activate_expert, mix
+from edgellm.models.ops.mixture import activate_expert
 from edgellm.models.step import Step
 from edgellm.models.streaming import Streamed, StreamingMode
 
@@ -32,19 +31,16 @@ class Site:
     first: int
     end: int
     x: Tensor
-    original_x: Tensor
     weights: Tensor | None = None  # of the tokens
 
-    def moments(self, weights: Tensor | None = None, *, of_drift: bool = False) -> Tensor:
-        """The weighted mean of x x^T, or of x (original_x - x)^T."""
-        weights = self.weights if weights is None else weights
+    def moments(self, weights: Tensor | None) -> Tensor:
+        """The mean of x x^T, by these weights of the tokens or else the site's own."""
+        weights = self.weights if weights is None else weights.to(self.x.device)
         weights = self.x.new_ones(len(self.x)) if weights is None else weights
         total = self.x.new_zeros(self.x.shape[1], self.x.shape[1])
-        parts = (
-            t.split(_TOKENS_AT_ONCE) for t in (self.x, self.original_x, weights / weights.sum())
-        )
-        for x, original_x, weight in zip(*parts, strict=True):
-            total.addmm_((x * weight[:, None]).T, original_x - x if of_drift else x)
+        parts = (t.split(_TOKENS_AT_ONCE) for t in (self.x, weights / weights.sum()))
+        for x, weight in zip(*parts, strict=True):
+            total.addmm_((x * weight[:, None]).T, x)
         if not total.isfinite().all():
             raise EdgellmError(
                 f"The inputs of {self.name} are not finite on the calibration text, so the "
@@ -57,26 +53,21 @@ class _ReachedHead(Exception):
     pass
 
 
-def walk(
-    original: Streamed,
-    rounded: Streamed | None,
-    passages: list[list[int]],
-    visit: Callable[[Site], None],
-) -> None:
-    """`visit` may change the site's rounded weights, and the walk goes on with the new ones."""
-    model, copies = original.model, passages * (2 if rounded else 1)
+def walk(weights: Streamed, passages: list[list[int]], visit: Callable[[Site], None]) -> None:
+    """`visit` may change the site's weights, and the walk goes on with the new ones."""
+    model = weights.model
     specs = model.state_specs("float32")
     anatomy = dissect(model, specs)
-    with torch.device(original.device):
+    with torch.device(weights.device):
         ids, lengths = (
-            torch.tensor([i for p in copies for i in p]),
-            torch.tensor([*map(len, copies)]),
+            torch.tensor([i for p in passages for i in p]),
+            torch.tensor([*map(len, passages)]),
         )
-        positions = torch.cat([torch.arange(len(passage)) for passage in copies])
-        slots = torch.arange(len(copies)).repeat_interleave(lengths)
+        positions = torch.cat([torch.arange(len(passage)) for passage in passages])
+        slots = torch.arange(len(passages)).repeat_interleave(lengths)
         # Zeros that take no memory until their layer writes to them.
         cells = int(lengths.max())
-        state = {s.name: torch.zeros(()).expand(len(copies), *s.shape(cells)) for s in specs}
+        state = {s.name: torch.zeros(()).expand(len(passages), *s.shape(cells)) for s in specs}
     last_reader = {r.state.name: r.layer for r in anatomy.recurrences}
     last_reader |= {s.name: a.layer for a in anatomy.attention for s in (a.keys, a.values)}
 
@@ -86,74 +77,47 @@ def walk(
         return x
 
     step = Step(slots, positions, lengths[slots], state)
-    mode = _Walk(original, rounded, anatomy.products[-1].weight, visit)
+    mode = _Walk(weights, anatomy.products[-1].weight, visit)
     with contextlib.suppress(_ReachedHead), torch.no_grad(), model.tapped(forget), mode:
-        original.call(ids, step, torch.arange(len(ids), device=ids.device))
+        weights.call(ids, step, torch.arange(len(ids), device=ids.device))
 
 
 class _Walk(StreamingMode):
-    def __init__(
-        self,
-        original: Streamed,
-        rounded: Streamed | None,
-        head: Tensor,
-        visit: Callable[[Site], None],
-    ) -> None:
-        super().__init__(original)
-        self._models = (original, rounded) if rounded else (original,)
+    def __init__(self, weights: Streamed, head: Tensor, visit: Callable[[Site], None]) -> None:
+        super().__init__(weights)
         self._head, self._visit = head, visit
 
-    def _halves(self, *tensors: Tensor) -> list[tuple[Any, ...]]:
-        parts = (tensor.chunk(len(self._models)) for tensor in tensors)
-        return list(zip(self._models, *parts, strict=True))
-
     def _stop_at(
-        self,
-        weight: Tensor,
-        first: int,
-        end: int,
-        inputs: list[Tensor],
-        weights: Tensor | None = None,
+        self, weight: Tensor, first: int, end: int, x: Tensor, weights: Tensor | None = None
     ) -> None:
-        x = self._models[-1].seen_by(weight, inputs[-1])
-        self._visit(Site(self.weights.names[id(weight)], first, end, x, inputs[0], weights))
+        name = self.weights.names[id(weight)]
+        self._visit(Site(name, first, end, self.weights.seen_by(weight, x), weights))
 
     def product(self, x: Tensor, weight: Tensor) -> Tensor:
-        self._stop_at(weight, 0, len(weight), [half for _, half in self._halves(x)])
+        self._stop_at(weight, 0, len(weight), x)
         if weight is self._head:
             raise _ReachedHead  # the logits of so many tokens would be huge
-        y = x.new_empty(len(x), len(weight))
-        for model, own_x, own_y in self._halves(x, y):
-            model.multiply(own_x, weight, 0, len(weight), own_y)
-        return y
-
-    def look_up(self, ids: Tensor, weight: Tensor) -> Tensor:
-        return torch.cat([model.look_up(own, weight) for model, own in self._halves(ids)])
+        return super().product(x, weight)
 
     def experts(self, *operands: Any) -> Tensor:
         x, chosen, shares, up, down, count, activation, gated = operands
-        halves = self._halves(x, chosen, shares)
+        y, up_rows, down_rows = torch.zeros_like(x), len(up) // count, len(down) // count
         for expert in range(count):
-            tokens, weights = _expert_tokens(expert, *halves[-1][2:], least=x.shape[1])
-            inputs = [own_x[tokens] for _, own_x, *_ in halves]
-            rows = (expert * len(up) // count, (expert + 1) * len(up) // count)
-            self._stop_at(up, *rows, inputs, weights)
-            inputs = [
-                activate_expert(model.multiply(own, up, *rows), activation, gated)[
-                    :, : down.shape[1]
-                ]
-                for model, own in zip(self._models, inputs, strict=True)
-            ]
-            rows = (expert * len(down) // count, (expert + 1) * len(down) // count)
-            self._stop_at(down, *rows, inputs, weights)
-        return torch.cat([mix(model.multiply, *own, *operands[3:]) for model, *own in halves])
+            own_shares = (shares * (chosen == expert)).sum(1)
+            tokens, weights = _expert_tokens(expert, own_shares, x.shape[1])
+            rows, inner = (expert * up_rows, (expert + 1) * up_rows), x[tokens]
+            self._stop_at(up, *rows, inner, weights)
+            inner = activate_expert(self.weights.multiply(inner, up, *rows), activation, gated)
+            rows, inner = (expert * down_rows, (expert + 1) * down_rows), inner[:, : down.shape[1]]
+            self._stop_at(down, *rows, inner, weights)
+            out = self.weights.multiply(inner, down, *rows)[:, : x.shape[1]]
+            y.index_add_(0, tokens, out * own_shares[tokens, None])
+        return y
 
 
-def _expert_tokens(
-    expert: int, chosen: Tensor, shares: Tensor, least: int
-) -> tuple[Tensor, Tensor]:
+def _expert_tokens(expert: int, shares: Tensor, least: int) -> tuple[Tensor, Tensor]:
     """An expert's tokens and their weights. One with few tokens, or none, is lent others."""
-    weights = (shares * (chosen == expert)).sum(1).square()
+    weights = shares.square()
     own, others = weights.nonzero()[:, 0], (weights == 0).nonzero()[:, 0]
     drawn = torch.randperm(len(others), generator=torch.Generator().manual_seed(expert))
     lent = others[drawn[: max(0, least - len(own))].to(others.device)]

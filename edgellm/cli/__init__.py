@@ -7,9 +7,10 @@ from typing import Any
 
 import click
 
+from edgellm.cli.bench import bench
 from edgellm.cli.convert import export, quantize
+from edgellm.cli.drift import drift
 from edgellm.cli.inspect import inspect
-from edgellm.cli.measure import bench, drift
 from edgellm.cli.talk import chat, run
 from edgellm.errors import EdgellmError
 

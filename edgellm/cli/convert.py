@@ -29,7 +29,7 @@ _shared_options = combined(
     click.option(
         "--max-size",
         metavar="SIZE",
-        help="Widen the int4 matrices that matter most, until the folder is this large, as in 220MB.",
+        help="Widen the matrices that matter most, until the folder is this large, as in 220MB.",
     ),
     click.option(
         "--adapter", metavar="SOURCE", help="A PEFT LoRA adapter to merge: a folder or a hub id."
@@ -70,7 +70,8 @@ def _report(exported: Exported, as_json: bool) -> None:
     check = exported.self_check
     rows = {
         "Bundle": exported.path,
-        "Weights": f"{exported.weight_bytes / 1e6:,.1f} MB, in a folder of {exported.folder_bytes / 1e6:,.1f} MB",
+        "Weights": f"{exported.weight_bytes / 1e6:,.1f} MB, in a folder of "
+        f"{exported.folder_bytes / 1e6:,.1f} MB",
         "Parameters": ", ".join(f"{count:,} in {name}" for name, count in formats),
         "KV cache": exported.kv_cache or "none",
         "Self-check": f"passed: logits differ from Torch by {check.error:.2g} of their spread "

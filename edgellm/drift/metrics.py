@@ -1,39 +1,96 @@
-"""Comparing two models' logits, token by token."""
+"""Comparing two models' logits token by token, and how far the averages can be trusted."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+# One row for each token. KL and losses are in nats; `top` is the most likely next token.
+Scores = NDArray[Any]
+_FIELDS = [(name, "f8") for name in ("kl", "loss", "reference_loss")]
+_FIELDS += [(name, "i8") for name in ("top", "reference_top")]
 
-@dataclass
-class Totals:
-    """Sums over the scored tokens, in nats."""
-
-    tokens: int = 0
-    kl: float = 0.0
-    same_top_token: int = 0
-    loss: float = 0.0
-    reference_loss: float = 0.0
-
-    def add(
-        self, logits: NDArray[np.float32], reference: NDArray[np.float32], targets: list[int]
-    ) -> None:
-        # A row at a time, so that float64 copies stay small whatever the vocabulary.
-        for row, reference_row, target in zip(logits, reference, targets, strict=True):
-            ours, theirs = _log_softmax(row), _log_softmax(reference_row)
-            self.tokens += 1
-            self.kl += max(0.0, float((np.exp(theirs) * (theirs - ours)).sum()))
-            self.same_top_token += int(row.argmax() == reference_row.argmax())
-            self.loss -= float(ours[target])
-            self.reference_loss -= float(theirs[target])
+_RESAMPLES = 1000
+_ENOUGH_PASSAGES = 8
+_RUN_TOKENS = 32
+_POSITION_EDGES = (0, 4, 16, 64, 128, 256, 384, 512)
 
 
-def perplexity(loss: float, tokens: int) -> float:
-    return math.exp(min(loss / tokens, 700))
+@dataclass(frozen=True)
+class Band:
+    """The tokens at positions from `first` to `last`, in all passages."""
+
+    first: int
+    last: int
+    tokens: int
+    mean_kl: float
+    same_top_token: float
+
+
+def score(
+    logits: NDArray[np.float32], reference: NDArray[np.float32], targets: Sequence[int]
+) -> Scores:
+    rows = []
+    # A row at a time, so that float64 copies stay small whatever the vocabulary.
+    for row, reference_row, target in zip(logits, reference, targets, strict=True):
+        ours, theirs = _log_softmax(row), _log_softmax(reference_row)
+        kl = max(0.0, float((np.exp(theirs) * (theirs - ours)).sum()))
+        rows.append((kl, -ours[target], -theirs[target], row.argmax(), reference_row.argmax()))
+    return np.array(rows, _FIELDS)
 
 
 def _log_softmax(logits: NDArray[np.float32]) -> NDArray[np.float64]:
     shifted = logits.astype(np.float64) - logits.max()
     return shifted - np.log(np.exp(shifted).sum())
+
+
+def _exp(loss: float) -> float:
+    return math.exp(min(loss, 700))
+
+
+FIGURES: dict[str, Callable[[Scores], float]] = {
+    "mean_kl": lambda s: float(s["kl"].mean()),
+    "p99_kl": lambda s: float(np.quantile(s["kl"], 0.99)),
+    "same_top_token": lambda s: float((s["top"] == s["reference_top"]).mean()),
+    "perplexity": lambda s: _exp(s["loss"].mean()),
+    "reference_perplexity": lambda s: _exp(s["reference_loss"].mean()),
+    "perplexity_ratio": lambda s: _exp((s["loss"] - s["reference_loss"]).mean()),
+}
+
+
+def figures(passages: list[Scores]) -> dict[str, float]:
+    scores = np.concatenate(passages)
+    return {name: figure(scores) for name, figure in FIGURES.items()}
+
+
+def intervals(passages: list[Scores]) -> dict[str, tuple[float, float]]:
+    """95% bootstrap intervals, or none for too little text.
+
+    Neighbouring tokens drift alike, so whole passages are drawn; with few, runs of tokens.
+    """
+    units = passages
+    if len(passages) < _ENOUGH_PASSAGES:
+        units = [p[at : at + _RUN_TOKENS] for p in passages for at in range(0, len(p), _RUN_TOKENS)]
+    if len(units) < 2:
+        return {}
+    draws = np.random.default_rng(0).integers(len(units), size=(_RESAMPLES, len(units)))
+    starts = np.cumsum([0, *map(len, units)])
+    rows, scores = [np.arange(*ends) for ends in pairwise(starts)], np.concatenate(units)
+    samples = [figures([scores[np.concatenate([rows[i] for i in draw])]]) for draw in draws]
+    bounds = {name: np.quantile([s[name] for s in samples], [0.025, 0.975]) for name in FIGURES}
+    return {name: (float(low), float(high)) for name, (low, high) in bounds.items()}
+
+
+def by_position(passages: list[Scores]) -> list[Band]:
+    bands = []
+    for first, end in pairwise(_POSITION_EDGES):
+        parts = [passage[first:end] for passage in passages]
+        if longest := max(map(len, parts)):
+            found, tokens = figures(parts), sum(map(len, parts))
+            last = first + longest - 1
+            bands.append(Band(first, last, tokens, found["mean_kl"], found["same_top_token"]))
+    return bands

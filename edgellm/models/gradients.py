@@ -112,6 +112,6 @@ def _saving_to_disk(folder: Path | None) -> Iterator[None]:
 
         return load
 
-    with TemporaryFile(dir=folder) as file:
-        with torch.autograd.graph.saved_tensors_hooks(save, lambda load: load()):
-            yield
+    hooks = torch.autograd.graph.saved_tensors_hooks(save, lambda load: load())
+    with TemporaryFile(dir=folder) as file, hooks:
+        yield

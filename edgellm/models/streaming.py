@@ -43,11 +43,9 @@ class Streamed:
     def seen_by(self, weight: Tensor, x: Tensor) -> Tensor:
         return self._hook(self.names[id(weight)], x) if self._hook else x
 
-    def multiply(
-        self, x: Tensor, weight: Tensor, first: int, end: int, out: Tensor | None = None
-    ) -> Tensor:
+    def multiply(self, x: Tensor, weight: Tensor, first: int, end: int) -> Tensor:
         """`x` times the rows `first` to `end` of a matrix."""
-        x, y = self.seen_by(weight, x), x.new_empty(len(x), end - first) if out is None else out
+        x, y = self.seen_by(weight, x), x.new_empty(len(x), end - first)
         for start, stop in row_slices(weight[first:end]):
             rows = self.rows(self.names[id(weight)], first + start, first + stop)
             torch.mm(x, rows.T, out=y[:, start:stop])
@@ -72,7 +70,7 @@ class StreamingMode(TorchDispatchMode):
         if op is torch.ops.edgellm.experts.default:
             return self.experts(*args)
         if op is torch.ops.edgellm.embedding.default:
-            return self.look_up(*args)
+            return self.weights.look_up(*args)
         return op(*args, **(kwargs or {}))
 
     def product(self, x: Tensor, weight: Tensor) -> Tensor:
@@ -80,6 +78,3 @@ class StreamingMode(TorchDispatchMode):
 
     def experts(self, *operands: Any) -> Tensor:
         return mix(self.weights.multiply, *operands)
-
-    def look_up(self, ids: Tensor, weight: Tensor) -> Tensor:
-        return self.weights.look_up(ids, weight)

@@ -3,7 +3,6 @@
 Columns are rounded one at a time, and each takes over what it can of the errors before it.
 """
 
-import os
 from dataclasses import dataclass
 
 import torch
@@ -13,7 +12,7 @@ from edgellm.bundle.manifest import BLOCK
 from edgellm.quant.blocks import Blocks, blocked, plain_scales
 
 # Correlations seen in a few thousand tokens are partly chance, so they are shrunk by this much.
-_DAMPING = float(os.environ.get("DAMP", 0.03))
+_DAMPING = 0.05
 _COLUMNS_AT_ONCE = 64
 _SEARCHED_VALUES = 1 << 17  # at a time, so that they stay in cache
 _SCALE_FACTORS = (0.82, 0.86, 0.9, 0.94, 0.97, 1.0, 1.03, 1.07, 1.12)
@@ -21,7 +20,7 @@ _SCALE_FACTORS = (0.82, 0.86, 0.9, 0.94, 0.97, 1.0, 1.03, 1.07, 1.12)
 
 @dataclass(frozen=True)
 class Factored:
-    """The mean of x x^T over a matrix's inputs, as lower @ lower.T, with the weakest input first."""
+    """The mean of x x^T over a matrix's inputs, as lower @ lower.T, weakest input first."""
 
     order: Tensor
     lower: Tensor
@@ -33,16 +32,13 @@ class Factored:
         floor = energy.median().clamp(min=float(energy.mean()) * 1e-4 + 1e-30)
         order = energy.argsort()
         damped = moments[order][:, order]
-        damped.diagonal().add_(_DAMPING * (energy[order] + floor) / 2)
+        damped.diagonal().add_(_DAMPING * (energy[order] + floor))
         return cls(order, torch.linalg.cholesky(damped))
 
     @property
     def pivots(self) -> Tensor:
-        """For each column, what a unit of squared error costs once the others have made up for it."""
+        """What each column's squared error costs, once the others have made up for it."""
         return self.lower.diagonal().square()[self.order.argsort()]
-
-    def solve(self, right: Tensor) -> Tensor:
-        return torch.cholesky_solve(right[self.order], self.lower)[self.order.argsort()]
 
 
 def searched_scales(weight: Tensor, bits: int, costs: Tensor) -> Tensor:

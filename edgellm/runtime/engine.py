@@ -16,6 +16,7 @@ from edgellm.runtime.state import State
 
 PROVIDERS = ("auto", "cpu", "cuda", "webgpu")
 _MAX_THREADS = 1024
+_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 
 Ids = NDArray[np.int64]
 Logits = NDArray[np.float32]
@@ -40,9 +41,18 @@ class BoundState:
 
 class Engine:
     def __init__(
-        self, bundle: Bundle, provider: str, threads: int | None, *, copy_weights: bool = True
+        self,
+        bundle: Bundle,
+        provider: str,
+        threads: int | None,
+        *,
+        copy_weights: bool = True,
+        graph: bytes | None = None,
     ) -> None:
-        """Without `copy_weights`, ONNX Runtime may not repack weights for its own operators."""
+        """Without `copy_weights`, ONNX Runtime may not repack weights for its own operators.
+
+        `graph` stands in for the bundle's own, on the same weights.
+        """
         self.manifest = manifest = bundle.manifest
         self.provider = _checked_provider(bundle, provider)
         threads = host.default_threads() if threads is None else threads
@@ -60,8 +70,10 @@ class Engine:
             options = session_options(manifest.ops, library, self.threads)
             if not copy_weights:
                 options.add_session_config_entry("session.disable_prepacking", "1")
+            if graph:
+                options.add_session_config_entry(_WEIGHTS_FOLDER, str(bundle.folder.resolve()))
             self._session = onnxruntime().InferenceSession(
-                str(bundle.folder / GRAPH),
+                graph or str(bundle.folder / GRAPH),
                 options,
                 ["CPUExecutionProvider"],
                 disabled_optimizers=None if copy_weights else ["ConstantFolding"],
@@ -107,6 +119,15 @@ class Engine:
             raise EdgellmError(
                 "The model's logits are not finite: a value overflowed. Export it in fp32."
             )
+
+    def run_tapped(self, step: Step, logits: Logits, outputs: list[str]) -> list[Logits]:
+        """Run a first step, and also return these outputs of the graph."""
+        bound = self.new_state()
+        for name in outputs:
+            bound.binding.bind_output(name)
+        self.run(step, bound, logits)
+        values = bound.binding.get_outputs()[len(bound.state.tensors) :][: len(outputs)]
+        return [value.numpy().copy() for value in values]
 
 
 def _checked_provider(bundle: Bundle, provider: str) -> str:

@@ -1,4 +1,5 @@
 import json
+from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
@@ -130,3 +131,24 @@ def test_without_the_extras(bundle, tmp_path):
     assert "`export` extra" in done.stderr
     done = run_python(WITHOUT, "onnxruntime", "run", bundle(), "a", check=False)
     assert done.stderr.startswith("Error: ONNX Runtime is not installed")
+
+
+def test_drift_fails_a_build_and_still_writes_its_page(bundle, tmp_path):
+    text, page = tmp_path / "text.txt", tmp_path / "drift.html"
+    text.write_text('"><script>alert(1)</script><img src=x> the ' * 20)
+    options = (bundle(precision="int4"), "--text", text, "--html", page)
+    assert "Weight rounding" in command("drift", *options, "--max-kl", 1).stdout
+    page.unlink()
+    result = command("drift", *options, "--max-kl", 1e-6, "--json", status=1)
+    assert json.loads(result.stdout)["mean_kl"] > 1e-6
+    assert "above the limit of 1e-06" in result.stderr
+
+    tags, words, parser = [], [], HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
+    parser.handle_data = words.append
+    parser.feed(page.read_text())
+    assert "<script>" in "".join(words)
+    assert [tag for tag, _ in tags].count("svg") == 2
+    assert not [tag for tag, given in tags if tag == "script" or {"src", "href"} & set(given)]
+    for wrong in (text, tmp_path / "absent" / "a.html", options[0] / "weights.bin"):
+        assert "--html" in command("drift", *options, "--html", wrong, status=1).stderr

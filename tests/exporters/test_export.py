@@ -55,7 +55,7 @@ def test_a_wrong_graph_fails_the_export(precision, checkpoint, tmp_path, monkeyp
 
     monkeypatch.setattr(graph, "fuse", faulty)
     with pytest.raises(EdgellmError, match="does not match Torch"):
-        edgellm.export(checkpoint("llama-gqa-tied"), tmp_path / "out", precision)
+        edgellm.export(checkpoint("llama-gqa-tied"), tmp_path / "out", precision, "rtn")
     assert list(tmp_path.iterdir()) == []
 
 
@@ -75,7 +75,7 @@ def test_a_residual_past_the_range_of_fp16(
     model = AutoModelForCausalLM.from_pretrained(own_checkpoint)
     assert model(torch.tensor([ids]), output_hidden_states=True).hidden_states[1].abs().max() > 1e5
 
-    exported = edgellm.export(own_checkpoint, tmp_path / "out", precision)
+    exported = edgellm.export(own_checkpoint, tmp_path / "out", precision, "rtn")
     for kernels in ("1", "0"):
         monkeypatch.setenv("EDGELLM_KERNELS", kernels)
         assert drift(exported) < 1.5 * ordinary
@@ -88,11 +88,25 @@ def test_export_memory_does_not_grow_with_the_layers(precision, kernels, tmp_pat
     for layers in (4, 16):
         source = tmp_path / "source"
         random_model("llama", config | {"num_hidden_layers": layers}).save_pretrained(source)
-        done = run_python(EXPORT, source, tmp_path / "out", precision, EDGELLM_KERNELS=kernels)
+        done = run_python(
+            EXPORT, source, tmp_path / "out", precision, "rtn", EDGELLM_KERNELS=kernels
+        )
         peaks[layers] = int(done.stdout)
     shutil.rmtree(tmp_path)
     # The twelve more layers are 450 MB in the checkpoint, and 64 MB in INT4.
     assert peaks[16] - peaks[4] < (45e6 if precision == "int4" else 110e6)
+
+
+def test_calibration_memory_does_not_grow_with_the_layers(tmp_path):
+    config = SMALL | {"hidden_size": 256, "intermediate_size": 256, "num_key_value_heads": 4}
+    peaks = {}
+    for layers in (2, 10):
+        source = tmp_path / f"source-{layers}"
+        random_model("llama", config | {"num_hidden_layers": layers}).save_pretrained(source)
+        done = run_python(EXPORT, source, tmp_path / "out", "int4", OMP_NUM_THREADS="1")
+        peaks[layers] = int(done.stdout)
+    # To keep only the KV of the eight more layers would take 270 MB.
+    assert peaks[10] - peaks[2] < 100e6
 
 
 def test_a_tensor_past_the_protobuf_limit(tmp_path):

@@ -19,7 +19,7 @@ def stack(matrices, outputs, inputs):
 
 
 @pytest.mark.parametrize("form", ["1", "portable", "0"], ids=["native", "portable", "functions"])
-@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8", "int4"])
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8", "int5", "int4"])
 @settings(max_examples=25)
 @given(
     seed=st.integers(0, 2**16),
@@ -53,7 +53,7 @@ def test_experts(form, precision, seed, tokens, sizes, count, top, activation, e
     x = x if norm is None else ops.rms_norm(x, norm, 1e-3)
     arguments = (x, *routed.values(), up, down, *attributes.values())
     exact = ops.experts(*arguments)
-    if precision == "int4" or (precision == "int8" and form == "0"):
+    if precision in {"int4", "int5"} or (precision == "int8" and form == "0"):
         rounded = mix(lambda x, w, a, b: round_activations(x) @ w[a:b].T, *arguments)
         # A value on a boundary may round either way, so rows need only mostly agree.
         errors = torch.minimum((actual - rounded).abs().amax(1), (actual - exact).abs().amax(1))

@@ -14,7 +14,7 @@ from tests.kernels.single_op import run_op, stored
 pytestmark = pytest.mark.parametrize(
     "form", ["1", "portable", "0"], ids=["native", "portable", "functions"]
 )
-PRECISIONS = ["fp32", "fp16", "int8", "int4"]
+PRECISIONS = ["fp32", "fp16", "int8", "int5", "int4"]
 seeds = st.integers(0, 2**16)
 
 
@@ -52,7 +52,7 @@ def test_linear(form, precision, seed, tokens, inputs, width, gate, extras):
         form, "Linear", attributes, x=x, bias=bias, norm=norm, residual=residual, **given_weight
     )
     normed = x if norm is None else ops.rms_norm(x, norm, 1e-3)
-    if precision == "int4" or (precision == "int8" and form == "0"):
+    if precision in {"int4", "int5"} or (precision == "int8" and form == "0"):
         # A value on a boundary may round either way, so rows need only mostly agree.
         errors = (actual - finish(round_activations(normed))).abs().amax(1)
         exact = (actual - finish(normed)).abs().amax(1)
@@ -63,7 +63,7 @@ def test_linear(form, precision, seed, tokens, inputs, width, gate, extras):
         assert_close(actual, finish(normed), atol=tolerance, rtol=tolerance)
 
 
-@pytest.mark.parametrize("precision", ["int8", "int4"])
+@pytest.mark.parametrize("precision", ["int8", "int5", "int4"])
 @pytest.mark.parametrize("tokens", [1, 12])
 def test_extreme_codes_do_not_overflow(form, precision, tokens):
     weight = torch.tensor([[1.0] * 64, [-1.0] * 64, [-1.0] + [1.0] * 31 + [1.0, -1.0] * 16])

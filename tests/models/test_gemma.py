@@ -70,7 +70,7 @@ def test_the_per_layer_table_is_quantized_and_never_resident(tmp_path):
     config = GEMMA4_E | {"hidden_size_per_layer_input": 512}
     config |= {"vocab_size": 20_000, "vocab_size_per_layer_input": 20_000}
     random_model("gemma4_text", config).save_pretrained(tmp_path / "source")
-    model = edgellm.load(edgellm.export(tmp_path / "source", tmp_path / "out", "int4"))
+    model = edgellm.load(edgellm.export(tmp_path / "source", tmp_path / "out", "int4", "rtn"))
     (name,) = model.manifest.host_tables
     assert (model.manifest.tensors[name].format, model.manifest.tensors[name].layout) == (
         "int4",

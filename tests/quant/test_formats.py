@@ -12,7 +12,7 @@ from edgellm.quant.tiles import from_tiles, to_tiles
 from edgellm.quant.weights_file import write_weights
 from tests.cases import VOCAB
 
-widths = st.sampled_from([4, 8])
+widths = st.sampled_from([4, 5, 8])
 
 
 def test_int4_gives_the_spare_code_to_the_extreme():
@@ -27,7 +27,7 @@ def test_tiles_lose_nothing(rows, columns, bits):
     assert torch.equal(from_tiles(*to_tiles(blocks)).values(columns)[:rows], blocks.values(columns))
 
 
-@pytest.mark.parametrize(("bits", "limit"), [(4, 0.09), (8, 0.006)])
+@pytest.mark.parametrize(("bits", "limit"), [(4, 0.09), (5, 0.045), (8, 0.006)])
 @pytest.mark.parametrize("columns", [64, 72, 200])
 def test_a_partial_block_rounds_as_well_as_a_whole_one(bits, limit, columns):
     torch.manual_seed(0)
@@ -57,7 +57,7 @@ def test_tied_tables_are_stored_once_and_untied_ones_twice(precision, bundle):
 
 
 def test_quantizing_a_float_bundle_equals_exporting_the_checkpoint(bundle, tmp_path):
-    exported = edgellm.quantize(bundle(), tmp_path / "int4", "int4")
+    exported = edgellm.quantize(bundle(), tmp_path / "int4", "int4", "rtn")
     direct = open_bundle(bundle(precision="int4")).manifest
     assert open_bundle(tmp_path / "int4").manifest == direct
     assert set(exported.left_in_float) == {

@@ -21,7 +21,7 @@ _KEY = re.compile(
     r"(?:base_model\.model\.)?(?P<module>.+?)(?:\.base_layer)?"
     r"(?:\.lora_(?P<table>embedding_)?(?P<factor>[AB]))?(?:\.(?P<leaf>weight|bias))?"
 )
-# These only steer training, or say which tensors to save, and the tensors then speak for themselves.
+# These only steer training, or say what the adapter's tensors show anyway.
 _HARMLESS = """auto_mapping base_model_name_or_path revision task_type inference_mode peft_version r
     rank_pattern target_modules exclude_modules layers_to_transform layers_pattern lora_dropout
     fan_in_fan_out bias modules_to_save megatron_core qalora_group_size runtime_config eva_config

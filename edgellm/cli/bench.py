@@ -1,0 +1,38 @@
+"""`bench`."""
+
+import click
+
+from edgellm import api
+from edgellm.cli.options import engine_options, json_option, print_json, print_table
+from edgellm.runtime.speed import measure_speed
+
+
+@click.command()
+@click.argument("bundle")
+@click.option("--prompt-tokens", type=click.IntRange(1), default=512, show_default=True)
+@click.option("--new-tokens", type=click.IntRange(1), default=64, show_default=True)
+@click.option("--rounds", type=click.IntRange(1), default=3, show_default=True)
+@engine_options
+@json_option
+def bench(
+    bundle: str,
+    prompt_tokens: int,
+    new_tokens: int,
+    rounds: int,
+    provider: str,
+    threads: int | None,
+    as_json: bool,
+) -> None:
+    """Time BUNDLE's prefill, and its decode after that prompt."""
+    speed = measure_speed(api.load(bundle, provider, threads), prompt_tokens, new_tokens, rounds)
+    if as_json:
+        return print_json(speed)
+    kernels = "native kernels" if speed.native_kernels else "no native kernels"
+    print_table(
+        {
+            "Engine": f"{speed.provider}, {speed.threads} threads, {kernels}",
+            "Prefill": f"{speed.prefill_tokens_per_second:,.1f} tokens/s over {prompt_tokens:,}",
+            "Decode": f"{speed.decode_tokens_per_second:,.1f} tokens/s over {new_tokens:,} more",
+            "Peak memory": f"{speed.peak_memory_bytes / 1e6:,.0f} MB",
+        }
+    )

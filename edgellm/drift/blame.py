@@ -1,0 +1,174 @@
+"""Which layer each part of the drift comes from, and why.
+
+The real bundle runs and gives the residual stream between its layers. Each Torch layer is then fed
+the bundle's input to that layer, so that an error is charged only where it starts: once with the
+original weights, once with the bundle's, and then with activations and KV rounded too. What still
+separates the bundle from Torch is export error. Gradients turn each difference into KL.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor
+
+from edgellm.bundle.manifest import GRAPH, residual_name
+from edgellm.drift.metrics import score
+from edgellm.models.gradients import backpropagate
+from edgellm.models.original import Original
+from edgellm.models.reference import Reference
+from edgellm.models.streaming import ActivationHook, Streamed
+from edgellm.models.weights import tensors
+from edgellm.progress import progress
+from edgellm.quant.blocks import as_multiplied
+from edgellm.quant.sources import read_bundle
+from edgellm.runtime.engine import Engine, Step
+from edgellm.runtime.model import Model
+
+_PASSAGES = 2
+# Each cause is the change from the first of these runs to the second.
+_CAUSES = {
+    "weights": ("original", "weights"),
+    "activations": ("weights", "activations"),
+    "kv": ("weights", "kv"),
+    "export": ("all", "bundle"),
+}
+
+
+@dataclass(frozen=True)
+class Blame:
+    """The KL, in nats a token, that one part of the model adds by each cause."""
+
+    part: str  # "embedding", "layer N" or "head"
+    total: float
+    weights: float
+    activations: float
+    kv: float
+    export: float
+
+
+class CannotBlame(Exception):
+    """Its message says why."""
+
+
+def blame(model: Model, original: Original, passages: list[list[int]]) -> list[Blame]:
+    """The parts, worst first."""
+    stored, manifest = read_bundle(model.bundle), model.manifest
+    shapes = [{name: t.shape for name, t in tensors(o.model).items()} for o in (stored, original)]
+    if shapes[0] != shapes[1]:
+        raise CannotBlame("the reference's tensors are not the bundle's")
+    layers = len(stored.model.stack())
+    engine = _tapped_engine(model, layers)
+    runs = _torch_runs(model, original, stored)
+    totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros(layers + 2, dtype=torch.float64))
+    chosen = [
+        passage[:-1][: manifest.step_tokens]
+        for passage in passages[:: -(-len(passages) // _PASSAGES)]
+    ]
+    with progress("Blaming", len(chosen) * (len(runs) + 1), "run") as bar:
+        for ids in chosen:
+            results = {"bundle": _run_bundle(engine, ids, layers)}
+            gradients = _gradients(original, ids)
+            bar.update()
+            for name, (source, reference, hook) in runs.items():
+                results[name] = _run_forced(source, reference, hook, ids, results["bundle"])
+                bar.update()
+            for cause, names in _CAUSES.items():
+                # A run that would round nothing more is the same as the one with the weights alone.
+                before, after = (results.get(name, results["weights"]) for name in names)
+                totals[cause] += _divergences(before, after, gradients)
+
+    tokens = sum(map(len, chosen))
+    parts = ["embedding", *(f"layer {index}" for index in range(layers)), "head"]
+    rows = [
+        {cause: float(totals[cause][i]) / tokens for cause in _CAUSES} for i in range(len(parts))
+    ]
+    blames = [Blame(part, sum(row.values()), **row) for part, row in zip(parts, rows, strict=True)]
+    return sorted(blames, key=lambda entry: -entry.total)
+
+
+def _tapped_engine(model: Model, layers: int) -> Engine:
+    graph = onnx.load(model.bundle.folder / GRAPH, load_external_data=False)
+    names = [residual_name(count) for count in range(layers + 1)]
+    if not set(names) <= {name for node in graph.graph.node for name in node.output}:
+        raise CannotBlame("the bundle's graph does not mark its layers; export it again")
+    info = partial(onnx.helper.make_tensor_value_info, elem_type=onnx.TensorProto.FLOAT, shape=None)
+    graph.graph.output.extend(map(info, names))
+    engine = model.engine
+    return Engine(model.bundle, engine.provider, engine.threads, graph=graph.SerializeToString())
+
+
+def _run_bundle(engine: Engine, ids: list[int], layers: int) -> list[Tensor]:
+    """The residual stream after each count of layers, then the logits."""
+    rows = np.arange(len(ids))
+    step = Step(np.array(ids), np.zeros_like(rows), rows, np.full_like(rows, len(ids)), rows)
+    logits = np.empty((len(ids), engine.manifest.vocab_size), np.float32)
+    names = [residual_name(count) for count in range(layers + 1)]
+    residuals = engine.run_tapped(step, logits, names)
+    return [torch.from_numpy(values) for values in (*residuals, logits)]
+
+
+def _torch_runs(
+    model: Model, original: Original, stored: Original
+) -> dict[str, tuple[Original, Reference, ActivationHook | None]]:
+    manifest = model.manifest
+
+    def rounded(name: str, x: Tensor) -> Tensor:
+        return as_multiplied(x, manifest.tensors[name].format, model.engine.native)
+
+    plain = Reference(stored.model, stored.weights)
+    cached = Reference(stored.model, stored.weights, manifest.kv_dtype)
+    runs: dict[str, tuple[Original, Reference, ActivationHook | None]] = {
+        "original": (original, Reference(original.model, original.weights), None),
+        "weights": (stored, plain, None),
+    }
+    if manifest.method:
+        runs["activations"] = (stored, plain, rounded)
+    if manifest.kv_dtype != "float32":
+        runs["kv"] = (stored, cached, None)
+    if len(runs) > 2:
+        runs["all"] = (stored, cached, rounded)
+    return runs
+
+
+def _run_forced(
+    source: Original,
+    reference: Reference,
+    hook: ActivationHook | None,
+    ids: list[int],
+    inputs: list[Tensor],
+) -> list[Tensor]:
+    outputs = []
+
+    def swap(x: Tensor, layers: int) -> Tensor:
+        outputs.append(x)
+        return inputs[layers]
+
+    with source.model.tapped(swap):
+        logits = reference.logits(ids, hook=hook)
+    return [*outputs, logits]
+
+
+def _gradients(original: Original, ids: list[int]) -> dict[int, Tensor]:
+    found: dict[int, Tensor] = {}
+
+    def watch(x: Tensor, layers: int) -> Tensor:
+        x.register_hook(partial(found.__setitem__, layers))
+        return x
+
+    with original.model.tapped(watch):
+        backpropagate(Streamed(original.model, original.weights), ids, lambda *_: None)
+    return found
+
+
+def _divergences(before: list[Tensor], after: list[Tensor], gradients: dict[int, Tensor]) -> Tensor:
+    """For each part, summed over the tokens. The head's needs no estimate."""
+    layers = [
+        ((after[i] - before[i]) * gradients[i]).sum(1).double().square().sum() / 2
+        for i in range(len(gradients))
+    ]
+    head = score(after[-1].numpy(), before[-1].numpy(), [0] * len(after[-1]))["kl"].sum()
+    return torch.stack([*layers, torch.tensor(head)])

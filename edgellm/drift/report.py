@@ -1,0 +1,78 @@
+"""What a drift measurement found."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from edgellm.drift.blame import Blame
+    from edgellm.drift.examples import Divergence, Excerpt
+    from edgellm.drift.metrics import Band
+
+CAUSES = {
+    "weights": "Weight rounding",
+    "activations": "Activation rounding",
+    "kv": "KV rounding",
+    "export": "Export error",
+}
+_FIGURES = {
+    "mean_kl": ("Mean KL", ".4g"),
+    "p99_kl": ("99th percentile KL", ".4g"),
+    "max_kl": ("Largest KL", ".4g"),
+    "same_top_token": ("Same top token", ".1%"),
+    "perplexity": ("Perplexity", ".3f"),
+    "reference_perplexity": ("Reference's perplexity", ".3f"),
+    "perplexity_ratio": ("Perplexity ratio", ".4f"),
+}
+
+
+@dataclass(frozen=True)
+class Drift:
+    """KL is KL(reference || bundle), in nats. The figures score each passage's second half."""
+
+    bundle: str
+    precision: str
+    provider: str
+    reference: str
+    passages: int
+    tokens: int
+    mean_kl: float
+    p99_kl: float
+    max_kl: float
+    same_top_token: float
+    perplexity: float
+    reference_perplexity: float
+    perplexity_ratio: float
+    intervals: dict[str, tuple[float, float]]  # 95%, by the name of the figure
+    by_position: list[Band]
+    greedy: list[Divergence]  # the earliest first
+    worst: list[Excerpt]
+    blame: list[Blame]  # the worst first
+    no_blame: str | None  # why there is none
+
+    def summary(self) -> list[tuple[str, str, str]]:
+        """Each figure's label, value and interval, as text."""
+        return [
+            (
+                label,
+                format(getattr(self, name), style),
+                " to ".join(format(bound, style) for bound in self.intervals.get(name, ())),
+            )
+            for name, (label, style) in _FIGURES.items()
+        ]
+
+    def breaches(self, max_kl: float | None, min_same_top_token: float | None = None) -> list[str]:
+        found = []
+        if max_kl is not None and not self.mean_kl <= max_kl:
+            found.append(f"The mean KL is {self.mean_kl:.4g} nats, above the limit of {max_kl:g}.")
+        if min_same_top_token is not None and not self.same_top_token >= min_same_top_token:
+            found.append(
+                f"The top token is the same for {self.same_top_token:.1%} of tokens, below the "
+                f"limit of {min_same_top_token:.1%}."
+            )
+        if found and self.blame:
+            worst = self.blame[0]
+            cause = max(CAUSES, key=lambda name: getattr(worst, name))
+            found.append(f"The largest part is from {worst.part} ({CAUSES[cause]}).")
+        return found

@@ -1,0 +1,36 @@
+"""Assertions for your own test suite."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from edgellm.api import Location, measure_drift
+from edgellm.errors import EdgellmError
+
+if TYPE_CHECKING:
+    from edgellm.drift.report import Drift
+
+
+def assert_drift(
+    bundle: Location,
+    reference: Location | None = None,
+    text: str | None = None,
+    *,
+    max_kl: float | None = None,
+    min_same_top_token: float | None = None,
+    **options: Any,
+) -> Drift:
+    """Fail, naming the layer most to blame, if a bundle has drifted past a limit.
+
+    `max_kl` is a mean in nats, and `min_same_top_token` a share from 0 to 1. The other arguments
+    are those of `edgellm.measure_drift`.
+    """
+    __tracebackhide__ = True
+    if max_kl is None and min_same_top_token is None:
+        raise EdgellmError("assert_drift needs a limit. Give max_kl, min_same_top_token or both.")
+    drift = measure_drift(bundle, reference, text, **options)
+    if breaches := drift.breaches(max_kl, min_same_top_token):
+        raise AssertionError(
+            f"{drift.bundle} has drifted from {drift.reference}. {' '.join(breaches)}"
+        )
+    return drift
