@@ -71,11 +71,11 @@ def _speed(models: Models, prompt_tokens: int, threads: int, rounds: int) -> Non
 def _drift(models: Models, text: str, threads: int, *, calibrated: bool) -> None:
     if calibrated:
         peers = [models.llama_cpp_calibrated(kind) for kind in _CALIBRATED_KINDS]
-        sizes = [peer.weight_bytes for peer in peers]
-        ours = [models.edgellm("int4", "gptq"), models.edgellm("int4", "gptq", max_size=max(sizes))]
+        sizes = {peer.variant: peer.weight_bytes for peer in peers}
+        ours = [models.edgellm("int4", "gptq", max_size=size) for size in (None, sizes["Q4_K_M"])]
         # The default must not win by being the larger.
-        if ours[0].folder_bytes > min(sizes) * 1.01:
-            ours.insert(0, models.edgellm("int4", "gptq", max_size=min(sizes)))
+        if ours[0].folder_bytes > sizes["IQ4_NL"] * 1.01:
+            ours.insert(0, models.edgellm("int4", "gptq", max_size=sizes["IQ4_NL"]))
     else:
         ours = [models.edgellm(p, "rtn", kv) for p in ("int4", "int8") for kv in ("fp16", "int8")]
         peers = [*models.llama_cpp("Q4_0"), *models.llama_cpp("Q8_0")]

@@ -112,10 +112,11 @@ JAMBA = SMALL | {
 RETNET = {"num_tokens": VOCAB, "d_model": 64, "nhead": 4, "num_layers": 2, "dim_feedforward": 96}
 S4 = MAMBA | {"state_size": 20}
 FP32, WEIGHTS = ("fp32",), ("fp32", "fp16", "int8", "int4")
+WITH_INT5 = (*Case.precisions, "int5")
 
 CASES = {
     "llama-gqa-tied": Case("llama", SMALL | {"tie_word_embeddings": True}),
-    "llama-mha-odd": Case("llama", SMALL | ODD | {"num_key_value_heads": 4}),
+    "llama-mha-odd": Case("llama", SMALL | ODD | {"num_key_value_heads": 4}, precisions=WITH_INT5),
     "llama-mqa-geglu": Case(
         "llama", SMALL | {"num_key_value_heads": 1, "head_dim": 32, "hidden_act": "gelu_new"}
     ),
@@ -207,7 +208,7 @@ CASES = {
     "mamba2-limited": Case(
         "mamba2", MAMBA2 | {"time_step_limit": [0.3, 0.9], "n_groups": 1}, precisions=FP32
     ),
-    "jamba": Case("jamba", JAMBA),
+    "jamba": Case("jamba", JAMBA, precisions=WITH_INT5),
     "retnet": Case("retnet", RETNET, tokens=300, precisions=WEIGHTS),
     "retnet-post-norm": Case(
         "retnet", RETNET | {"norm_first": False, "activation": "gelu"}, precisions=FP32

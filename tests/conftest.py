@@ -9,7 +9,7 @@ from hypothesis import settings
 
 import edgellm
 from tests.cases import CASES
-from tests.support import edit_tensors, random_model, save_tokenizer
+from tests.support import edit_tensors, export_int5, random_model, save_tokenizer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -54,6 +54,10 @@ def checkpoint(once):
 def bundle(checkpoint, once):
     def make(name="llama-gqa-tied", precision="fp32"):
         weights, _, kv_cache = precision.removesuffix("-kv").partition("+")
+        if weights == "int5":
+            return once(
+                f"bundle-{name}-{precision}", functools.partial(export_int5, checkpoint(name))
+            )
         return once(
             f"bundle-{name}-{precision}",
             lambda out: edgellm.export(checkpoint(name), out, weights, "rtn", kv_cache or None),

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,9 +14,11 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
+import edgellm
 from edgellm.models.checkpoint.files import locate
 from edgellm.models.original import read_checkpoint
 from edgellm.models.reference import Reference
+from edgellm.models.weights import matrices
 from tests.other_references import OTHER_REFERENCES
 
 ROOT = Path(__file__).parent.parent
@@ -81,6 +84,13 @@ def save_tokenizer(folder, template=TEMPLATE):
         eos_token="</s>",
         chat_template=template,
     ).save_pretrained(folder)
+
+
+def export_int5(source, folder):
+    """Only calibration chooses this width, so it is put in the place of plain INT4."""
+    with mock.patch("edgellm.exporters.write.plain_formats") as formats:
+        formats.side_effect = lambda model, _: dict.fromkeys(matrices(model), "int5")
+        edgellm.export(source, folder, "int4", "rtn")
 
 
 def edit_json(path, remove=(), **changes):

@@ -94,7 +94,7 @@ def test_rounded_bundle_matches_torch_on_the_same_weights(name, precision, bundl
     expected = reference.logits(ids).numpy()
     # What rounding explains for each token: first, a key or value on a float16 boundary.
     allowed = np.full(len(ids), 2e-3)
-    if precision == "int4" or (precision == "int8" and kernels == "0"):
+    if precision in {"int4", "int5"} or (precision == "int8" and kernels == "0"):
         rounded = reference.logits(ids, hook=lambda _, x: round_activations(x)).numpy()
         allowed += 2 * token_errors(rounded, expected)
     if precision.endswith("int8-kv"):

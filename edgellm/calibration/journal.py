@@ -1,7 +1,7 @@
 """What a calibration has finished, kept on disk so that a killed one can go on."""
 
+import io
 import os
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -13,35 +13,42 @@ _JOB = "job"
 
 
 class Journal:
-    """A folder beside the output. It is emptied first if another job left it."""
+    """A folder beside the output."""
 
-    def __init__(self, output: Path, job: str) -> None:
+    def __init__(self, output: Path) -> None:
         output = output.resolve()
-        self.folder = folder = output.with_name(f".{output.name}.calibration")
-        if folder.exists() and any(folder.iterdir()) and not any(folder.glob(f"{_JOB}.*")):
-            raise EdgellmError(f"{folder} is in the way of calibration. Move it, or change -o.")
-        if folder.exists() and self.read(_JOB) != job:
+        self.folder = output.with_name(f".{output.name}.calibration")
+
+    def begin(self, job: str) -> bool:
+        """Whether this job has run before. The work of any other is dropped."""
+        resumed = self.read(_JOB) == job
+        if not resumed:
             self.discard()
-        self.resumed = folder.exists()
-        folder.mkdir(exist_ok=True)
-        self.write(_JOB, job)
+            if self.folder.exists() and any(self.folder.iterdir()):
+                raise EdgellmError(
+                    f"{self.folder} is in the way. Move it, or choose another output."
+                )
+            self.folder.mkdir(exist_ok=True)
+            self.write(_JOB, job)
+        return resumed
 
     def read(self, name: str) -> Any:
         path = self.folder / f"{name}.pt"
         return torch.load(path, map_location="cpu", weights_only=True) if path.exists() else None
 
     def write(self, name: str, content: object) -> None:
-        unfinished = self.folder / f"{name}.partial"
+        # Through memory, since Torch reports a full disk as an error of its own.
+        saved, unfinished = io.BytesIO(), self.folder / f"{name}.partial"
+        torch.save(content, saved)
         with unfinished.open("wb") as file:
-            torch.save(content, file)
+            file.write(saved.getbuffer())
             file.flush()
             os.fsync(file.fileno())
         unfinished.replace(self.folder / f"{name}.pt")
 
     def discard(self) -> None:
-        # The job goes last: what is left of a folder without one is taken for someone else's.
-        for path in sorted(
-            self.folder.iterdir(), key=lambda path: (path.stem == _JOB, path.suffix)
-        ):
-            path.unlink()
-        shutil.rmtree(self.folder)
+        """A folder without a job is someone else's, so that file goes last."""
+        if any(self.folder.glob(f"{_JOB}.p*")):
+            for path in sorted(self.folder.iterdir(), key=lambda path: path.stem == _JOB):
+                path.unlink()
+            self.folder.rmdir()

@@ -41,10 +41,13 @@ def calibrate(
     device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         return _calibrate(original, passages, choose, journal, device)
+    except EdgellmError:
+        journal.discard()  # it would fail in the same way again
+        raise
     except torch.OutOfMemoryError as error:
         raise EdgellmError(
             "The GPU has too little memory to calibrate this model. Run the same command with "
-            "CUDA_VISIBLE_DEVICES= to go on from here on the CPU."
+            "CUDA_VISIBLE_DEVICES= to go on with the CPU."
         ) from error
 
 

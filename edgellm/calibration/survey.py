@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from edgellm.calibration.walk import Site, walk
+from edgellm.devices import host
 from edgellm.models.gradients import backpropagate
 from edgellm.models.streaming import Streamed
 from edgellm.models.weights import matrices, row_slices, tensors
@@ -45,12 +46,19 @@ class _Gradients:
             self.tokens[name].append(squares.sum(1))
 
 
+def _release_freed_memory(x: Tensor, _layers: int) -> Tensor:
+    """Small, lasting blocks come between the large ones, and the heap would grow by gigabytes."""
+    host.release_freed_memory()
+    return x
+
+
 def survey(weights: Streamed, passages: list[list[int]], scratch: Path) -> Survey:
     gradients, own = _Gradients(weights), matrices(weights.model)
     for name, tensor in tensors(weights.model).items():
         for start, stop in row_slices(tensor):
             finite_rows(weights, name, start, stop)
-    with progress("Measuring sensitivity", len(passages), "passage") as bar:
+    bar = progress("Measuring sensitivity", len(passages), "passage")
+    with bar, weights.model.tapped(_release_freed_memory):
         for passage in passages:
             backpropagate(weights, passage, gradients.add, scratch)
             bar.update()

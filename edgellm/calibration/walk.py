@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from edgellm.devices import host
 from edgellm.errors import EdgellmError
 from edgellm.models.anatomy import dissect
 from edgellm.models.ops.mixture import activate_expert
@@ -74,6 +75,7 @@ def walk(weights: Streamed, passages: list[list[int]], visit: Callable[[Site], N
     def forget(x: Tensor, layers: int) -> Tensor:
         for name in (name for name, reader in last_reader.items() if reader == layers - 1):
             del state[name]
+        host.release_freed_memory()
         return x
 
     step = Step(slots, positions, lengths[slots], state)

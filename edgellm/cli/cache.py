@@ -11,7 +11,7 @@ from edgellm.bundle.manifest import WEIGHTS, Precision, Source
 from edgellm.cli.options import note
 from edgellm.errors import EdgellmError
 
-# Plainly rounded INT4 changes about one top token in five, too many for a default.
+# INT4 needs minutes of calibration, too long to wait for a first answer.
 DEFAULT_PRECISION: Precision = "int8"
 _NAMING = 1  # a new value would leave every earlier export behind
 

@@ -29,6 +29,7 @@ from edgellm.runtime.engine import Engine, Step
 from edgellm.runtime.model import Model
 
 _PASSAGES = 2
+_LOGITS_PER_RUN = 1 << 25
 # Each cause is the change from the first of these runs to the second.
 _CAUSES = {
     "weights": ("original", "weights"),
@@ -64,10 +65,8 @@ def blame(model: Model, original: Original, passages: list[list[int]]) -> list[B
     engine = _tapped_engine(model, layers)
     runs = _torch_runs(model, original, stored)
     totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros(layers + 2, dtype=torch.float64))
-    chosen = [
-        passage[:-1][: manifest.step_tokens]
-        for passage in passages[:: -(-len(passages) // _PASSAGES)]
-    ]
+    length = max(1, min(manifest.step_tokens, _LOGITS_PER_RUN // manifest.vocab_size))
+    chosen = [passage[:-1][:length] for passage in passages[:: -(-len(passages) // _PASSAGES)]]
     with progress("Blaming", len(chosen) * (len(runs) + 1), "run") as bar:
         for ids in chosen:
             results = {"bundle": _run_bundle(engine, ids, layers)}

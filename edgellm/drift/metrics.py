@@ -77,7 +77,8 @@ def intervals(passages: list[Scores]) -> dict[str, tuple[float, float]]:
         units = [p[at : at + _RUN_TOKENS] for p in passages for at in range(0, len(p), _RUN_TOKENS)]
     if len(units) < 2:
         return {}
-    draws = np.random.default_rng(0).integers(len(units), size=(_RESAMPLES, len(units)))
+    rng = np.random.default_rng(0)
+    draws = (rng.integers(len(units), size=len(units)) for _ in range(_RESAMPLES))
     starts = np.cumsum([0, *map(len, units)])
     rows, scores = [np.arange(*ends) for ends in pairwise(starts)], np.concatenate(units)
     samples = [figures([scores[np.concatenate([rows[i] for i in draw])]]) for draw in draws]

@@ -52,15 +52,15 @@ class Exported:
 def write_bundle(
     original: Original, output: Path, recipe: Recipe, documents: list[Document] | None
 ) -> Exported:
-    model, journal, calibrated = original.model, None, None
+    model, journal, calibrated = original.model, Journal(output), None
     passages = choose_passages(original, documents) if recipe.method == "gptq" else None
     with staged(output) as folder:
         contents = Contents(original, recipe)
         if passages:
             budget = Budget(model, recipe, contents)
             job = (version("edgellm"), original.identity, passages.ids)
-            journal = Journal(output, hashlib.sha256(repr(job).encode()).hexdigest())
-            calibrated = Calibrated(passages.origin, passages.tokens, journal.resumed)
+            resumed = journal.begin(hashlib.sha256(repr(job).encode()).hexdigest())
+            calibrated = Calibrated(passages.origin, passages.tokens, resumed)
             plan = calibrate(original, passages.ids, budget.plan, journal)
             # A copy, so that the work outlives a failure from here on.
             shutil.copyfile(journal.folder / WEIGHTS, folder / WEIGHTS)
@@ -72,8 +72,7 @@ def write_bundle(
         bundle = open_bundle(folder)
         check = self_check(bundle, model)
         folder_bytes = sum(path.stat().st_size for path in folder.iterdir())
-    if journal:
-        journal.discard()
+    journal.discard()
 
     manifest = bundle.manifest
     parameters: Counter[str] = Counter()

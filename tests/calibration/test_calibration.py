@@ -184,6 +184,16 @@ def test_a_damaged_checkpoint_is_named(own_checkpoint, short, tmp_path):
     )
     with pytest.raises(EdgellmError, match=r"layers\.1\.mlp\.gate_up_proj\.weight holds NaN"):
         edgellm.quantize(own_checkpoint, tmp_path / "out")
+    assert list(tmp_path.iterdir()) == [own_checkpoint]
+
+
+def test_a_folder_that_is_not_ours_is_left_alone(checkpoint, tmp_path):
+    (tmp_path / ".out.calibration").mkdir()
+    (notes := tmp_path / ".out.calibration" / "notes.txt").touch()
+    with pytest.raises(EdgellmError, match="is in the way"):
+        edgellm.quantize(checkpoint("llama-gqa-tied"), tmp_path / "out")
+    edgellm.export(checkpoint("llama-gqa-tied"), tmp_path / "out")
+    assert notes.exists()
 
 
 KILLED = """

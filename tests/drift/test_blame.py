@@ -52,7 +52,7 @@ def test_damaged_weights_are_named_first(name, tensor, part, bundle, tmp_path):
         codes[::3] = np.random.default_rng(0).integers(256, size=len(codes[::3]))
         codes.flush()
 
-    worst, *rest = blame(damaged(bundle(name, "int4"), tmp_path / "copy", damage))
+    worst, *rest = blame(damaged(bundle(name, "int8"), tmp_path / "copy", damage))
     assert (worst.part, cause(worst)) == (part, "weights")
     assert worst.total > 2 * rest[0].total
 

@@ -15,6 +15,7 @@ from tests.support import (
     assert_matches,
     bundle_logits,
     edit_json,
+    edit_tensors,
     error_of,
     save_tokenizer,
     token_ids,
@@ -114,3 +115,12 @@ def test_the_wrong_model_or_folder(checkpoint, bundle, tmp_path):
     ]:
         with pytest.raises(EdgellmError, match=message):
             read_model(str(model), adapter and str(adapter))
+
+
+def test_a_tied_table_saved_under_the_heads_name(own_checkpoint, tmp_path):
+    expected = train(own_checkpoint, tmp_path / "adapter", {"target_modules": ["lm_head"]})
+    edit_tensors(
+        own_checkpoint, lambda t: t.update({"lm_head.weight": t.pop("model.embed_tokens.weight")})
+    )
+    merged = read_model(str(own_checkpoint), str(tmp_path / "adapter"))
+    assert_matches(Reference(merged.model, merged.weights).logits(IDS).numpy(), expected)

@@ -73,13 +73,10 @@ class Adapter:
 
     def merged(self, base: Tensors, model: CausalLM) -> Tensors:
         merged = _Merged(base, self._tensors)
-        table = find_key(model, base, model.table_name)
-        if (
-            table
-            and model.head_name not in matrices(model)
-            and not find_key(model, base, model.head_name)
-        ):
-            merged.split_tied(table, model.head_name)
+        names = (model.table_name, model.head_name)
+        table, head = (find_key(model, base, name) for name in names)
+        if model.head_name not in matrices(model) and bool(table) != bool(head):
+            merged.split_tied(table or head or "", names[bool(table)])
         transposed = {
             n for n, m in matrices(model).items() if isinstance(m, Linear) and m.transposed
         }
@@ -139,9 +136,9 @@ class _Merged:
         self.replaced: dict[str, str] = {}
         self.updates: dict[str, _Update] = {}
 
-    def split_tied(self, table: str, head: str) -> None:
-        """An adapter may change one of the two. If they stay equal, they are stored once."""
-        self._aliases[head], self.shapes[head] = table, self.shapes[table]
+    def split_tied(self, saved: str, other: str) -> None:
+        """An adapter may change the table or the head alone. Equal ones are stored once."""
+        self._aliases[other], self.shapes[other] = saved, self.shapes[saved]
 
     def read(self, key: str, index: Index) -> Tensor:
         if key in self.replaced:

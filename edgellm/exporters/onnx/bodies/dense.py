@@ -32,20 +32,12 @@ def _bytes(op: Any, values: Any) -> Value:
     return op.Constant(value=ir.tensor(np.array(values, np.uint8)))
 
 
-def _unpacked(op: Any, packed: Value, bits: int) -> Value:
-    """From [rows, blocks, bytes] to a byte for each code."""
-    if bits == 8:
-        return packed
-
-    def fields(part: Value, shape: list[int], places: Any, mask: int) -> Value:
-        moved = op.BitShift(op.Reshape(part, [0, 0, *shape]), _bytes(op, places), direction="RIGHT")
-        return op.Reshape(op.BitwiseAnd(moved, _bytes(op, mask)), [0, 0, BLOCK])
-
-    codes = fields(op.Slice(packed, [0], [16], [2]), [16, 1], [0, 4], 15)
-    if bits == 4:
-        return codes
-    tops = fields(op.Slice(packed, [16], [20], [2]), [1, 4, 1], np.arange(8).reshape(4, 1, 2), 1)
-    return op.BitwiseOr(codes, op.BitShift(tops, _bytes(op, 4), direction="LEFT"))
+def _nibbles(op: Any, tiles: Value) -> tuple[Value, Value]:
+    """Tiles of 5-bit codes as two sets of 4-bit ones: the low bits, and the top bit."""
+    tops, places = op.Slice(tiles, [4], [5], [2]), np.arange(0, 8, 2).reshape(4, 1, 1)
+    pairs = op.BitShift(tops, _bytes(op, places), direction="RIGHT")
+    second = op.BitShift(op.BitwiseAnd(pairs, _bytes(op, 2)), _bytes(op, 3), direction="LEFT")
+    return op.Slice(tiles, [0], [4], [2]), op.BitwiseOr(op.BitwiseAnd(pairs, _bytes(op, 1)), second)
 
 
 def product(
@@ -55,26 +47,29 @@ def product(
     if scales is None:
         return op.Gemm(x, op.Cast(weight, to=_FLOAT), transB=1)
     (outputs, inputs), blocks, bits = shape, size(stored, 1), size(stored, 2)
-    codes = op.Reshape(op.Transpose(weight, perm=[0, 3, 1, 2, 4]), [-1, blocks, 4 * bits])
-    if bits == 5:  # MatMulNBits lacks this width
-        codes, bits = (
-            op.Cast(
-                op.Add(op.Cast(_unpacked(op, codes, bits), to=_FLOAT), 128.0 - 16),
-                to=ir.DataType.UINT8,
-            ),
-            8,
+    rows = outputs + -outputs % TILE_ROWS
+    scales = op.Reshape(op.Transpose(op.Cast(scales, to=_FLOAT), perm=[0, 2, 1]), [-1, blocks])
+
+    def multiply(tiles: Value, scales: Value, bits: int, *zero_point: int) -> Value:
+        return op.MatMulNBits(
+            x,
+            op.Reshape(op.Transpose(tiles, perm=[0, 3, 1, 2, 4]), [-1, blocks, 4 * bits]),
+            scales,
+            *(op.Expand(_bytes(op, 0x11 * z), [rows, -(-blocks // 2)]) for z in zero_point),
+            K=inputs,
+            N=rows,
+            bits=bits,
+            block_size=BLOCK,
+            accuracy_level=4,  # INT8 activations
+            _domain="com.microsoft",
         )
-    y = op.MatMulNBits(
-        x,
-        codes,
-        op.Reshape(op.Transpose(op.Cast(scales, to=_FLOAT), perm=[0, 2, 1]), [-1, blocks]),
-        K=inputs,
-        N=outputs + -outputs % TILE_ROWS,
-        bits=bits,
-        block_size=BLOCK,
-        accuracy_level=4,  # INT8 activations
-        _domain="com.microsoft",
-    )
+
+    if bits == 5:
+        # MatMulNBits lacks this width. To widen it to 8 bits would take several times the memory.
+        low, tops = _nibbles(op, weight)
+        y = op.Add(multiply(low, scales, 4, 0), multiply(tops, op.Mul(scales, 16.0), 4, 1))
+    else:
+        y = multiply(weight, scales, bits)
     return op.Slice(y, [0], [outputs], [1]) if outputs % TILE_ROWS else y
 
 
@@ -105,13 +100,25 @@ def embedding(op: Any, node: ir.Node, ids: Value, weight: Value, scales: Value) 
     blocks, bits = (size(get_input(node, "weight"), axis) for axis in (1, 2))
     tile, row = op.Div(ids, TILE_ROWS), op.Unsqueeze(op.Mod(ids, TILE_ROWS), [1])
 
-    def own_row(tiled: Value, rows_first: list[int]) -> Value:
-        tiles = op.Transpose(op.Gather(tiled, tile), perm=rows_first)
-        return op.GatherND(tiles, row, batch_dims=1)
+    def own_row(tiles: Value, rows_first: list[int]) -> Value:
+        return op.Cast(
+            op.GatherND(op.Transpose(tiles, perm=rows_first), row, batch_dims=1), to=_FLOAT
+        )
 
-    packed = op.Reshape(own_row(weight, [0, 3, 1, 2, 4]), [-1, blocks, 4 * bits])
-    centred = op.Sub(op.Cast(_unpacked(op, packed, bits), to=_FLOAT), 2.0 ** (bits - 1))
-    values = op.Mul(centred, op.Unsqueeze(op.Cast(own_row(scales, [0, 2, 1]), to=_FLOAT), [-1]))
+    def own_codes(tiles: Value) -> Value:
+        codes = op.Unsqueeze(own_row(tiles, [0, 3, 1, 2, 4]), [-1])
+        if bits < 8:
+            high = op.Floor(op.Div(codes, 16.0))
+            codes = op.Concat(op.Sub(codes, op.Mul(high, 16.0)), high, axis=-1)
+        return op.Reshape(codes, [-1, blocks, BLOCK])
+
+    if bits == 5:
+        low, tops = map(own_codes, _nibbles(op, op.Gather(weight, tile)))
+        codes = op.Add(low, op.Mul(tops, 16.0))
+    else:
+        codes = own_codes(op.Gather(weight, tile))
+    own_scales = op.Unsqueeze(own_row(op.Gather(scales, tile), [0, 2, 1]), [-1])
+    values = op.Mul(op.Sub(codes, 2.0 ** (bits - 1)), own_scales)
     return op.Slice(op.Reshape(values, [-1, blocks * BLOCK]), [0], [attribute(node, "width")], [1])
 
 
