@@ -20,6 +20,7 @@ from benchmarks.random_checkpoints import CONFIGS, write_random_checkpoint
 from edgellm.bundle.manifest import TOKENIZER
 from edgellm.calibration.passages import PASSAGE_TOKENS, choose_passages
 from edgellm.models.checkpoint.files import locate
+from edgellm.models.layers.experts import Experts
 from edgellm.models.original import read_checkpoint
 
 ROOT = Path(__file__).parent.parent
@@ -147,13 +148,16 @@ class Models:
         source = _once(
             self._folder / f"text-{digest}.txt", lambda out: out.write_text(text, "utf-8")
         )
+        # These tools multiply bf16 experts far slower than Q8_0 ones.
+        routed = any(isinstance(module, Experts) for module in self.original.model.modules())
+        measured = self.llama_cpp("Q8_0")[0].path if routed else self._floats_gguf()
         matrix = _once(
             self._folder / f"importance-{digest}.gguf",
             lambda out: _call(
                 *(
                     _LLAMA_TOOLS / "llama-imatrix",
                     "-m",
-                    self._floats_gguf(),
+                    measured,
                     "-f",
                     source,
                     "-o",
