@@ -35,7 +35,8 @@ build/oldest-runtime/installed: .venv/requirements
 	touch $@
 
 test: lint build/oldest-runtime/installed
-	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not alone' $(ARGS)
+	$(if $(ARGS),,$(BIN)/pytest -m alone)
 
 build/peers/installed: benchmarks/peers.txt
 	$(PYTHON) -m venv $(@D)

@@ -12,8 +12,9 @@ from edgellm.bundle.folder import digest_file, open_bundle
 from edgellm.bundle.manifest import BITS, WEIGHTS, KvPrecision, KvState, Method, Precision
 from edgellm.bundle.staging import staged
 from edgellm.calibration.journal import Journal
-from edgellm.calibration.passages import Document, choose_passages
+from edgellm.calibration.passages import Document, Passages, choose_passages
 from edgellm.calibration.rounding import calibrate
+from edgellm.devices import host
 from edgellm.exporters.budget import Budget
 from edgellm.exporters.contents import Contents
 from edgellm.exporters.recipe import Recipe
@@ -49,32 +50,40 @@ class Exported:
         return self.path
 
 
+def _write_files(
+    folder: Path, original: Original, recipe: Recipe, passages: Passages | None, journal: Journal
+) -> Calibrated | None:
+    model, contents, calibrated = original.model, Contents(original, recipe), None
+    if passages:
+        budget = Budget(model, recipe, contents)
+        job = (version("edgellm"), original.identity, passages.ids)
+        resumed = journal.begin(hashlib.sha256(repr(job).encode()).hexdigest())
+        calibrated = Calibrated(passages.origin, passages.tokens, resumed)
+        plan = calibrate(original, passages.ids, budget.plan, journal)
+        # A copy, so that the work outlives a failure from here on.
+        shutil.copyfile(journal.folder / WEIGHTS, folder / WEIGHTS)
+    else:
+        plan = plan_tensors(model, plain_formats(model, recipe.precision))
+        write_weights(folder / WEIGHTS, model, original.weights, plan)
+    for name, content in contents.files(plan, digest_file(folder / WEIGHTS)).items():
+        (folder / name).write_bytes(content)
+    return calibrated
+
+
 def write_bundle(
     original: Original, output: Path, recipe: Recipe, documents: list[Document] | None
 ) -> Exported:
-    model, journal, calibrated = original.model, Journal(output), None
+    journal = Journal(output)
     passages = choose_passages(original, documents) if recipe.method == "gptq" else None
     with staged(output) as folder:
-        contents = Contents(original, recipe)
-        if passages:
-            budget = Budget(model, recipe, contents)
-            job = (version("edgellm"), original.identity, passages.ids)
-            resumed = journal.begin(hashlib.sha256(repr(job).encode()).hexdigest())
-            calibrated = Calibrated(passages.origin, passages.tokens, resumed)
-            plan = calibrate(original, passages.ids, budget.plan, journal)
-            # A copy, so that the work outlives a failure from here on.
-            shutil.copyfile(journal.folder / WEIGHTS, folder / WEIGHTS)
-        else:
-            plan = plan_tensors(model, plain_formats(model, recipe.precision))
-            write_weights(folder / WEIGHTS, model, original.weights, plan)
-        for name, content in contents.files(plan, digest_file(folder / WEIGHTS)).items():
-            (folder / name).write_bytes(content)
+        calibrated = _write_files(folder, original, recipe, passages, journal)
+        host.release_freed_memory()
         bundle = open_bundle(folder)
-        check = self_check(bundle, model)
+        check = self_check(bundle, original.model)
         folder_bytes = sum(path.stat().st_size for path in folder.iterdir())
     journal.discard()
 
-    manifest = bundle.manifest
+    manifest, plan = bundle.manifest, bundle.manifest.tensors
     parameters: Counter[str] = Counter()
     for stored in plan.values():
         parameters[stored.format] += prod(stored.shape)

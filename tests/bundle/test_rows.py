@@ -1,11 +1,10 @@
 import os
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from edgellm import EdgellmError
-from edgellm.bundle.manifest import FileDigest, StoredTensor
+from edgellm.bundle.manifest import StoredTensor
 from edgellm.bundle.rows import WeightsReader
 
 ROWS, WIDTH = 262144, 8960  # Gemma 4 E2B's per-layer table, with more than 2**31 values
@@ -22,8 +21,7 @@ def reader(tmp_path):
         file.write(bytes(range(256)) * 35)
         file.seek(TABLE.scales_offset + 255999 * WIDTH // 16)
         file.write(np.full(280, 0.5, np.float16).tobytes())
-    manifest = SimpleNamespace(files={"weights.bin": FileDigest(size, "")})
-    return WeightsReader(SimpleNamespace(folder=tmp_path, manifest=manifest))
+    return WeightsReader(tmp_path)
 
 
 def test_a_row_past_two_billion_values(reader):

@@ -109,6 +109,6 @@ def test_decode_maps_only_the_chosen_experts(form, once, monkeypatch):
 
 
 def test_a_fault_in_the_experts_fails_every_draw_of_the_check(checkpoint, tmp_path, monkeypatch):
-    monkeypatch.setattr("edgellm.models.reference.mix", lambda *given: 0.9 * mix(*given))
+    monkeypatch.setattr("edgellm.models.streaming.mix", lambda *given: 0.9 * mix(*given))
     with pytest.raises(EdgellmError, match="does not match Torch"):
         edgellm.export(checkpoint("mixtral"), tmp_path / "out")
