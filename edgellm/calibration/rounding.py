@@ -60,9 +60,11 @@ def _calibrate(
 ) -> Plan:
     model, path = original.model, journal.folder / WEIGHTS
     weights = Streamed(model, original.weights, device=device)
-    if journal.read("survey") is None:
-        journal.write("survey", vars(survey(weights, passages, journal.folder)))
-    surveyed = Survey(**journal.read("survey"))
+    if saved := journal.read("survey"):
+        surveyed = Survey(**saved)
+    else:
+        surveyed = survey(weights, passages, journal.folder)
+        journal.write("survey", vars(surveyed))
     plan = choose(surveyed.costs)
 
     planned, done = journal.read("done") or (None, 0)

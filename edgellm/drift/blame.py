@@ -75,6 +75,7 @@ def blame(model: Model, original: Original, passages: list[list[int]]) -> list[B
             for name, (source, reference, hook) in runs.items():
                 results[name] = _run_forced(source, reference, hook, ids, results["bundle"])
                 bar.update()
+            results["all"] = results[list(runs)[-1]]  # the last run rounds all that the bundle does
             for cause, names in _CAUSES.items():
                 # A run that would round nothing more is the same as the one with the weights alone.
                 before, after = (results.get(name, results["weights"]) for name in names)
@@ -128,7 +129,7 @@ def _torch_runs(
         runs["activations"] = (stored, plain, rounded)
     if manifest.kv_dtype != "float32":
         runs["kv"] = (stored, cached, None)
-    if len(runs) > 2:
+    if len(runs) == 4:
         runs["all"] = (stored, cached, rounded)
     return runs
 

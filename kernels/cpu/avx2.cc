@@ -131,6 +131,14 @@ struct Arithmetic<Int16Block> {
   static __m256i widen(__m256i sums) { return sums; }
 };
 
+// For each bit of a nibble, 16 where it is set.
+struct TopBits {
+  alignas(32) uint8_t of[4][32] = {};
+  constexpr TopBits() {
+    for (int i = 0; i < 4 * 32; ++i) of[i / 32][i % 32] = (i % 16 >> i / 32 & 1) * 16;
+  }
+} constexpr kTopBits;
+
 // One of the vectors that a block splits into. A 5-bit block ends with a group of top bits, in
 // which bit `step` of each byte belongs to this vector's code in that place.
 template <int Bits, class Block>
@@ -138,10 +146,10 @@ template <int Bits, class Block>
   const __m256i bytes = load_bytes(codes + step / 2 * 64 + half * 32);
   const __m256i w = step % 2 ? Arithmetic<Block>::high(bytes) : Arithmetic<Block>::low(bytes);
   if (Bits != 5) return w;
+  // A lookup by nibble moves the bit and masks it at once.
   const __m256i tops = load_bytes(codes + 4 * 64 + half * 32);
-  const __m256i moved =
-      step < 4 ? _mm256_slli_epi16(tops, 4 - step) : _mm256_srli_epi16(tops, step - 4);
-  return _mm256_or_si256(w, _mm256_and_si256(moved, _mm256_set1_epi8(16)));
+  const __m256i nibbles = step < 4 ? Arithmetic<Block>::low(tops) : Arithmetic<Block>::high(tops);
+  return _mm256_or_si256(w, _mm256_shuffle_epi8(load_bytes(kTopBits.of[step % 4]), nibbles));
 }
 
 // Without this the compiler regroups a block's sums into a tree, and spills them.

@@ -46,11 +46,15 @@ def activate(x: Tensor, kind: int) -> Tensor:
     return functional.silu(x) if kind == SILU else x.relu() if kind == RELU else x
 
 
-@define
-def gate(x: Tensor, kind: int) -> Tensor:
+def gated_halves(x: Tensor, kind: int) -> Tensor:
     """The activation of each row's first half, times its second half."""
     first, second = x.chunk(2, dim=1)
     return activate(first, kind) * second
+
+
+@define
+def gate(x: Tensor, kind: int) -> Tensor:
+    return gated_halves(x, kind)
 
 
 @define

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from edgellm.models.ops.dense import activate
+from edgellm.models.ops.dense import activate, gated_halves
 from edgellm.models.ops.registry import define
 
 # Multiplies activations with the rows `start` to `stop` of a weight.
@@ -58,10 +58,7 @@ def mix(
 
 
 def activate_expert(x: Tensor, activation: int, gated: int) -> Tensor:
-    if not gated:
-        return activate(x, activation)
-    gate, up = x.chunk(2, dim=1)
-    return activate(gate, activation) * up
+    return (gated_halves if gated else activate)(x, activation)
 
 
 experts.register_fake(lambda x, *_: x.new_empty(x.shape))
