@@ -1,9 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 KERNELS := $(shell find kernels -type f)
+GPU_RUNTIME ?= onnxruntime-gpu[cuda,cudnn]==1.32.0
+GPU_PEER ?= onnxruntime-genai-cuda==0.18.0
 DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 
-.PHONY: setup demo lint test bench
+.PHONY: setup demo lint test test-gpu bench
 
 setup: .venv/installed
 
@@ -13,7 +15,7 @@ setup: .venv/installed
 	touch $@
 
 .venv/installed: .venv/requirements pyproject.toml $(KERNELS)
-	$(BIN)/pip install --quiet --no-build-isolation -c requirements-dev.txt -e '.[cpu,export]'
+	$(BIN)/pip install --quiet --no-build-isolation -c requirements-dev.txt -e '.[export]'
 	touch $@
 
 demo: setup
@@ -37,6 +39,21 @@ build/oldest-runtime/installed: .venv/requirements
 test: lint build/oldest-runtime/installed
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not alone' $(ARGS)
 	$(if $(ARGS),,$(BIN)/pytest -m alone)
+
+# On a machine with a GPU. It has its own environment, since the two ONNX Runtime wheels conflict.
+build/gpu/installed: requirements-dev.txt pyproject.toml $(KERNELS)
+	$(PYTHON) -m venv $(@D)
+	grep -v '^onnxruntime==' $< > $(@D)/requirements.txt
+	$(@D)/bin/pip install --quiet -r $(@D)/requirements.txt '$(GPU_RUNTIME)'
+	$(@D)/bin/pip install --quiet --no-build-isolation --no-deps -e .
+	$(@D)/bin/pip install --quiet --no-deps '$(GPU_PEER)' || echo "Going on without $(GPU_PEER)"
+	touch $@
+
+test-gpu: build/gpu/installed
+	-build/gpu/bin/edgellm doctor
+	EDGELLM_TEST_GPU=1 build/gpu/bin/pytest tests/kernels tests/devices/test_gpu_bundles.py \
+		-k '(cuda or webgpu) and not idle' $(ARGS)
+	build/gpu/bin/python -m benchmarks.gpu | tee build/gpu/report.md
 
 build/peers/installed: benchmarks/peers.txt
 	$(PYTHON) -m venv $(@D)

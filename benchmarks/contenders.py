@@ -32,7 +32,7 @@ _LLAMA_TOOLS = ROOT / "build" / "llama-tools" / "bin"
 _EXPORT = """
 import sys, edgellm
 from edgellm.devices import host
-edgellm.export(*sys.argv[1:6], max_size=sys.argv[6] or None)
+edgellm.export(*sys.argv[1:6], max_size=sys.argv[6] or None, device=sys.argv[7] or None)
 print(host.peak_memory())
 """
 _GENAI_FAMILIES = {"llama", "mistral", "qwen2", "qwen3"}
@@ -53,6 +53,7 @@ class Contender:
     variant: str
     path: Path
     settings: dict[str, Any] = field(default_factory=dict)
+    python: Path = PEER_PYTHON
 
     @property
     def label(self) -> str:
@@ -70,10 +71,9 @@ class Contender:
         return sum(file.stat().st_size for file in files)
 
     def run(self, **job: Any) -> dict[str, float]:
-        python = sys.executable if self.engine == "edgellm" else PEER_PYTHON
         settings = self.settings | job.pop("settings", {})
         job |= {"engine": self.engine, "path": str(self.path), "settings": settings}
-        output = _call(python, "-m", "benchmarks.worker", stdin=json.dumps(job))
+        output = _call(self.python, "-m", "benchmarks.worker", stdin=json.dumps(job))
         return json.loads(output.splitlines()[-1])
 
 
@@ -93,14 +93,19 @@ class Models:
         self._folder.mkdir(exist_ok=True)
 
     def edgellm(
-        self, precision: str, method: str, kv_cache: str = "fp16", max_size: int | None = None
+        self,
+        precision: str,
+        method: str,
+        kv_cache: str = "fp16",
+        max_size: int | None = None,
+        device: str = "",
     ) -> Contender:
         words = [precision.upper(), "plain" if method == "rtn" else ""]
         words += [f"{kv_cache.upper()} KV" if kv_cache != "fp16" else ""]
         words += [f"at most {max_size / 1e6:.0f} MB" if max_size else ""]
         variant, options = (
             ", ".join(filter(None, words)),
-            (precision, method, kv_cache, max_size or ""),
+            (precision, method, "" if device else kv_cache, max_size or "", device),
         )
         path = self._folder / "-".join(map(str, filter(None, options)))
         if path not in self._made and not (self._reuse and path.exists()):
@@ -111,7 +116,7 @@ class Models:
                 f"Export to {variant}: {seconds:.0f} s, peak RSS {peak / 1e6:,.0f} MB", flush=True
             )
         self._made.add(path)
-        return Contender("edgellm", variant, path)
+        return Contender("edgellm", variant, path, python=Path(sys.executable))
 
     def _floats_gguf(self) -> Path:
         vocabulary = "none" if self.random else "own"
@@ -178,22 +183,27 @@ class Models:
         own = (self.llama_cpp(kind, our_bits=False) for kind in ("Q4_0", "Q4_K_M", "IQ4_NL"))
         return [*self.llama_cpp("Q4_0"), *chain.from_iterable(own)]
 
-    def genai(self) -> list[Contender]:
+    def genai(self, provider: str = "cpu", python: Path = PEER_PYTHON) -> list[Contender]:
         if self.random or self.original.config["model_type"] not in _GENAI_FAMILIES:
             return []
 
         def build(form: str) -> Path:
-            options = ["prune_lm_head=true", "accuracy_level=4", *_GENAI_FORMS[form]]
+            options = ["prune_lm_head=true", *_GENAI_FORMS[form]]
+            options += ["accuracy_level=4"] if provider == "cpu" else []
             return _once(
-                self._folder / f"genai-{form.replace(' ', '-')}",
-                lambda out: peer_python(
-                    *("-m", "onnxruntime_genai.models.builder", "-p", "int4", "-e", "cpu"),
+                self._folder / f"genai-{provider}-{form.replace(' ', '-')}",
+                lambda out: _call(
+                    python,
+                    *("-m", "onnxruntime_genai.models.builder", "-p", "int4", "-e", provider),
                     *("-i", self._checkpoint, "-o", out, "-c", WORK / "genai-cache"),
                     *("--extra_options", "hf_token=false", *options),
                 ),
             )
 
-        return [Contender("onnxruntime-genai", form, build(form)) for form in _GENAI_FORMS]
+        return [
+            Contender("onnxruntime-genai", form, build(form), python=python)
+            for form in _GENAI_FORMS
+        ]
 
 
 def _converter() -> Path:

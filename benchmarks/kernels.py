@@ -18,7 +18,8 @@ from numpy.typing import NDArray
 from edgellm.exporters.onnx.functions import attach_functions
 from edgellm.exporters.onnx.nodes import INPUTS, SCAN_COLUMNS
 from edgellm.exporters.onnx.translate import DOMAIN, OPSET
-from edgellm.runtime.session import kernel_library, session_options
+from edgellm.runtime.libraries import kernel_library
+from edgellm.runtime.session import session_options
 
 Arrays = dict[str, NDArray[Any]]
 _LAYERS = 8

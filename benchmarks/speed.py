@@ -1,7 +1,6 @@
 """Prefill and decode of every contender, in alternating rounds."""
 
 import time
-from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
 import numpy as np
@@ -11,7 +10,11 @@ import edgellm
 from benchmarks.contenders import Contender
 from edgellm.bundle.folder import open_bundle
 from edgellm.bundle.manifest import KvState, Sampling
+from edgellm.devices.host import read_bandwidth
+from edgellm.exporters.residency import residency
+from edgellm.models.anatomy import dissect
 from edgellm.progress import progress
+from edgellm.quant.sources import read_bundle
 from edgellm.runtime.sampling import Sampler
 
 NEW_TOKENS = 64
@@ -26,30 +29,10 @@ _SAMPLERS = {
 }
 
 
-def read_bandwidth(threads: int) -> float:
-    """Bytes a second that these threads read from memory, at the best of five passes."""
-    parts = np.array_split(np.ones(1 << 28, np.uint32), threads)
-    best = float("inf")
-    with ThreadPoolExecutor(threads) as pool:
-        for _ in range(5):
-            started = time.perf_counter()
-            list(pool.map(np.max, parts))
-            best = min(best, time.perf_counter() - started)
-    return sum(part.nbytes for part in parts) / best
-
-
 def _bytes_per_step(ours: Contender) -> int:
-    """The weights file, less the tables of which a step reads one row, and idle experts."""
-    manifest = open_bundle(ours.path).manifest
-    layers = edgellm.inspect(ours.path).layers
-    idle = max(1 - (layer.active_experts or 1) / (layer.experts or 1) for layer in layers)
-    starts = sorted(stored.offset for stored in manifest.tensors.values())
-    ends = dict(zip(starts, [*starts[1:], ours.weight_bytes], strict=True))
-    sizes = {name: ends[stored.offset] - stored.offset for name, stored in manifest.tensors.items()}
-    experts = sum(size for name, size in sizes.items() if ".experts." in name)
-    return (
-        ours.weight_bytes - sum(sizes[name] for name in manifest.host_tables) - int(idle * experts)
-    )
+    stored = read_bundle(open_bundle(ours.path))
+    anatomy = dissect(stored.model, stored.model.state_specs("float32"))
+    return residency(stored.model, anatomy, open_bundle(ours.path).manifest.tensors).per_token
 
 
 def time_sampling(ours: Contender, threads: int) -> None:
@@ -104,7 +87,7 @@ def _still_in_reach(
     def best(peer: Contender, key: str) -> float:
         return max(run[key] for run in results[peer.label])
 
-    leading = {key: max(best(peer, key) for peer in peers) for key in _RATES}
+    leading = {key: max((best(peer, key) for peer in peers), default=0) for key in _RATES}
     return [p for p in peers if any(best(p, key) > _REACH * leading[key] for key in _RATES)]
 
 
@@ -118,7 +101,7 @@ def compare_speed(
     running = everyone
     with progress("Timing", rounds, "round") as bar:
         for number in range(rounds):
-            bandwidths.append(read_bandwidth(threads))
+            bandwidths.append(read_bandwidth(threads, 1 << 30))
             for contender in reversed(running) if number % 2 else running:
                 results[contender.label].append(contender.run(threads=threads, **job))
             running = [ours, *_still_in_reach(peers, results)]
@@ -141,12 +124,16 @@ def compare_speed(
         rates = " | ".join(f"{row[key]:.1f}" for key in _RATES)
         size, peak = contender.weight_bytes / 1e6, row["peak_bytes"] / 1e6
         print(f"| {contender.label} | {size:,.0f} | {rates} | {peak:,.0f} | {runs} |")
+    if not peers:
+        return
     ratios = " | ".join(
         f"{medians[ours.label][key] / max(medians[peer.label][key] for peer in peers):.2f}"
         for key in _RATES
     )
     print(f"| edgellm / the fastest peer | | {ratios} | | |")
 
+    if open_bundle(ours.path).manifest.provider != "cpu":
+        return
     bandwidth = median(bandwidths)
     limit = bandwidth / _bytes_per_step(ours)
     print(

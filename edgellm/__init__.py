@@ -1,7 +1,16 @@
 """Export, quantize and run Hugging Face language models on small machines."""
 
 from edgellm import testing
-from edgellm.api import export, inspect, load, measure_drift, quantize
+from edgellm.api import export, inspect, load, measure_drift, plan, quantize
 from edgellm.errors import EdgellmError
 
-__all__ = ["EdgellmError", "export", "inspect", "load", "measure_drift", "quantize", "testing"]
+__all__ = [
+    "EdgellmError",
+    "export",
+    "inspect",
+    "load",
+    "measure_drift",
+    "plan",
+    "quantize",
+    "testing",
+]

@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
-from edgellm.bundle.folder import is_bundle, open_bundle
+from edgellm.bundle.folder import is_bundle, open_bundle, open_config
 from edgellm.bundle.manifest import KvPrecision, Method, Precision
 from edgellm.bundle.staging import check_destination
+from edgellm.devices.detection import find_profile
 from edgellm.errors import EdgellmError, one_of
 from edgellm.exporters.recipe import checked_recipe
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from edgellm.drift.report import Drift
     from edgellm.exporters.write import Exported
     from edgellm.inspection import Inspection
+    from edgellm.planning import Plan
     from edgellm.runtime.model import Model
 
 Location = str | os.PathLike[str]
@@ -33,22 +35,33 @@ def load(bundle: Location, provider: str = "auto", threads: int | None = None) -
 def export(
     source: Location,
     output: Location,
-    precision: Precision = "fp32",
+    precision: Precision | None = None,
     method: Method | None = None,
     kv_cache: KvPrecision | None = None,
     *,
     calibration: Location | None = None,
     max_size: int | str | None = None,
     adapter: Location | None = None,
+    device: Location | None = None,
 ) -> Exported:
     """Write a hub model, a checkpoint folder or a float bundle to `output`, as a bundle.
 
-    `method` defaults to gptq for int4, and to rtn for int8. `kv_cache` defaults to fp32 in an fp32
-    bundle, and to fp16 in the others. `calibration` is a text or JSONL file, `max_size` a count of
-    bytes or a size such as "220MB", and `adapter` a PEFT LoRA adapter to merge.
+    `precision` defaults to fp32. `method` defaults to gptq for int4, and to rtn for int8.
+    `kv_cache` defaults to fp32 in an fp32 bundle, and to fp16 in the others. `calibration` is a
+    text or JSONL file, `max_size` a count of bytes or a size such as "220MB", and `adapter` a PEFT
+    LoRA adapter to merge.
+
+    `device` is a profile's name or file, or "auto" for this machine, and defaults to "cpu". With
+    it, `source` may be a quantized bundle, whose rounded weights are kept.
     """
+    profile, rebuilds = find_profile(os.fspath(device or "cpu")), False
+    if device and is_bundle(folder := Path(source).expanduser()):
+        own = open_config(folder)[0]
+        asked = (precision or own.precision, method or own.method, calibration, max_size)
+        if rebuilds := asked == (own.precision, own.method, None, None):
+            precision, method = own.precision, own.method
     text = None if calibration is None else Path(calibration).expanduser()
-    recipe = checked_recipe(precision, method, kv_cache, text, max_size)
+    recipe = checked_recipe(precision or "fp32", method, kv_cache, text, max_size, profile)
     destination = Path(output).expanduser()
     check_destination(destination)
     if is_bundle(destination) and destination.resolve() == Path(source).expanduser().resolve():
@@ -57,11 +70,13 @@ def export(
         from edgellm.calibration.passages import read_documents
         from edgellm.exporters.write import write_bundle
         from edgellm.quant.sources import read_model
-        from edgellm.runtime.session import onnxruntime
+        from edgellm.runtime.libraries import onnxruntime
 
     onnxruntime()  # the self-check needs it, so say so before the long work
     documents = read_documents(text) if text else None
-    original = read_model(os.fspath(source), None if adapter is None else os.fspath(adapter))
+    original = read_model(
+        os.fspath(source), None if adapter is None else os.fspath(adapter), rebuilds
+    )
     return write_bundle(original, destination, recipe, documents)
 
 
@@ -75,6 +90,7 @@ def quantize(
     calibration: Location | None = None,
     max_size: int | str | None = None,
     adapter: Location | None = None,
+    device: Location | None = None,
 ) -> Exported:
     """`export`, to int8 or int4."""
     one_of("precision", precision, ("int8", "int4"))
@@ -87,6 +103,7 @@ def quantize(
         calibration=calibration,
         max_size=max_size,
         adapter=adapter,
+        device=device,
     )
 
 
@@ -118,6 +135,20 @@ def inspect(
         from edgellm import inspection
 
     return inspection.inspect(os.fspath(model), context, kv_cache)
+
+
+def plan(
+    model: Location,
+    device: Location = "auto",
+    context: int | None = None,
+    kv_cache: KvPrecision | None = None,
+) -> Plan:
+    """What each precision of a model needs on a device, reading no weights."""
+    profile = find_profile(os.fspath(device))
+    with _export_extra():
+        from edgellm import planning
+
+    return planning.plan(os.fspath(model), profile, context, kv_cache)
 
 
 @contextmanager

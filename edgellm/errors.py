@@ -10,7 +10,8 @@ class EdgellmError(Exception):
 def summary(error: BaseException) -> str:
     """Another library's error, short enough to quote in ours."""
     text = " ".join(str(error).split()) or type(error).__name__
-    return text if len(text) <= 240 else text[:237] + "..."
+    # ONNX Runtime gives the cause last, after file names and C++ signatures.
+    return text if len(text) <= 240 else f"{text[:100]} ... {text[-135:]}"
 
 
 def whole_number(name: str, value: object, least: int, most: int | None = None) -> int:

@@ -14,6 +14,7 @@ from edgellm.bundle.manifest import (
     STEP_TOKENS,
     KvPrecision,
     KvState,
+    Manifest,
     StateSpec,
     state_bytes,
 )
@@ -79,16 +80,20 @@ class Inspection:
     state_bytes: StateBytes
 
 
-def inspect(location: str, context: int | None, kv_cache: KvPrecision | None) -> Inspection:
+def read_config(location: str) -> tuple[dict[str, Any], Manifest | None]:
+    """Of a hub model, a checkpoint folder, a config.json or a bundle."""
     path = Path(location).expanduser()
     if path.suffix == ".json" and not path.exists():
         raise EdgellmError(f"{location} does not exist.")
-    path, manifest = path.parent if path.name == MANIFEST else path, None
+    path = path.parent if path.name == MANIFEST else path
     if is_bundle(path):
         manifest, text = open_config(path)
-        config: dict[str, Any] = json.loads(text)
-    else:
-        config = read_json(path) if path.is_file() else locate(location).read_json(CONFIG) or {}
+        return json.loads(text), manifest
+    return read_json(path) if path.is_file() else locate(location).read_json(CONFIG) or {}, None
+
+
+def inspect(location: str, context: int | None, kv_cache: KvPrecision | None) -> Inspection:
+    config, manifest = read_config(location)
     model = build_model(config)
 
     limit = manifest.context if manifest else model.context

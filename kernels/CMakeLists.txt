@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.20)
 project(edgellm_kernels LANGUAGES NONE)
 
 option(EDGELLM_WERROR "Treat warnings as errors" OFF)
+option(EDGELLM_CUDA "Build the CUDA kernels where nvcc is found" ON)
 option(EDGELLM_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
 include(CheckLanguage)
@@ -15,28 +16,64 @@ if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" OR WIN32)
   return()
 endif()
 
-add_library(edgellm_kernels MODULE
-  ort/node.cc
-  ops/attention.cc ops/embedding.cc ops/experts.cc ops/linear.cc ops/operands.cc
-  ops/products.cc ops/recurrent.cc ops/register.cc ops/rms_norm.cc ops/store_kv.cc
-  cpu/dispatch.cc cpu/portable.cc)
-set_target_properties(edgellm_kernels PROPERTIES
-  CXX_STANDARD 17 CXX_STANDARD_REQUIRED ON CXX_VISIBILITY_PRESET hidden
-  VISIBILITY_INLINES_HIDDEN ON SUFFIX ".so")
-target_include_directories(edgellm_kernels PRIVATE .)
-target_compile_options(edgellm_kernels PRIVATE
-  -Wall -Wextra -Wshadow -ffp-contract=fast -fno-math-errno $<$<BOOL:${EDGELLM_WERROR}>:-Werror>)
+function(add_op_library name)
+  add_library(${name} MODULE ort/node.cc ort/register.cc ops/operands.cc ops/signatures.cc ${ARGN})
+  set_target_properties(${name} PROPERTIES
+    CXX_STANDARD 17 CXX_STANDARD_REQUIRED ON CUDA_STANDARD 17 CXX_VISIBILITY_PRESET hidden
+    CUDA_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON SUFFIX ".so")
+  target_include_directories(${name} PRIVATE .)
+  set(flags -Wall -Wextra -Wshadow -ffp-contract=fast -fno-math-errno)
+  if(EDGELLM_WERROR)
+    list(APPEND flags -Werror)
+    target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>)
+  endif()
+  if(EDGELLM_SANITIZE)
+    list(APPEND flags -g -O1 -fsanitize=address,undefined -fno-sanitize-recover=all)
+    target_link_options(${name} PRIVATE -fsanitize=address,undefined)
+  endif()
+  target_compile_options(${name} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
+  install(TARGETS ${name} LIBRARY DESTINATION edgellm)
+endfunction()
+
+add_op_library(edgellm_kernels
+  ops/attention.cc ops/embedding.cc ops/experts.cc ops/linear.cc ops/products.cc ops/provider.cc
+  ops/recurrent.cc ops/rms_norm.cc ops/store_kv.cc cpu/dispatch.cc cpu/portable.cc)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_sources(edgellm_kernels PRIVATE cpu/avx2.cc)
   target_compile_definitions(edgellm_kernels PRIVATE EDGELLM_AVX2)
   set_source_files_properties(cpu/avx2.cc PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  target_sources(edgellm_kernels PRIVATE cpu/neon.cc)
+  target_compile_definitions(edgellm_kernels PRIVATE EDGELLM_NEON)
+  set_source_files_properties(cpu/neon.cc PROPERTIES COMPILE_OPTIONS "-march=armv8.2-a+dotprod")
 endif()
 
-if(EDGELLM_SANITIZE)
-  target_compile_options(edgellm_kernels PRIVATE
-    -g -O1 -fsanitize=address,undefined -fno-sanitize-recover=all)
-  target_link_options(edgellm_kernels PRIVATE -fsanitize=address,undefined)
+if(NOT EDGELLM_CUDA)
+  return()
+endif()
+# JetPack leaves nvcc off the path.
+list(APPEND CMAKE_PROGRAM_PATH /usr/local/cuda/bin)
+find_program(EDGELLM_NVCC NAMES $ENV{CUDACXX} nvcc)
+if(NOT EDGELLM_NVCC)
+  return()
+endif()
+set(ENV{CUDACXX} ${EDGELLM_NVCC})
+check_language(CUDA)
+if(NOT CMAKE_CUDA_COMPILER)
+  message(WARNING "${EDGELLM_NVCC} cannot compile here: installing without the CUDA kernels.")
+  return()
 endif()
 
-install(TARGETS edgellm_kernels LIBRARY DESTINATION edgellm)
+# Those of our GPUs that this nvcc knows, and code that the driver can compile for any other.
+execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE known)
+set(CMAKE_CUDA_ARCHITECTURES 75-virtual)
+foreach(architecture 87 89 90 110 120)
+  if(known MATCHES "sm_${architecture}\n")
+    list(APPEND CMAKE_CUDA_ARCHITECTURES ${architecture}-real)
+  endif()
+endforeach()
+enable_language(CUDA)
+add_op_library(edgellm_cuda cuda/provider.cc cuda/experts.cu cuda/recurrent.cu)
+# Its own copy of the CUDA runtime must not stand in for ONNX Runtime's, which may be another.
+target_link_options(edgellm_cuda PRIVATE LINKER:--exclude-libs,ALL)

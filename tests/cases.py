@@ -217,3 +217,19 @@ CASES = {
     "s4-diagonal-bilinear": Case("s4", S4 | {"tie_word_embeddings": True}, precisions=FP32),
     "s4-low-rank": Case("s4", S4 | {"rank": 2}, tokens=300, precisions=WEIGHTS),
 }
+
+ONE_OF_EACH_FAMILY = """llama-gqa-tied mistral qwen2 qwen3 gemma3 gemma4-e2b gemma4-26b gpt2 mixtral
+    granitemoe qwen3-moe dbrx mamba mamba2 jamba retnet s4-low-rank""".split()  # noqa: SIM905
+
+# Each is a case, a precision and a device.
+GPU_ROWS = [
+    *((name, "int4", "cuda") for name in ONE_OF_EACH_FAMILY),
+    *((name, "fp32", "cuda") for name in ("gemma4-e2b", "jamba", "rope-yarn")),
+    *((name, "int5", "cuda") for name in ("jamba", "llama-mha-odd")),
+    ("mamba", "int8", "cuda"),
+    ("gpt2", "fp16", "cuda"),
+    *((name, "int4", "webgpu") for name in ONE_OF_EACH_FAMILY),
+    *((name, "fp32", "webgpu") for name in ("gemma4-e2b", "jamba")),
+    ("llama-mha-odd", "int8", "webgpu"),
+    ("gemma4-e2b", "int4", "webgpu-fp16"),
+]

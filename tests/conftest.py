@@ -1,6 +1,7 @@
 import functools
 import os
 import shutil
+from unittest import mock
 
 import pytest
 import torch
@@ -8,11 +9,16 @@ from filelock import FileLock
 from hypothesis import settings
 
 import edgellm
+from edgellm.exporters import contents
 from tests.cases import CASES
-from tests.support import edit_tensors, export_int5, random_model, save_tokenizer
+from tests.support import ROOT, edit_tensors, export_int5, random_model, save_tokenizer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+if not os.environ.get("EDGELLM_TEST_GPU"):
+    # Before ONNX Runtime loads, since it looks for adapters only once.
+    driver = next(ROOT.glob("build/tools/vulkan/share/vulkan/icd.d/*.json"), "")
+    os.environ |= {"VK_DRIVER_FILES": str(driver), "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1"}
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)  # the other workers have the other cores
 
@@ -52,8 +58,27 @@ def checkpoint(once):
 
 @pytest.fixture(scope="session")
 def bundle(checkpoint, once):
-    def make(name="llama-gqa-tied", precision="fp32"):
+    graphs, capture = {}, contents.step_graph
+
+    def captured_once(original, state):
+        """Capture is most of a tiny export's time, and depends on neither weights nor device."""
+        key = (repr(original.config), state)
+        graphs[key] = graphs.get(key) or capture(original, state)
+        return graphs[key]
+
+    def make(name="llama-gqa-tied", precision="fp32", device=None):
+        with mock.patch.object(contents, "step_graph", captured_once):
+            return export(name, precision, device)
+
+    def export(name, precision, device):
         weights, _, kv_cache = precision.removesuffix("-kv").partition("+")
+        if device:
+            source = make(name, precision) if weights == "int5" else checkpoint(name)
+            options = {} if weights == "int5" else {"precision": weights, "method": "rtn"}
+            return once(
+                f"bundle-{name}-{precision}-{device}",
+                lambda out: edgellm.export(source, out, device=device, **options),
+            )
         if weights == "int5":
             return once(
                 f"bundle-{name}-{precision}", functools.partial(export_int5, checkpoint(name))

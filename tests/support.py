@@ -165,6 +165,13 @@ def run_python(code, *arguments, check=True, encoding="utf-8", **environment):
     return done
 
 
+def tool(name):
+    """A folder that .ci/run installs."""
+    folder = ROOT / "build" / "tools" / name
+    needs(folder.exists(), f"{name}, which .ci/run installs")
+    return folder
+
+
 def needs(found, what):
     """Skips without a tool, except in CI, which must have them all."""
     if not found:

@@ -89,7 +89,7 @@ def test_mixtral_8x7b_reads_12_9_of_its_46_7_billion_parameters(tmp_path):
 
 def test_recurrent_state_does_not_grow(bundle):
     short, long = (edgellm.inspect(bundle("mamba"), n).state_bytes for n in (1, 100_000))
-    allocated = edgellm.load(bundle("mamba")).engine.new_state().state.tensors.values()
+    allocated = edgellm.load(bundle("mamba")).engine.new_state().tensors.values()
     assert short == long
     assert long.stored == sum(tensor.nbytes for tensor in allocated) == 2 * 128 * (3 + 16) * 4
     lines = CliRunner().invoke(main, ["inspect", str(bundle("jamba"))]).stdout.splitlines()
@@ -121,7 +121,7 @@ def test_the_runtime_allocates_what_inspect_predicts(kv_cache, tmp_path):
     random_model("gemma4_text", config).save_pretrained(tmp_path / "source")
     exported = edgellm.export(tmp_path / "source", tmp_path / "out", "int8", kv_cache=kv_cache)
     sequence = edgellm.load(exported).start()
-    tensors = sequence._bound.state.tensors.values()
+    tensors = sequence._state.tensors.values()
     assert sum(t.nbytes for t in tensors) == edgellm.inspect(exported).state_bytes.stored
 
     for context in (100, 2000):

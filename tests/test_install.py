@@ -28,7 +28,9 @@ def test_install_without_a_compiler_runs_bundles_on_their_functions(bundle, tmp_
     subprocess.run([sys.executable, "-m", *command, missing], check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         data = (
-            p for p in (ROOT / "edgellm").rglob("*") if p.suffix in {".txt", ".jsonl", ".jinja"}
+            p
+            for p in (ROOT / "edgellm").rglob("*")
+            if p.suffix in {".txt", ".jsonl", ".jinja", ".json", ".onnx"}
         )
         assert {str(path.relative_to(ROOT)) for path in data} < set(wheel.namelist())
         assert not [name for name in wheel.namelist() if name.endswith(".so")]

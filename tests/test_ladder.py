@@ -16,7 +16,7 @@ from edgellm.models.reference import Reference
 from edgellm.models.weights import tensors
 from edgellm.quant.blocks import round_activations
 from edgellm.quant.sources import read_bundle
-from tests.cases import CASES
+from tests.cases import CASES, ONE_OF_EACH_FAMILY
 from tests.support import (
     ROOT,
     assert_matches,
@@ -50,6 +50,9 @@ def expected_logits(folder, chunks):
 
 def test_every_family_has_a_case():
     assert {case.model_type.removesuffix("_text") for case in CASES.values()} == set(model_types())
+    assert {CASES[n].model_type.removesuffix("_text") for n in ONE_OF_EACH_FAMILY} == set(
+        model_types()
+    )
 
 
 @every_case

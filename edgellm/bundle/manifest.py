@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 MANIFEST = "edgellm.json"
 GRAPH = "model.onnx"
@@ -19,6 +19,8 @@ CHAT_TEMPLATE = "chat_template.jinja"
 Precision = Literal["fp32", "fp16", "int8", "int4"]
 Format = Literal["fp32", "fp16", "int8", "int5", "int4"]  # of one tensor
 Method = Literal["gptq", "rtn"]
+Provider = Literal["cpu", "cuda", "webgpu"]
+Activations = Literal["fp32", "fp16"]
 KvPrecision = Literal["fp32", "fp16", "int8"]
 KvDtype = Literal["float32", "float16", "int8"]
 
@@ -28,6 +30,7 @@ KV_DTYPES: dict[KvPrecision, KvDtype] = {"fp32": "float32", "fp16": "float16", "
 BLOCK = 32  # values that share a scale, in integer weights and in an int8 cache
 TILE_ROWS = 16  # rows of an integer weight that are stored together
 STEP_TOKENS = 256
+STEP_INPUTS = ("ids", "slots", "positions", "lengths", "wanted")
 
 Size = Annotated[int, Meta(ge=1, lt=2**31)]
 Count = Annotated[int, Meta(ge=0)]
@@ -36,6 +39,11 @@ Count = Annotated[int, Meta(ge=0)]
 def residual_name(layers: int) -> str:
     """The graph's name for the residual stream after this many layers."""
     return f"residual.{layers}"
+
+
+def rows_input(table: str, key: str) -> str:
+    """The graph's name for a host table's rows, at the indices in one of the step's inputs."""
+    return f"{table}.rows" if key == "ids" else f"{table}.rows_at_{key}"
 
 
 class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -139,7 +147,11 @@ class Manifest(Record, frozen=True, kw_only=True):
     task: Literal["text-generation"] = "text-generation"
     precision: Precision
     method: Method | None
-    provider: Literal["cpu"] = "cpu"
+    device: str = "cpu"  # the profile's name
+    provider: Provider = "cpu"
+    activations: Activations = "fp32"
+    fp16_products: tuple[str, ...] = ()  # by their weights; the others would overflow
+    required_bytes: Count = 0  # of weights, below which it cannot run without thrashing
     min_onnxruntime: tuple[int, int]
     vocab_size: Size
     context: Size

@@ -76,7 +76,7 @@ def _calibrate(
     rounded = Streamed(
         model,
         BundleWeights(journal.folder, plan),
-        lambda name, x: as_multiplied(x, plan[name].format),
+        lambda name, x: as_multiplied(x, plan[name].format) if plan[name].layout == "tiles" else x,
         device,
     )
     with path.open("r+b") as file:

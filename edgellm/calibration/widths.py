@@ -4,12 +4,13 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from edgellm.bundle.manifest import BITS, Format
+from edgellm.bundle.manifest import BITS, Format, Provider
 from edgellm.models.causal_lm import CausalLM
 from edgellm.models.weights import matrices
+from edgellm.quant.layouts import stock_experts
 from edgellm.quant.weights_file import file_bytes, plain_formats, plan_tensors, stored_bytes
 
-_WIDTHS: tuple[Format, ...] = ("int4", "int5", "int8")
+_WIDTHS: dict[str, list[Format]] = {"tiles": ["int4", "int5", "int8"], "rows": ["int4", "int8"]}
 
 
 def narrowest(model: CausalLM) -> dict[str, Format]:
@@ -19,13 +20,18 @@ def narrowest(model: CausalLM) -> dict[str, Format]:
     return plain_formats(model, "int4") | {head: "int4"}
 
 
-def choose_widths(model: CausalLM, costs: dict[str, float], budget: int) -> dict[str, Format]:
+def choose_widths(
+    model: CausalLM, costs: dict[str, float], budget: int, provider: Provider
+) -> dict[str, Format]:
     """Widen whatever removes the most KL for its bytes. Each bit leaves a quarter of the error."""
     formats = narrowest(model)
-    plan = plan_tensors(model, formats)
+    plan = plan_tensors(model, formats, provider)
     spare, offers = budget - file_bytes(plan), []
-    for name in (name for name in formats if plan[name].layout == "tiles"):
-        for old, new in pairwise(_WIDTHS):
+    fixed = stock_experts(model, formats, provider)
+    for name in (
+        name for name, m in matrices(model).items() if not m.on_host and name not in fixed
+    ):
+        for old, new in pairwise(_WIDTHS[plan[name].layout]):
             more = stored_bytes(replace(plan[name], format=new))[0]
             more -= stored_bytes(replace(plan[name], format=old))[0]
             gain = costs[name] * (4.0 ** (4 - BITS[old]) - 4.0 ** (4 - BITS[new]))

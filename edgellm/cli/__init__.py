@@ -9,6 +9,7 @@ import click
 
 from edgellm.cli.bench import bench
 from edgellm.cli.convert import export, quantize
+from edgellm.cli.devices import doctor, plan
 from edgellm.cli.drift import drift
 from edgellm.cli.inspect import inspect
 from edgellm.cli.talk import chat, run
@@ -27,7 +28,9 @@ class _Commands(click.Group):
             raise click.ClickException(str(error)) from error
 
 
-@click.group(cls=_Commands, commands=[export, quantize, run, chat, bench, drift, inspect])
+@click.group(
+    cls=_Commands, commands=[export, quantize, run, chat, bench, drift, inspect, plan, doctor]
+)
 @click.version_option(package_name="edgellm")
 def main() -> None:
     """Export, quantize and run Hugging Face language models, and measure their drift."""

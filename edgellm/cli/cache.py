@@ -4,19 +4,21 @@ import hashlib
 import re
 import shutil
 from pathlib import Path
+from typing import cast
 
 from edgellm import api
 from edgellm.bundle.folder import cache_folder, fingerprint, is_bundle, open_bundle
-from edgellm.bundle.manifest import WEIGHTS, Precision, Source
+from edgellm.bundle.manifest import WEIGHTS, Precision, Provider, Source
 from edgellm.cli.options import note
 from edgellm.errors import EdgellmError
+from edgellm.runtime.session import check_provider
 
 # INT4 needs minutes of calibration, too long to wait for a first answer.
 DEFAULT_PRECISION: Precision = "int8"
 _NAMING = 1  # a new value would leave every earlier export behind
 
 
-def bundle_for(model: str, precision: Precision | None) -> Path:
+def bundle_for(model: str, precision: Precision | None, provider: str) -> Path:
     """`model` itself if it is a bundle, or else its export in the user's cache."""
     path = Path(model).expanduser()
     if is_bundle(path) or (path / WEIGHTS).exists():
@@ -31,7 +33,10 @@ def bundle_for(model: str, precision: Precision | None) -> Path:
     location = path.resolve() if local else Path(model)
     digest = hashlib.sha256(repr((str(location), _NAMING)).encode()).hexdigest()[:12]
     name = re.sub(r"[^\w.-]", "-", location.name)[:80]
-    cached = cache_folder() / "bundles" / f"{name}-{precision}-{digest}"
+    device = "cpu" if provider == "auto" else cast(Provider, provider)
+    check_provider(device)  # before the long work
+    form = precision if device == "cpu" else f"{precision}-{device}"
+    cached = cache_folder() / "bundles" / f"{name}-{form}-{digest}"
 
     source = _intact_source(cached)
     if source and (not local or source.revision == fingerprint(path)):
@@ -41,7 +46,7 @@ def bundle_for(model: str, precision: Precision | None) -> Path:
         note(f"{model} is not a bundle. Exporting it as a {kind} in {precision}, once, to {cached}")
         if not source:
             shutil.rmtree(cached, ignore_errors=True)
-        api.export(model, cached, precision)
+        api.export(model, cached, precision, device=device)
     return cached
 
 

@@ -16,6 +16,12 @@ if TYPE_CHECKING:
 _shared_options = combined(
     click.option("-o", "--output", required=True, metavar="DIR", help="The bundle to write."),
     click.option(
+        "--device",
+        metavar="NAME",
+        help="What to build for: a profile such as cuda or jetson-orin-nano, a profile's JSON "
+        "file, or auto for this machine.  [default: cpu]",
+    ),
+    click.option(
         "--method",
         type=click.Choice(get_args(Method)),
         help="How integer weights are chosen: gptq calibrates, and rtn is quick plain rounding.  "
@@ -46,11 +52,16 @@ _shared_options = combined(
 @click.command()
 @click.argument("source")
 @click.option(
-    "--precision", type=click.Choice(get_args(Precision)), default="fp32", show_default=True
+    "--precision",
+    type=click.Choice(get_args(Precision)),
+    help="[default: fp32; a bundle's own, with --device]",
 )
 @_shared_options
 def export(source: str, output: str, as_json: bool, **options: Any) -> None:
-    """Export SOURCE, a hub id or a checkpoint folder, as a bundle."""
+    """Export SOURCE, a hub id or a checkpoint folder, as a bundle.
+
+    With --device, SOURCE may be any bundle, which is rebuilt with the same weights.
+    """
     _report(api.export(source, output, **options), as_json)
 
 
@@ -70,6 +81,7 @@ def _report(exported: Exported, as_json: bool) -> None:
     check = exported.self_check
     rows = {
         "Bundle": exported.path,
+        "Device": f"{exported.device}: {exported.provider}, {exported.activations} activations",
         "Weights": f"{exported.weight_bytes / 1e6:,.1f} MB, in a folder of "
         f"{exported.folder_bytes / 1e6:,.1f} MB",
         "Parameters": ", ".join(f"{count:,} in {name}" for name, count in formats),

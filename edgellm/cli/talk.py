@@ -102,7 +102,7 @@ def chat(model: str, system: str | None, **options: Any) -> None:
 def _load(
     model: str, precision: Precision | None, provider: str, threads: int | None, **generation: Any
 ) -> tuple[Model, dict[str, Any]]:
-    return api.load(bundle_for(model, precision), provider, threads), generation
+    return api.load(bundle_for(model, precision, provider), provider, threads), generation
 
 
 def _opening(system: str | None) -> list[dict[str, str]]:

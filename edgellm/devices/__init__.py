@@ -1,1 +1,1 @@
-"""What a machine has."""
+"""What a machine has, and the profiles of those that bundles are built for."""

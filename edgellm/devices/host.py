@@ -4,8 +4,11 @@ import ctypes
 import os
 import resource
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 
@@ -17,6 +20,22 @@ def default_threads() -> int:
 
 def available_memory() -> int:
     return psutil.virtual_memory().available
+
+
+def total_memory() -> int:
+    return psutil.virtual_memory().total
+
+
+def read_bandwidth(threads: int, size: int) -> float:
+    """Bytes a second that these threads read from `size` bytes, at the best of five passes."""
+    parts = np.array_split(np.ones(size // 4, np.uint32), threads)
+    best = float("inf")
+    with ThreadPoolExecutor(threads) as pool:
+        for _ in range(5):
+            started = time.perf_counter()
+            list(pool.map(np.max, parts))
+            best = min(best, time.perf_counter() - started)
+    return size / best
 
 
 def release_freed_memory() -> None:

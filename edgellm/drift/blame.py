@@ -23,7 +23,7 @@ from edgellm.models.reference import Reference
 from edgellm.models.streaming import ActivationHook, Streamed
 from edgellm.models.weights import tensors
 from edgellm.progress import progress
-from edgellm.quant.blocks import as_multiplied
+from edgellm.quant.activations import activation_rounding
 from edgellm.quant.sources import read_bundle
 from edgellm.runtime.engine import Engine, Step
 from edgellm.runtime.model import Model
@@ -103,11 +103,11 @@ def _tapped_engine(model: Model, layers: int) -> Engine:
 
 def _run_bundle(engine: Engine, ids: list[int], layers: int) -> list[Tensor]:
     """The residual stream after each count of layers, then the logits."""
-    rows = np.arange(len(ids))
-    step = Step(np.array(ids), np.zeros_like(rows), rows, np.full_like(rows, len(ids)), rows)
+    step, state = Step.of(np.array(ids), 0, len(ids), len(ids)), engine.new_state()
+    state.make_room(0, 0, len(ids))
     logits = np.empty((len(ids), engine.manifest.vocab_size), np.float32)
     names = [residual_name(count) for count in range(layers + 1)]
-    residuals = engine.run_tapped(step, logits, names)
+    residuals = engine.run(step, state, logits, names)
     return [torch.from_numpy(values) for values in (*residuals, logits)]
 
 
@@ -115,17 +115,14 @@ def _torch_runs(
     model: Model, original: Original, stored: Original
 ) -> dict[str, tuple[Original, Reference, ActivationHook | None]]:
     manifest = model.manifest
-
-    def rounded(name: str, x: Tensor) -> Tensor:
-        return as_multiplied(x, manifest.tensors[name].format, model.engine.native)
-
+    rounded = activation_rounding(manifest, model.engine.provider, model.engine.native)
     plain = Reference(stored.model, stored.weights)
     cached = Reference(stored.model, stored.weights, manifest.kv_dtype)
     runs: dict[str, tuple[Original, Reference, ActivationHook | None]] = {
         "original": (original, Reference(original.model, original.weights), None),
         "weights": (stored, plain, None),
     }
-    if manifest.method:
+    if rounded:
         runs["activations"] = (stored, plain, rounded)
     if manifest.kv_dtype != "float32":
         runs["kv"] = (stored, cached, None)

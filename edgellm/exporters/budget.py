@@ -18,7 +18,7 @@ class Budget:
         self._model, self._recipe, self._contents = model, recipe, contents
         if recipe.max_bytes is None:
             return
-        least = contents.folder_bytes(plan_tensors(model, narrowest(model)))
+        least = contents.folder_bytes(plan_tensors(model, narrowest(model), recipe.provider))
         if least > recipe.max_bytes:
             raise EdgellmError(
                 f"This model takes {least:,} bytes with every matrix at its narrowest, and the "
@@ -27,12 +27,13 @@ class Budget:
 
     def plan(self, costs: dict[str, float]) -> dict[str, StoredTensor]:
         model, limit = self._model, self._recipe.max_bytes
-        plain = plan_tensors(model, plain_formats(model, self._recipe.precision))
+        provider = self._recipe.provider
+        plain = plan_tensors(model, plain_formats(model, self._recipe.precision), provider)
         if self._recipe.precision != "int4":
             return plain
         room = file_bytes(plain) if limit is None else limit
         while True:
-            plan = plan_tensors(model, choose_widths(model, costs, room))
+            plan = plan_tensors(model, choose_widths(model, costs, room, provider), provider)
             # The other files are small, but their size depends a little on the widths.
             excess = 0 if limit is None else self._contents.folder_bytes(plan) - limit
             if excess <= 0:

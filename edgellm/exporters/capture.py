@@ -11,7 +11,6 @@ from edgellm.models import ops
 from edgellm.models.causal_lm import CausalLM
 from edgellm.models.step import Step, empty_state
 
-STEP_INPUTS = ("ids", "slots", "positions", "lengths", "wanted")
 PARAMETER_PREFIX = "model."
 
 

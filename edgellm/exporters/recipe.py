@@ -6,7 +6,8 @@ from decimal import Decimal
 from pathlib import Path
 from typing import get_args
 
-from edgellm.bundle.manifest import KvPrecision, Method, Precision
+from edgellm.bundle.manifest import Activations, KvPrecision, Method, Precision, Provider
+from edgellm.devices.profiles import Profile
 from edgellm.errors import EdgellmError, one_of, whole_number
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
@@ -18,6 +19,19 @@ class Recipe:
     method: Method
     kv_cache: KvPrecision
     max_bytes: int | None  # of the whole folder
+    device: Profile
+
+    @property
+    def provider(self) -> Provider:
+        return self.device.provider
+
+    @property
+    def activations(self) -> Activations:
+        return _activations(self.precision, self.device)
+
+
+def _activations(precision: Precision, device: Profile) -> Activations:
+    return "fp32" if precision == "fp32" else device.activations
 
 
 def checked_recipe(
@@ -26,7 +40,16 @@ def checked_recipe(
     kv_cache: KvPrecision | None,
     calibration: Path | None,
     max_size: int | str | None,
+    device: Profile,
 ) -> Recipe:
+    if device.provider != "cpu":
+        activations = _activations(precision, device)
+        if kv_cache not in {None, activations}:
+            raise EdgellmError(
+                f"On {device.name}, the KV cache has the activations' type, {activations}, and "
+                f"cannot be {kv_cache}. Leave out --kv-cache."
+            )
+        kv_cache = activations
     kv_cache = kv_cache or ("fp32" if precision == "fp32" else "fp16")
     # Plain rounding to 8 bits already drifts very little, and takes seconds.
     calibrated = precision == "int4" or (precision == "int8" and calibration is not None)
@@ -44,7 +67,7 @@ def checked_recipe(
             "precision int4 and the method gptq."
         )
     max_bytes = None if max_size is None else parse_size(max_size)
-    return Recipe(precision, method, kv_cache, max_bytes)
+    return Recipe(precision, method, kv_cache, max_bytes, device)
 
 
 def parse_size(size: int | str) -> int:

@@ -16,18 +16,18 @@ import torch
 from torch import Tensor
 
 from edgellm.bundle.folder import Bundle
-from edgellm.bundle.manifest import BITS, WEIGHTS
+from edgellm.bundle.manifest import WEIGHTS
 from edgellm.devices import host
 from edgellm.errors import EdgellmError
 from edgellm.models.causal_lm import CausalLM
 from edgellm.models.layers.experts import Experts
 from edgellm.models.reference import Reference
 from edgellm.progress import progress
-from edgellm.quant.blocks import as_multiplied
+from edgellm.quant.activations import activation_rounding
 from edgellm.quant.weights_file import BundleWeights
 from edgellm.runtime.engine import Engine
+from edgellm.runtime.libraries import kernel_library
 from edgellm.runtime.sequence import Sequence
-from edgellm.runtime.session import kernel_library
 
 # Prefill from nothing, prefill on top of a past, and decode.
 _CHUNK_ENDS = (17, 30, 31, 32)
@@ -51,7 +51,7 @@ def relative_error(logits: Tensor, expected: Tensor) -> float:
 def self_check(bundle: Bundle, model: CausalLM) -> Check:
     routed = any(isinstance(module, Experts) for module in model.modules())
     for seed in range(_ROUTED_DRAWS if routed else 1):
-        check = _compare(bundle, model, seed)
+        check = compare(bundle, model, seed)
         if check.error <= check.tolerance:
             return check
     raise EdgellmError(
@@ -60,34 +60,33 @@ def self_check(bundle: Bundle, model: CausalLM) -> Check:
     )
 
 
-def _compare(bundle: Bundle, model: CausalLM, seed: int) -> Check:
+def compare(bundle: Bundle, model: CausalLM, seed: int, engine: Engine | None = None) -> Check:
+    """Without an engine, it runs on the CPU, since the machine that exports may have no GPU."""
     manifest = bundle.manifest
     ends = sorted({0, *(min(end, manifest.context) for end in _CHUNK_ENDS)})
     ids = np.random.default_rng(seed).integers(manifest.vocab_size, size=ends[-1]).tolist()
     chunks = np.diff(ends).tolist()
     kv_dtype, weights = manifest.kv_dtype, BundleWeights(bundle.folder, manifest.tensors)
-    tolerance, native = _FLOAT_TOLERANCE, kernel_library() is not None
+    tolerance = _FLOAT_TOLERANCE
+    provider = engine.provider if engine else "cpu"
+    hook = activation_rounding(manifest, provider, native=kernel_library(provider) is not None)
 
     with progress("Checking against Torch", 3, "run") as bar:
-        logits = _run_bundle(bundle, [ids[start:end] for start, end in pairwise(ends)])
+        logits = _run_bundle(bundle, engine, [ids[start:end] for start, end in pairwise(ends)])
         bar.update()
         expected = Reference(model, weights).logits(ids, chunks=chunks)
         bar.update()
-        if manifest.precision in BITS or kv_dtype != "float32":
+        if hook or kv_dtype != "float32":
             # How far rounded activations and KV move the logits depends on the model.
-            rounded = Reference(model, weights, kv_dtype).logits(
-                ids,
-                chunks=chunks,
-                hook=lambda name, x: as_multiplied(x, manifest.tensors[name].format, native),
-            )
+            rounded = Reference(model, weights, kv_dtype).logits(ids, chunks=chunks, hook=hook)
             tolerance += 3 * relative_error(rounded, expected)
 
     return Check(relative_error(logits, expected), tolerance)
 
 
-def _run_bundle(bundle: Bundle, chunks: list[list[int]]) -> Tensor:
+def _run_bundle(bundle: Bundle, engine: Engine | None, chunks: list[list[int]]) -> Tensor:
     threads = max(1, host.default_threads() - 1)  # a core is left to release pages
-    sequence = Sequence(Engine(bundle, "auto", threads, copy_weights=False))
+    sequence = Sequence(engine or Engine(bundle, "cpu", threads, copy_weights=False))
     with _releasing_pages(bundle.folder / WEIGHTS):
         return torch.cat([torch.from_numpy(sequence.feed(c, all_logits=True)) for c in chunks])
 

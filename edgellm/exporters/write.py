@@ -9,7 +9,16 @@ from math import prod
 from pathlib import Path
 
 from edgellm.bundle.folder import digest_file, open_bundle
-from edgellm.bundle.manifest import BITS, WEIGHTS, KvPrecision, KvState, Method, Precision
+from edgellm.bundle.manifest import (
+    BITS,
+    WEIGHTS,
+    Activations,
+    KvPrecision,
+    KvState,
+    Method,
+    Precision,
+    Provider,
+)
 from edgellm.bundle.staging import staged
 from edgellm.calibration.journal import Journal
 from edgellm.calibration.passages import Document, Passages, choose_passages
@@ -35,6 +44,9 @@ class Exported:
     """What an export made. It can be used as the bundle's path."""
 
     path: str
+    device: str
+    provider: Provider
+    activations: Activations
     precision: Precision
     method: Method | None
     calibration: Calibrated | None
@@ -63,7 +75,8 @@ def _write_files(
         # A copy, so that the work outlives a failure from here on.
         shutil.copyfile(journal.folder / WEIGHTS, folder / WEIGHTS)
     else:
-        plan = plan_tensors(model, plain_formats(model, recipe.precision))
+        formats = original.formats or plain_formats(model, recipe.precision)
+        plan = plan_tensors(model, formats, recipe.provider)
         write_weights(folder / WEIGHTS, model, original.weights, plan)
     for name, content in contents.files(plan, digest_file(folder / WEIGHTS)).items():
         (folder / name).write_bytes(content)
@@ -74,7 +87,8 @@ def write_bundle(
     original: Original, output: Path, recipe: Recipe, documents: list[Document] | None
 ) -> Exported:
     journal = Journal(output)
-    passages = choose_passages(original, documents) if recipe.method == "gptq" else None
+    calibrates = recipe.method == "gptq" and not original.formats
+    passages = choose_passages(original, documents) if calibrates else None
     with staged(output) as folder:
         calibrated = _write_files(folder, original, recipe, passages, journal)
         host.release_freed_memory()
@@ -90,6 +104,9 @@ def write_bundle(
     floats = (name for name, t in plan.items() if manifest.method and t.format not in BITS)
     return Exported(
         path=str(output),
+        device=manifest.device,
+        provider=manifest.provider,
+        activations=manifest.activations,
         precision=recipe.precision,
         method=manifest.method,
         calibration=calibrated,

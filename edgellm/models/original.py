@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from edgellm.bundle.manifest import CONFIG, Source
+from edgellm.bundle.manifest import CONFIG, Format, Source
 from edgellm.models.build import build_model
 from edgellm.models.causal_lm import CausalLM
 from edgellm.models.checkpoint.adapter import Adapter
@@ -25,6 +25,7 @@ class Original:
     text: TextAssets
     identity: str  # changes when the weights or the config do
     towers_left_out: tuple[str, ...] = ()
+    formats: dict[str, Format] | None = None  # of its tensors, if they are already rounded
 
 
 def read_checkpoint(files: Files, adapter_files: Files | None = None) -> Original:

@@ -40,6 +40,11 @@ class Blocks:
             codes |= (packed[..., None, 16:, None] >> _TOP_BIT_PLACES & 1).flatten(2) << 4
         return cls(codes, scales, bits)
 
+    def widened(self, bits: int) -> "Blocks":
+        """The same values in more bits."""
+        shift = 2 ** (bits - 1) - 2 ** (self.bits - 1)
+        return Blocks(self.codes + shift, self.scales, bits) if shift else self
+
     def values(self, columns: int) -> Tensor:
         centred = self.codes.float() - 2 ** (self.bits - 1)
         return (centred * self.scales.float()[..., None]).flatten(1)[:, :columns]

@@ -1,4 +1,4 @@
-"""Reading a model that has not been quantized: a checkpoint, or a float bundle."""
+"""Reading a model into Torch, from a checkpoint or a bundle."""
 
 import json
 from pathlib import Path
@@ -14,7 +14,8 @@ from edgellm.models.weights import tensors
 from edgellm.quant.weights_file import BundleWeights
 
 
-def read_model(location: str, adapter: str | None = None) -> Original:
+def read_model(location: str, adapter: str | None = None, rounded: bool = False) -> Original:
+    """`rounded` allows an integer bundle."""
     folder = Path(location).expanduser()
     if not is_bundle(folder):
         return read_checkpoint(
@@ -25,10 +26,10 @@ def read_model(location: str, adapter: str | None = None) -> Original:
             f"An adapter merges into a checkpoint, and {location} is a bundle. Name its source."
         )
     bundle = open_bundle(folder)
-    if bundle.manifest.precision in BITS:
+    if bundle.manifest.precision in BITS and not rounded:
         raise EdgellmError(
             f"{location} is already {bundle.manifest.precision}, so its weights are rounded. "
-            f"Use its source, {bundle.manifest.source.location}."
+            f"Use its source, {bundle.manifest.source.location}, or give only --device."
         )
     return read_bundle(bundle)
 
@@ -51,4 +52,5 @@ def read_bundle(bundle: Bundle) -> Original:
         BundleWeights(bundle.folder, manifest.tensors),
         assets,
         repr(manifest.files),
+        formats={n: t.format for n, t in manifest.tensors.items()} if manifest.method else None,
     )

@@ -9,12 +9,21 @@ import torch
 from msgspec.structs import replace
 from torch import Tensor, nn
 
-from edgellm.bundle.manifest import BITS, FLOATS, TILE_ROWS, Format, Precision, StoredTensor
+from edgellm.bundle.manifest import (
+    BITS,
+    FLOATS,
+    TILE_ROWS,
+    Format,
+    Precision,
+    Provider,
+    StoredTensor,
+)
 from edgellm.bundle.rows import WeightsReader, row_shapes
 from edgellm.errors import EdgellmError
 from edgellm.models.weights import Weights, matrices, row_slices, tensors
 from edgellm.progress import progress
 from edgellm.quant.blocks import Blocks, round_to_nearest
+from edgellm.quant.layouts import for_our_kernels
 from edgellm.quant.tiles import from_tiles, tiled_shapes, to_tiles
 
 _ALIGNMENT = 64  # a cache line
@@ -27,12 +36,17 @@ def plain_formats(model: nn.Module, precision: Precision) -> dict[str, Format]:
     }
 
 
+def stored_shapes(stored: StoredTensor) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Of an integer tensor's codes, and of its scales."""
+    shapes = tiled_shapes if stored.layout == "tiles" else row_shapes
+    return shapes(stored.shape, BITS[stored.format])
+
+
 def stored_bytes(stored: StoredTensor) -> tuple[int, int]:
     """Of its values or codes, and of its scales."""
     if stored.format in FLOATS:
         return math.prod(stored.shape) * np.dtype(FLOATS[stored.format]).itemsize, 0
-    shapes = tiled_shapes if stored.layout == "tiles" else row_shapes
-    codes, scales = shapes(stored.shape, BITS[stored.format])
+    codes, scales = stored_shapes(stored)
     return math.prod(codes), 2 * math.prod(scales)
 
 
@@ -42,9 +56,11 @@ def file_bytes(plan: dict[str, StoredTensor]) -> int:
     return last.scales_offset + scales if last.scales_offset else last.offset + values
 
 
-def plan_tensors(model: nn.Module, formats: dict[str, Format]) -> dict[str, StoredTensor]:
+def plan_tensors(
+    model: nn.Module, formats: dict[str, Format], provider: Provider
+) -> dict[str, StoredTensor]:
     """Each tensor's place. All but the matrices stay in fp32: they are small and sensitive."""
-    stored, end, quantizable = {}, 0, matrices(model)
+    stored, end, ours = {}, 0, for_our_kernels(model, formats, provider)
 
     def place(size: int) -> int:
         nonlocal end
@@ -54,8 +70,9 @@ def plan_tensors(model: nn.Module, formats: dict[str, Format]) -> dict[str, Stor
 
     for name, tensor in tensors(model).items():
         chosen = formats.get(name, "fp32")
-        # A row of a host table is one read from disk.
-        tiled = chosen in BITS and not quantizable[name].on_host
+        tiled = chosen in BITS and name in ours
+        if chosen == "int5" and not tiled:
+            chosen = "int8"  # MatMulNBits lacks 5 bits, and 8 hold the same values
         unplaced = StoredTensor(tuple(tensor.shape), chosen, "tiles" if tiled else "rows", 0)
         values, scales = stored_bytes(unplaced)
         offsets = {"offset": place(values), "scales_offset": place(scales) if scales else None}
@@ -71,16 +88,22 @@ def write_weights(
     with path.open("wb") as file, progress("Writing weights", total, " weights") as bar:
         for name, stored in plan.items():
             for start, stop in row_slices(own[name]):
-                rows = finite_rows(weights, name, start, stop)
-                if stored.format in BITS:
-                    write_blocks(
-                        file, name, stored, start, round_to_nearest(rows, BITS[stored.format])
-                    )
-                else:
-                    floats = rows.half() if stored.format == "fp16" else rows
-                    _check_range(name, stored, floats)
-                    _write_at(file, stored.offset, start, floats)
-                bar.update(rows.numel())
+                _write_rows(file, weights, name, stored, start, stop)
+                bar.update(own[name][start:stop].numel())
+
+
+def _write_rows(
+    file: BinaryIO, weights: Weights, name: str, stored: StoredTensor, start: int, stop: int
+) -> None:
+    if stored.format in BITS:
+        bits = BITS[stored.format]
+        rounded = weights.blocks(name, start, stop) if isinstance(weights, BundleWeights) else None
+        rounded = rounded or round_to_nearest(finite_rows(weights, name, start, stop), bits)
+        return write_blocks(file, name, stored, start, rounded.widened(bits))
+    rows = finite_rows(weights, name, start, stop)
+    rows = rows.half() if stored.format == "fp16" else rows
+    _check_range(name, stored, rows)
+    _write_at(file, stored.offset, start, rows)
 
 
 def finite_rows(weights: Weights, name: str, start: int, stop: int) -> Tensor:
@@ -122,13 +145,23 @@ class BundleWeights:
 
     def rows(self, name: str, start: int, stop: int) -> Tensor:
         stored = self._tensors[name]
-        if stored.layout == "rows":
-            return torch.from_numpy(self._reader.rows(stored, [(start, stop)]))
-        codes_shape, scales_shape = tiled_shapes(stored.shape, BITS[stored.format])
-        tiles = [(start // TILE_ROWS, -(-stop // TILE_ROWS))]
-        codes = self._reader.read(stored.offset, np.uint8, codes_shape, tiles)
-        scales = self._reader.read(stored.scales_offset or 0, np.float16, scales_shape, tiles)
-        values = from_tiles(torch.from_numpy(codes), torch.from_numpy(scales)).values(
-            stored.shape[1]
+        if blocks := self.blocks(name, start, stop):
+            return blocks.values(stored.shape[1])
+        return torch.from_numpy(self._reader.rows(stored, [(start, stop)]))
+
+    def blocks(self, name: str, start: int, stop: int) -> Blocks | None:
+        """None for a tensor of floats."""
+        stored = self._tensors[name]
+        if stored.format not in BITS:
+            return None
+        height = TILE_ROWS if stored.layout == "tiles" else 1
+        runs, (codes_shape, scales_shape) = (
+            [(start // height, -(-stop // height))],
+            stored_shapes(stored),
         )
-        return values[start % TILE_ROWS :][: stop - start]
+        codes = self._reader.read(stored.offset, np.uint8, codes_shape, runs)
+        scales = self._reader.read(stored.scales_offset or 0, np.float16, scales_shape, runs)
+        read = from_tiles if stored.layout == "tiles" else Blocks.unpacked
+        whole = read(torch.from_numpy(codes), torch.from_numpy(scales))
+        own = slice(start % height, start % height + stop - start)
+        return Blocks(whole.codes[own], whole.scales[own], whole.bits)

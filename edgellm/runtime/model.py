@@ -1,5 +1,6 @@
 """What `edgellm.load` returns."""
 
+import logging
 from collections import abc
 from typing import Any
 
@@ -7,8 +8,9 @@ from edgellm.bundle.folder import Bundle
 from edgellm.bundle.manifest import CHAT_TEMPLATE, TOKENIZER
 from edgellm.devices import host
 from edgellm.errors import EdgellmError, whole_number
-from edgellm.runtime.engine import Engine
+from edgellm.runtime.engine import open_engine
 from edgellm.runtime.generation import Generation, Limits
+from edgellm.runtime.libraries import wheel_conflict
 from edgellm.runtime.sampling import Sampler, override
 from edgellm.runtime.sequence import Sequence
 from edgellm.runtime.streaming import Detokenizer
@@ -21,7 +23,9 @@ class Model:
     def __init__(self, bundle: Bundle, provider: str = "auto", threads: int | None = None) -> None:
         self.bundle = bundle
         self.manifest = bundle.manifest
-        self.engine = Engine(bundle, provider, threads)
+        if conflict := wheel_conflict():
+            logging.getLogger("edgellm").warning(conflict)
+        self.engine = open_engine(bundle, provider, threads)
         # Read now, since an export may replace the folder.
         tokenizer, template = bundle.read(TOKENIZER), bundle.read(CHAT_TEMPLATE)
         variables, context = self.manifest.special_tokens, self.manifest.context

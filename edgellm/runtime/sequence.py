@@ -14,7 +14,7 @@ from edgellm.runtime.state import Snapshot
 class Sequence:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._bound = engine.new_state()
+        self._state = engine.new_state()
         self._recurrent = any(isinstance(spec, RecurrentState) for spec in engine.manifest.state)
         self._whole = True  # false while a step may have changed only part of the state
         self.length = 0
@@ -22,13 +22,13 @@ class Sequence:
     def snapshot(self) -> Snapshot:
         """A copy of everything that the sequence remembers."""
         self._check_whole()
-        return self._bound.state.snapshot(0, self.length)
+        return self._state.snapshot(0, self.length)
 
     def restore(self, snapshot: Snapshot) -> None:
         """Go back, or forward, to a snapshot of any sequence of this model."""
         if not isinstance(snapshot, Snapshot) or not snapshot.fits(self._engine.manifest):
             raise EdgellmError("That is not a snapshot of this model. Take one with `snapshot()`.")
-        state = self._bound.state
+        state = self._state
         state.make_room(0, self.length, snapshot.length)
         self._whole = False
         state.restore(0, snapshot)
@@ -58,7 +58,7 @@ class Sequence:
                 f"{end:,} tokens do not fit the model's context of {manifest.context:,}. "
                 "Shorten the prompt."
             )
-        self._bound.state.make_room(0, self.length, end)
+        self._state.make_room(0, self.length, end)
         return np.ascontiguousarray(tokens, np.int64)
 
     def feed(
@@ -79,18 +79,11 @@ class Sequence:
         logits = np.empty((len(tokens) if all_logits else 1, manifest.vocab_size), np.float32)
         for start in range(0, len(tokens), manifest.step_tokens):
             chunk = tokens[start : start + manifest.step_tokens]
-            rows = np.arange(len(chunk), dtype=np.int64)
-            step = Step(
-                ids=chunk,
-                slots=np.zeros_like(rows),
-                positions=rows + self.length,
-                lengths=np.full_like(rows, end),
-                wanted=rows if all_logits else rows[-1:],
-            )
+            step = Step.of(chunk, self.length, end, len(chunk) if all_logits else 1)
             out = logits[start : start + len(chunk)] if all_logits else logits
             # Writing KV a second time is harmless, but a recurrence would take the tokens twice.
             self._whole = not self._recurrent
-            self._engine.run(step, self._bound, out)
+            self._engine.run(step, self._state, out)
             self.length, self._whole = self.length + len(chunk), True
             if on_step:
                 on_step(len(chunk))

@@ -4,7 +4,7 @@ import contextlib
 import math
 import mmap
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -15,11 +15,14 @@ from numpy.typing import NDArray
 from edgellm.bundle.manifest import Manifest, state_bytes
 from edgellm.devices import host
 from edgellm.errors import EdgellmError
+from edgellm.runtime.libraries import onnxruntime
 
 # Python names this flag only from 3.13.
 _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 # Asking the system what is free takes as long as a small model's layer.
 _GRANT_BYTES = 16 << 20
+
+Inputs = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +32,16 @@ class Snapshot:
     length: int
     manifest: Manifest = field(repr=False)
     tensors: dict[str, NDArray[Any]] = field(repr=False)
+
+    @classmethod
+    def taken(cls, manifest: Manifest, length: int, copy: Callable[[], Inputs]) -> "Snapshot":
+        needed = state_bytes(manifest.state, length, manifest.step_tokens)
+        if needed > (available := host.available_memory()):
+            raise EdgellmError(
+                f"A snapshot of {length:,} tokens needs {needed:,} bytes, and {available:,} are "
+                "available. Drop earlier snapshots or free some memory."
+            )
+        return cls(length, manifest, copy())
 
     def fits(self, manifest: Manifest) -> bool:
         return (self.manifest.files, self.manifest.state) == (manifest.files, manifest.state)
@@ -41,8 +54,8 @@ class Snapshot:
 class State:
     """State for `slots` sequences, as address space that costs memory only when touched."""
 
-    def __init__(self, manifest: Manifest, slots: int = 1) -> None:
-        self._manifest = manifest
+    def __init__(self, manifest: Manifest, session: Any, slots: int = 1) -> None:
+        self._manifest, self._session, self._binding = manifest, session, session.io_binding()
         self._bytes = partial(state_bytes, manifest.state, step_tokens=manifest.step_tokens)
         self._granted = [0] * slots
         self.tensors: dict[str, NDArray[Any]] = {}
@@ -50,16 +63,25 @@ class State:
             shape = (slots, *spec.shape(spec.cells(manifest.context, manifest.step_tokens)))
             memory = _reserve(math.prod(shape) * np.dtype(spec.dtype).itemsize)
             self.tensors[spec.name] = np.frombuffer(memory, spec.dtype).reshape(shape)
+            value = onnxruntime().OrtValue.ortvalue_from_numpy(self.tensors[spec.name])
+            self._binding.bind_ortvalue_input(spec.name, value)
+            self._binding.bind_ortvalue_output(f"{spec.name}.next", value)
+
+    def run(self, inputs: Inputs, logits: NDArray[np.float32], taps: list[str]) -> list[Any]:
+        binding = self._binding
+        for name, value in inputs.items():
+            binding.bind_cpu_input(name, value)
+        binding.bind_output("logits", "cpu", 0, np.float32, logits.shape, logits.ctypes.data)
+        for name in taps:
+            binding.bind_output(name)
+        self._session.run_with_iobinding(binding)
+        return (
+            [value.numpy().copy() for value in binding.get_outputs()[-len(taps) :]] if taps else []
+        )
 
     def snapshot(self, slot: int, length: int) -> Snapshot:
-        needed, available = self._bytes(length), host.available_memory()
-        if needed > available:
-            raise EdgellmError(
-                f"A snapshot of {length:,} tokens needs {needed:,} bytes, and {available:,} are "
-                "available. Drop earlier snapshots or free some memory."
-            )
-        copies = {name: part.copy() for name, part in self._in_use(slot, length)}
-        return Snapshot(length, self._manifest, copies)
+        parts = self._in_use(slot, length)
+        return Snapshot.taken(self._manifest, length, lambda: {n: p.copy() for n, p in parts})
 
     def restore(self, slot: int, snapshot: Snapshot) -> None:
         for name, part in self._in_use(slot, snapshot.length):
@@ -76,13 +98,17 @@ class State:
             return
         needed = self._bytes(tokens) - self._bytes(length)
         available = host.available_memory()
-        if needed > available:
-            raise EdgellmError(
-                f"{tokens:,} tokens need {needed:,} more bytes of state, and {available:,} are "
-                "available. Shorten the prompt or free some memory."
-            )
+        check_room(tokens, needed, available)
         spare = min(_GRANT_BYTES, available - needed)
         self._granted[slot] = tokens + spare // max(self._bytes(2) - self._bytes(1), 1)
+
+
+def check_room(tokens: int, needed: int, available: int) -> None:
+    if needed > available:
+        raise EdgellmError(
+            f"{tokens:,} tokens need {needed:,} more bytes of state, and {available:,} are "
+            "available. Shorten the prompt or free some memory."
+        )
 
 
 def _reserve(size: int) -> mmap.mmap:

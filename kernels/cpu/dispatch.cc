@@ -1,6 +1,10 @@
 #include <cstdlib>
 #include <cstring>
 
+#if defined(EDGELLM_NEON) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
 #include "cpu/kernels.h"
 
 namespace edgellm::cpu {
@@ -11,6 +15,10 @@ const Kernels& select_kernels() {
 #ifdef EDGELLM_AVX2
   // Every CPU with these two also has F16C, which older Clang cannot ask about.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return kAvx2;
+#elif defined(EDGELLM_NEON) && defined(__linux__)
+  if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) return kNeon;
+#elif defined(EDGELLM_NEON) && defined(__APPLE__)
+  return kNeon;
 #endif
   return kPortable;
 }

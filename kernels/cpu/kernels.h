@@ -53,7 +53,7 @@ struct Tile {
 struct Int8Block {
   int8_t values[kBlock];
   float scale;
-  int16_t zero_point[2];  // minus the mid code times the sum of the values in each 16-bit lane
+  int16_t zero_point[2];  // minus the mid code times the sum of the values, in two parts
 };
 
 // Activations for INT8 weights. AVX2 has no 8-bit product that is safe from overflow at this
@@ -107,7 +107,7 @@ struct HeadGroup {
 // The tokens of a step, for an op that keeps a fixed state in each slot.
 struct Recurrence {
   Rows x;
-  int64_t tokens, channels;
+  int64_t tokens, channels, slot_count;
   const int64_t *slots, *positions;
   float *y, *state;
 };
@@ -138,6 +138,20 @@ struct Modes {
   Recurrence step;
   const float* system;
   int64_t modes, rank;
+};
+
+// Each token's `top` chosen experts. `up` and `down` stack all `count` of them.
+struct Mixture {
+  const float* x;
+  int64_t tokens, hidden, top;
+  const int64_t* chosen;
+  const float *shares, *norm, *residual;
+  Matrix up, down;
+  int64_t count, inner;
+  Gate activation;
+  bool gated;
+  float epsilon;
+  float* y;
 };
 
 // Floats of scratch that the kernels below may use.
@@ -172,7 +186,7 @@ struct Kernels {
   void (*modal_scan)(const Modes&, Range channels, float* scratch);
 };
 
-extern const Kernels kAvx2, kPortable;
+extern const Kernels kAvx2, kNeon, kPortable;
 
 // The best table for this CPU, or the portable one under EDGELLM_KERNELS=portable.
 const Kernels& select_kernels();

@@ -3,9 +3,9 @@
 // each chosen expert's weights are read once, and the others' never.
 #include <cstring>
 
-#include "ops/operands.h"
 #include "ops/ops.h"
 #include "ops/products.h"
+#include "ops/signatures.h"
 
 namespace edgellm {
 namespace {
@@ -36,25 +36,12 @@ struct Sorted {
   }
 };
 
-struct Experts : Kernel {
+struct Experts : MixtureNode {
+  using MixtureNode::MixtureNode;
   const cpu::Kernels& kernels = cpu::select_kernels();
-  int64_t count, inner;
-  cpu::Gate activation;
-  bool gated;
-  float epsilon;
 
-  explicit Experts(const Attributes& attributes)
-      : count(attributes.size("count")),
-        inner(attributes.size("inner")),
-        activation(checked_gate(attributes.size("activation"))),
-        gated(attributes.size("gated")),
-        epsilon(attributes.real("epsilon")) {
-    require(count > 0 && count <= 1 << 20, "the count of experts is out of range");
-    require(activation != cpu::Gate::None, "experts need an activation");
-  }
-
-  void multiply(const Context& context, const Sorted& sorted, const cpu::Matrix& all, const char* x,
-                cpu::Gate gate, int64_t width, float* y) const {
+  void multiply(const Context& context, const Sorted& sorted, int64_t count, const cpu::Matrix& all,
+                const char* x, cpu::Gate gate, int64_t width, float* y) const {
     Job* jobs = scratch<Experts, Job>(count);
     int64_t used = 0;
     for (int64_t expert = 0; expert < count; ++expert) {
@@ -68,21 +55,11 @@ struct Experts : Kernel {
   }
 
   void run(const Context& context) const override {
-    const Tensor x = context.input(0), chosen = context.input(1), shares = context.input(2),
-                 norm = context.input(7), residual = context.input(8);
-    const int64_t tokens = x.shape[0], hidden = x.shape[1], top = chosen.shape[1];
-    require(x.rank == 2 && hidden <= INT32_MAX, "x must be [tokens, hidden]");
-    require(top > 0 && chosen.has_shape({tokens, top}) && shares.has_shape({tokens, top}),
-            "choices and shares must both be [tokens, experts for each]");
-    require(!norm || norm.has_shape({hidden}), "the norm's weight has the wrong shape");
-    require(!residual || residual.has_shape({tokens, hidden}), "the residual has the wrong shape");
-    const int64_t width = cpu::round_up(inner, cpu::kTileRows), pairs = tokens * top;
-    const cpu::Matrix up =
-        checked_matrix(context.input(3), context.input(5), count * (gated + 1) * width, hidden);
-    const cpu::Matrix down = checked_matrix(context.input(4), context.input(6),
-                                            count * cpu::round_up(hidden, cpu::kTileRows), inner);
-    const Sorted sorted(chosen.as<int64_t>(), pairs, count);
-    float* y = static_cast<float*>(context.output(0, {tokens, hidden}));
+    const cpu::Mixture mixture = checked(context);
+    const cpu::Matrix &up = mixture.up, &down = mixture.down;
+    const int64_t tokens = mixture.tokens, hidden = mixture.hidden, top = mixture.top;
+    const int64_t width = cpu::round_up(mixture.inner, cpu::kTileRows), pairs = tokens * top;
+    const Sorted sorted(mixture.chosen, pairs, mixture.count);
 
     const int64_t up_bytes = prepared_bytes(up), down_bytes = prepared_bytes(down);
     char* inputs = scratch<struct Inputs, char>(pairs * std::max(up_bytes, down_bytes));
@@ -91,49 +68,42 @@ struct Experts : Kernel {
       for (int64_t token = begin; token < end; ++token) {
         const int64_t* rows = sorted.rows + token * top;
         char* first = inputs + rows[0] * up_bytes;
-        prepare_row(kernels, x.as<float>() + token * hidden, {norm.as<float>(), epsilon}, up,
+        prepare_row(kernels, mixture.x + token * hidden, {mixture.norm, mixture.epsilon}, up,
                     first);
         for (int64_t k = 1; k < top; ++k) std::memcpy(inputs + rows[k] * up_bytes, first, up_bytes);
       }
     });
-    multiply(context, sorted, up, inputs, gated ? activation : cpu::Gate::None, width, outputs);
+    multiply(context, sorted, mixture.count, up, inputs,
+             mixture.gated ? mixture.activation : cpu::Gate::None, width, outputs);
 
     context.parallel_ranges(pairs, kRowsPerTask, [&](int64_t begin, int64_t end) {
       for (int64_t row = begin; row < end; ++row) {
-        if (!gated) kernels.activate_all(activation, outputs + row * width, inner);
+        if (!mixture.gated) {
+          kernels.activate_all(mixture.activation, outputs + row * width, mixture.inner);
+        }
         prepare_row(kernels, outputs + row * width, {}, down, inputs + row * down_bytes);
       }
     });
-    multiply(context, sorted, down, inputs, cpu::Gate::None, hidden, outputs);
+    multiply(context, sorted, mixture.count, down, inputs, cpu::Gate::None, hidden, outputs);
 
     context.parallel_ranges(tokens, kRowsPerTask, [&](int64_t begin, int64_t end) {
       for (int64_t token = begin; token < end; ++token) {
-        float* sum = y + token * hidden;
+        float* sum = mixture.y + token * hidden;
         std::fill_n(sum, hidden, 0.0f);
         for (int64_t pair = token * top; pair < (token + 1) * top; ++pair) {
-          kernels.add_scaled(outputs + sorted.rows[pair] * hidden, shares.as<float>()[pair], hidden,
+          kernels.add_scaled(outputs + sorted.rows[pair] * hidden, mixture.shares[pair], hidden,
                              sum);
         }
-        if (residual) kernels.add_scaled(residual.as<float>() + token * hidden, 1, hidden, sum);
+        if (mixture.residual) kernels.add_scaled(mixture.residual + token * hidden, 1, hidden, sum);
       }
     });
   }
 };
 
-// ONNX Runtime cannot infer an output's type from two inputs of open type.
-OpDefinition define(const char* name, Type weight) {
-  return {name,
-          {Type::Float, Type::Int64, Type::Float, weight, weight, Type::Half, Type::Half,
-           Type::Float, Type::Float},
-          5,
-          {Type::Float},
-          create_kernel<Experts>};
-}
-
 }  // namespace
 
-const OpDefinition kExperts = define("Experts", Type::Float);
-const OpDefinition kExpertsHalf = define("ExpertsHalf", Type::Half);
-const OpDefinition kExpertsPacked = define("ExpertsPacked", Type::Uint8);
+const OpDefinition kExperts = define_mixture(Type::Float, create_kernel<Experts>);
+const OpDefinition kExpertsHalf = define_mixture(Type::Half, create_kernel<Experts>);
+const OpDefinition kExpertsPacked = define_mixture(Type::Uint8, create_kernel<Experts>);
 
 }  // namespace edgellm

@@ -1,7 +1,5 @@
 #include "ops/operands.h"
 
-#include <cstring>
-
 namespace edgellm {
 
 cpu::Matrix checked_matrix(const Tensor& weight, const Tensor& scales, int64_t rows,
@@ -44,7 +42,7 @@ Cache::Cache(const Tensor& keys, const Tensor& values)
 Places::Places(const Tensor& slots, const Tensor& positions, int64_t slot_count)
     : count(slots.shape[0]), slot(slots.as<int64_t>()), position(positions.as<int64_t>()) {
   require(slots.rank == 1 && positions.has_shape({count}), "each token needs a slot and position");
-  for (int64_t token = 0; token < count; ++token) {
+  for (int64_t token = 0; kProvider.host_memory && token < count; ++token) {
     require(slot[token] >= 0 && slot[token] < slot_count, "a slot is out of range");
     require(position[token] >= 0 && position[token] <= INT32_MAX, "a position is out of range");
   }
@@ -75,7 +73,7 @@ void* next_state(const Context& context, size_t output, const Tensor& state, int
   void* next = context.output(output, state.shape, state.rank);
   int64_t bytes = value_bytes;
   for (size_t axis = 0; axis < state.rank; ++axis) bytes *= state.shape[axis];
-  if (next != state.data) std::memcpy(next, state.data, bytes);
+  if (next != state.data) kProvider.copy(context, next, state.data, bytes);
   return next;
 }
 

@@ -17,6 +17,8 @@ struct KernelContext;
 struct SessionOptions;
 struct Domain;
 struct CustomOp;
+struct MemoryInfo;
+struct Allocator;
 
 enum class Type : int { Any = 0, Float = 1, Uint8 = 2, Int8 = 3, Int64 = 7, Half = 10 };
 enum class Presence : int { Required = 0, Optional = 1 };
@@ -34,6 +36,8 @@ constexpr int kInvalidArgument = 2;
   X(GetDimensionsCount, 61, Status*, const ShapeInfo*, size_t*)                                    \
   X(GetDimensions, 62, Status*, const ShapeInfo*, int64_t*, size_t)                                \
   X(GetTensorTypeAndShape, 65, Status*, const Value*, ShapeInfo**)                                 \
+  X(AllocatorAlloc, 75, Status*, Allocator*, size_t, void**)                                       \
+  X(AllocatorFree, 76, Status*, Allocator*, void*)                                                 \
   X(KernelInfoGetAttribute_float, 85, Status*, const KernelInfo*, const char*, float*)             \
   X(KernelInfoGetAttribute_int64, 86, Status*, const KernelInfo*, const char*, int64_t*)           \
   X(KernelContext_GetInputCount, 88, Status*, const KernelContext*, size_t*)                       \
@@ -41,10 +45,15 @@ constexpr int kInvalidArgument = 2;
   X(KernelContext_GetOutput, 91, Status*, KernelContext*, size_t, const int64_t*, size_t, Value**) \
   X(ReleaseStatus, 93, void, Status*)                                                              \
   X(ReleaseTensorTypeAndShapeInfo, 99, void, ShapeInfo*)                                           \
+  X(ReleaseAllocator, 132, void, Allocator*)                                                       \
+  X(KernelContext_GetGPUComputeStream, 193, Status*, const KernelContext*, void**)                 \
+  X(GetTensorMemoryInfo, 194, Status*, const Value*, const MemoryInfo**)                           \
   X(KernelInfo_GetInputCount, 230, Status*, const KernelInfo*, size_t*)                            \
   X(GetSessionConfigEntry, 238, Status*, const SessionOptions*, const char*, char*, size_t*)       \
   X(KernelInfoGetConstantInput_tensor, 249, Status*, const KernelInfo*, size_t, int*,              \
     const Value**)                                                                                 \
+  X(KernelContext_GetAllocator, 253, Status*, const KernelContext*, const MemoryInfo*,             \
+    Allocator**)                                                                                   \
   X(KernelContext_ParallelFor, 274, Status*, const KernelContext*, void (*)(void*, size_t),        \
     size_t, size_t, void*)
 

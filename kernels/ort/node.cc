@@ -78,4 +78,27 @@ void* Context::output(size_t index, const int64_t* shape, size_t rank) const {
   return data;
 }
 
+void* Context::stream() const {
+  void* stream = nullptr;
+  throw_on_error(api.KernelContext_GetGPUComputeStream(context_, &stream));
+  return stream;
+}
+
+std::unique_ptr<void, std::function<void(void*)>> Context::allocate(size_t bytes) const {
+  const ort::Value* first = nullptr;
+  const ort::MemoryInfo* place = nullptr;
+  ort::Allocator* found = nullptr;
+  throw_on_error(api.KernelContext_GetInput(context_, 0, &first));
+  throw_on_error(api.GetTensorMemoryInfo(first, &place));
+  throw_on_error(api.KernelContext_GetAllocator(context_, place, &found));
+  const std::shared_ptr<ort::Allocator> allocator(found, api.ReleaseAllocator);
+  void* memory = nullptr;
+  throw_on_error(api.AllocatorAlloc(found, bytes, &memory));
+  return {memory, [allocator](void* own) {
+            if (ort::Status* status = api.AllocatorFree(allocator.get(), own)) {
+              api.ReleaseStatus(status);
+            }
+          }};
+}
+
 }  // namespace edgellm

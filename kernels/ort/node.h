@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <initializer_list>
 #include <memory>
 #include <stdexcept>
@@ -71,6 +72,11 @@ class Context {
     return output(index, shape.begin(), shape.size());
   }
 
+  // A GPU's queue of work.
+  void* stream() const;
+  // Memory beside the first input. On a GPU it may be let go once the work on it is queued.
+  std::unique_ptr<void, std::function<void(void*)>> allocate(size_t bytes) const;
+
   // Runs task(0) to task(count - 1) on the session's threads. A task must not throw.
   template <class Task>
   void parallel(int64_t count, Task task) const {
@@ -106,6 +112,15 @@ struct OpDefinition {
   std::vector<Type> outputs;
   std::unique_ptr<Kernel> (*create)(const Attributes&);
 };
+
+// What differs between the library for the CPU and the one for CUDA. Each defines its own.
+struct Provider {
+  const char* name;
+  bool host_memory;  // where it is not, the kernels check indices themselves
+  void (*copy)(const Context&, void* to, const void* from, size_t bytes);
+  std::vector<const OpDefinition*> ops;
+};
+extern const Provider kProvider;
 
 template <class Op>
 std::unique_ptr<Kernel> create_kernel(const Attributes& attributes) {

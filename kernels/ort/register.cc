@@ -9,7 +9,7 @@
 #include <sstream>
 #include <string>
 
-#include "ops/ops.h"
+#include "ort/node.h"
 
 namespace edgellm {
 namespace {
@@ -41,7 +41,7 @@ struct NamedOp : CustomOp {
       : CustomOp{}, name(std::move(op_name)), definition(op_definition) {
     version = ort::kApiVersion;
     GetName = [](const CustomOp* op) { return of(op).name.c_str(); };
-    GetExecutionProviderType = [](const CustomOp*) { return "CPUExecutionProvider"; };
+    GetExecutionProviderType = [](const CustomOp*) { return kProvider.name; };
     GetInputType = [](const CustomOp* op, size_t i) { return of(op).definition.inputs[i]; };
     GetInputTypeCount = [](const CustomOp* op) { return of(op).definition.inputs.size(); };
     GetOutputType = [](const CustomOp* op, size_t i) { return of(op).definition.outputs[i]; };
@@ -86,9 +86,7 @@ ort::Domain* domain_for(const std::string& names) {
   throw_on_error(api.CreateCustomOpDomain("ai.edgellm", &domain));
   std::istringstream list(names);
   for (std::string name; std::getline(list, name, ',');) {
-    for (const OpDefinition* op : {&kAttention, &kCausalConv, &kEmbedding, &kExperts, &kExpertsHalf,
-                                   &kExpertsPacked, &kLinear, &kModalScan, &kRmsNorm,
-                                   &kSelectiveScan, &kStoreKv, &kStoreKvHalf, &kStoreKvInt8}) {
+    for (const OpDefinition* op : kProvider.ops) {
       if (name.substr(0, name.find('_')) != op->name) continue;
       throw_on_error(api.CustomOpDomain_Add(domain, &ops.emplace_back(name, *op)));
     }

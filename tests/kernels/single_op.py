@@ -6,6 +6,7 @@ from unittest import mock
 
 import onnx_ir as ir
 import onnxruntime
+import pytest
 import torch
 
 from edgellm.bundle.manifest import BITS
@@ -14,11 +15,20 @@ from edgellm.exporters.onnx.nodes import INPUTS
 from edgellm.exporters.onnx.translate import DOMAIN
 from edgellm.quant.blocks import round_to_nearest
 from edgellm.quant.tiles import to_tiles
-from edgellm.runtime.session import kernel_library, session_options
+from edgellm.runtime.libraries import kernel_library
+from edgellm.runtime.session import session_options
+from tests.kernels.foreign import run_node
+
+FORMS = {"native": "1", "portable": "portable", "functions": "0", "neon": "neon"}
 
 
-def run_op(kernels, op_type, attributes, *, declared=None, **inputs):
-    """`declared` inputs shape the graph, so that `inputs` may break what it expects."""
+def every_form(*more):
+    forms = FORMS | {name: name for name in more}
+    return pytest.mark.parametrize("form", forms.values(), ids=list(forms))
+
+
+def node_model(op_type, attributes, inputs, declared=None):
+    """A graph of one node, the name of its op, and its inputs as arrays."""
     arrays = {name: t.contiguous().numpy().copy() for name, t in inputs.items() if t is not None}
     shapes = {name: t for name, t in (declared or inputs).items() if t is not None}
     values = {
@@ -37,16 +47,29 @@ def run_op(kernels, op_type, attributes, *, declared=None, **inputs):
     if declared:
         for value in values.values():
             value.shape = None
+    return ir.to_proto(model).SerializeToString(), node.op_type, arrays
 
+
+def run_op(kernels, op_type, attributes, *, declared=None, **inputs):
+    """`declared` inputs shape the graph, so that `inputs` may break what it expects."""
+    model, name, arrays = node_model(op_type, attributes, inputs, declared)
+    if kernels in {"neon", "cuda"} and op_type != "Rotary":  # which has only a function body
+        given = [arrays.get(key) for key in INPUTS[op_type]]
+        return _tensors(run_node(kernels, name, attributes, given))
+    kernels = "0" if kernels == "neon" else kernels
     with mock.patch.dict(os.environ, EDGELLM_KERNELS=kernels):
         library = kernel_library()
         assert library or kernels == "0", "the kernel library is not built"
         if library and "SANITIZED_KERNELS" in os.environ:
             library = Path(os.environ["SANITIZED_KERNELS"])
-        options = session_options([node.op_type], library, threads=2)
+        options = session_options([name], library, threads=2)
         options.enable_cpu_mem_arena = False  # so that AddressSanitizer sees each buffer's end
-        session = onnxruntime.InferenceSession(ir.to_proto(model).SerializeToString(), options)
-    results = [torch.from_numpy(result) for result in session.run(None, arrays)]
+        session = onnxruntime.InferenceSession(model, options)
+    return _tensors(session.run(None, arrays))
+
+
+def _tensors(arrays):
+    results = [torch.from_numpy(array) for array in arrays]
     return results if len(results) > 1 else results[0]
 
 

@@ -29,7 +29,7 @@ TYPES = {
 
 
 def test_every_slot_and_field_is_where_onnxruntime_has_it():
-    prefix = Path(os.environ.get("ONNXRUNTIME_PREFIX", ROOT / "build" / "onnxruntime-cpp"))
+    prefix = Path(os.environ.get("ONNXRUNTIME_PREFIX", ROOT / "build/tools/onnxruntime-cpp"))
     header = next(prefix.glob("include/**/onnxruntime_c_api.h"), None)
     needs(header, "conda-forge's onnxruntime-cpp, which .ci/run installs")
 

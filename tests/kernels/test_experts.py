@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from edgellm.models import ops
 from edgellm.models.ops.mixture import mix
 from edgellm.quant.blocks import round_activations
-from tests.kernels.single_op import run_op, stored_experts
+from tests.kernels.single_op import every_form, run_op, stored_experts
 
 
 def stack(matrices, outputs, inputs):
@@ -18,7 +18,7 @@ def stack(matrices, outputs, inputs):
     return functional.pad(weights, (0, 0, 0, -outputs % 16)).flatten(0, 1)
 
 
-@pytest.mark.parametrize("form", ["1", "portable", "0"], ids=["native", "portable", "functions"])
+@every_form("cuda")
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8", "int5", "int4"])
 @settings(max_examples=25)
 @given(
@@ -39,7 +39,7 @@ def test_experts(form, precision, seed, tokens, sizes, count, top, activation, e
     # A token may choose one expert twice.
     routed = {"chosen": torch.randint(count, (tokens, top)), "shares": torch.rand(tokens, top)}
     x = torch.randn(tokens, hidden)
-    norm = torch.randn(hidden) if "norm" in extras else None
+    norm = torch.randn(hidden) if "norm" in extras and form != "cuda" else None
     residual = torch.randn(tokens, hidden) if "residual" in extras else None
 
     attributes = {"count": count, "activation": activation, "gated": gated}
@@ -53,7 +53,9 @@ def test_experts(form, precision, seed, tokens, sizes, count, top, activation, e
     x = x if norm is None else ops.rms_norm(x, norm, 1e-3)
     arguments = (x, *routed.values(), up, down, *attributes.values())
     exact = ops.experts(*arguments)
-    if precision in {"int4", "int5"} or (precision == "int8" and form == "0"):
+    if form == "cuda":  # which rounds no activations
+        assert_close(actual, exact, atol=2e-5, rtol=2e-5)
+    elif precision in {"int4", "int5"} or (precision == "int8" and form == "0"):
         rounded = mix(lambda x, w, a, b: round_activations(x) @ w[a:b].T, *arguments)
         # A value on a boundary may round either way, so rows need only mostly agree.
         errors = torch.minimum((actual - rounded).abs().amax(1), (actual - exact).abs().amax(1))
@@ -64,7 +66,7 @@ def test_experts(form, precision, seed, tokens, sizes, count, top, activation, e
         assert_close(actual, exact, atol=tolerance, rtol=tolerance)
 
 
-@pytest.mark.parametrize("form", ["1", "portable", "0"], ids=["native", "portable", "functions"])
+@every_form("cuda")
 def test_an_expert_that_nobody_chose_is_not_computed(form):
     up, down = stack(6, 16, 8), stack(3, 8, 16)
     up[32:64], down[16:32] = torch.nan, torch.nan

@@ -125,7 +125,7 @@ def test_attributes_out_of_range_are_refused(op, attributes):
     refused(op, attributes)
 
 
-@pytest.mark.parametrize("form", ["1", "portable"])
+@pytest.mark.parametrize("form", ["1", "portable", "neon"])
 @pytest.mark.parametrize("precision", ["int8", "int4"])
 @pytest.mark.parametrize("bad", [torch.nan, torch.inf])
 def test_rounding_activations_does_not_hide_a_non_finite_one(form, precision, bad):
@@ -134,3 +134,15 @@ def test_rounding_activations_does_not_hide_a_non_finite_one(form, precision, ba
     weight, _ = stored(torch.ones(3, 40), precision)
     y = run_op(form, "Linear", {"outputs": 3, "gate": 0, "epsilon": 0.0}, x=x, **weight)
     assert y.isfinite().tolist() == [[True] * 3, [False] * 3]
+
+
+@pytest.mark.parametrize("op", ["Experts", "CausalConv", "SelectiveScan", "ModalScan"])
+def test_cuda_gives_nan_for_an_index_out_of_range_since_its_host_cannot_refuse_one(op):
+    attributes, inputs = VALID[op]
+    attributes = attributes | ({"rank": 0} if "rank" in attributes else {})
+    for index in (2, -1, 2**40):
+        bad = {"chosen": [[0, 1], [index, 0]]} if op == "Experts" else {"slots": [0, index]}
+        changed = inputs | {"norm": None} | {k: torch.tensor(v) for k, v in bad.items()}
+        result = run_op("cuda", op, attributes, **changed)
+        y = result if op == "Experts" else result[0]
+        assert y[0].isfinite().all() and y[1].isnan().all()

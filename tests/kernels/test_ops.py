@@ -9,11 +9,9 @@ from torch.testing import assert_close
 from edgellm.models import ops
 from edgellm.models.kv_cells import from_cells, to_cells
 from edgellm.quant.blocks import round_activations
-from tests.kernels.single_op import run_op, stored
+from tests.kernels.single_op import every_form, run_op, stored
 
-pytestmark = pytest.mark.parametrize(
-    "form", ["1", "portable", "0"], ids=["native", "portable", "functions"]
-)
+pytestmark = every_form()
 PRECISIONS = ["fp32", "fp16", "int8", "int5", "int4"]
 seeds = st.integers(0, 2**16)
 

@@ -17,13 +17,13 @@ def test_kernels_stay_in_bounds(tmp_path):
     ]
     needs(all(map(os.path.isabs, runtimes)), "GCC's AddressSanitizer")
     cmake = Path(sys.executable).with_name("cmake")
-    options = ["-DEDGELLM_SANITIZE=ON", "-DEDGELLM_WERROR=ON"]
+    options = ["-DEDGELLM_SANITIZE=ON", "-DEDGELLM_WERROR=ON", "-DEDGELLM_CUDA=OFF"]
     subprocess.run([cmake, "-S", ROOT / "kernels", "-B", tmp_path, *options], check=True)
     subprocess.run([cmake, "--build", tmp_path, "--parallel", "2"], check=True)
 
     done = run_python(
         "import pytest, sys; sys.exit(pytest.main(sys.argv[1:]))",
-        *("-qsx", "-p", "no:cacheprovider", "-k", "not functions"),
+        *("-qsx", "-p", "no:cacheprovider", "-k", "not (functions or neon or cuda)"),
         *(ROOT / "tests" / "kernels" / f"test_{name}.py" for name in SUITES),
         check=False,
         LD_PRELOAD=" ".join(runtimes),

@@ -1,6 +1,5 @@
 """The recurrent kernels and function bodies against the ops' eager definitions, on odd sizes."""
 
-import pytest
 import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -9,11 +8,9 @@ from torch.testing import assert_close
 
 from edgellm.exporters.onnx.nodes import SCAN_COLUMNS
 from edgellm.models import ops
-from tests.kernels.single_op import run_op
+from tests.kernels.single_op import every_form, run_op
 
-pytestmark = pytest.mark.parametrize(
-    "form", ["1", "portable", "0"], ids=["native", "portable", "functions"]
-)
+pytestmark = every_form("cuda")
 seeds, token_counts = st.integers(0, 2**16), st.just(1) | st.integers(1, 40)
 some = settings(max_examples=40)
 
@@ -78,7 +75,7 @@ def test_selective_scan(form, seed, tokens, sizes, size, extras):
         inputs[name] = 2 * torch.randn(shape) if name in extras else None
     low, high = (0.2, 1.5) if "limits" in extras else (0.0, torch.inf)
 
-    given_inputs, rank = dict(inputs), 5 * ({"steps", "rank"} <= extras)
+    given_inputs, rank = dict(inputs), 5 * ({"steps", "rank"} <= extras and form != "cuda")
     if rank:
         given_inputs |= {"steps": torch.randn(tokens, rank), "weight": torch.randn(heads, rank)}
         inputs["steps"] = given_inputs["steps"] @ given_inputs["weight"].T

@@ -41,7 +41,7 @@ def test_a_request_that_cannot_fit_is_refused_with_the_bytes(long_context, monke
 
 def test_a_window_keeps_only_its_ring(bundle):
     model = edgellm.load(bundle("qwen2"))
-    cells = {name: t.shape[2] for name, t in model.engine.new_state().state.tensors.items()}
+    cells = {name: t.shape[2] for name, t in model.engine.new_state().tensors.items()}
     ring = 8 + model.manifest.step_tokens - 1
     assert cells == {"keys.0": 1024, "values.0": 1024, "keys.1": ring, "values.1": ring}
 
@@ -80,9 +80,9 @@ def test_one_step_can_mix_prefill_and_decode(name, bundle, kernels):
 
     step((2, 0, first[:79]), (0, 0, second[:4]))
     # Sequences of unequal length share a step unpadded, and one that sits it out does not move.
-    idle = {name: tensor[[0, 2]] for name, tensor in bound.state.tensors.items()}
+    idle = {name: tensor[[0, 2]] for name, tensor in bound.tensors.items()}
     step((1, 0, [0] * 9))
-    assert all(np.array_equal(t[[0, 2]], idle[name]) for name, t in bound.state.tensors.items())
+    assert all(np.array_equal(t[[0, 2]], idle[name]) for name, t in bound.tensors.items())
     logits = step((0, 4, second[4:]), (2, 79, first[79:]))
     assert_matches(logits[0], bundle_logits(model, second, [4, 26])[-1])
     assert_matches(logits[1], bundle_logits(model, first, [79, 1])[-1])
@@ -124,11 +124,11 @@ def test_bad_ids_are_refused_and_change_nothing(ids, message, bundle):
 def test_non_finite_logits_raise(bundle, kernels):
     sequence = edgellm.load(bundle()).start()
     sequence.feed([5])
-    sequence._bound.state.tensors["values.0"][0, 0, 0, 0] = np.inf
+    sequence._state.tensors["values.0"][0, 0, 0, 0] = np.inf
     with pytest.raises(EdgellmError, match="not finite"):
         sequence.feed([6])
 
 
 def test_a_gpu_is_never_silently_replaced_by_the_cpu(bundle):
-    with pytest.raises(EdgellmError, match="built for cpu"):
+    with pytest.raises(EdgellmError, match=r"built for cpu\. Rebuild it|CUDA cannot run here"):
         edgellm.load(bundle(), provider="cuda")

@@ -1,1 +1,1 @@
-"""The ONNX graph for the CPU provider."""
+"""The ONNX graph of a step."""

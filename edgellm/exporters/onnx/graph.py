@@ -1,19 +1,16 @@
 """The steps from a capture to the graph that a bundle stores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 from onnx_ir.passes import common
 from torch.export import ExportedProgram
 
-from edgellm.bundle.manifest import StateSpec, StoredTensor
-from edgellm.exporters.capture import STEP_INPUTS
+from edgellm.bundle.manifest import STEP_INPUTS, StateSpec, StoredTensor
 from edgellm.exporters.onnx.functions import attach_functions
-from edgellm.exporters.onnx.fuse import fuse
 from edgellm.exporters.onnx.lower import attach_weights, complete_signatures, name_taps
 from edgellm.exporters.onnx.translate import translate
 
-MIN_ONNXRUNTIME = (1, 23)
 _IR_VERSION = 10
 
 
@@ -25,10 +22,16 @@ def translated_step(program: ExportedProgram, state: Sequence[StateSpec]) -> ir.
     return model
 
 
-def lowered(step: ir.Model, plan: dict[str, StoredTensor], host_tables: Sequence[str]) -> ir.Model:
+def lowered(
+    step: ir.Model,
+    plan: dict[str, StoredTensor],
+    host_tables: Sequence[str],
+    lower: Callable[[ir.Graph], None],
+) -> ir.Model:
+    """`lower` rewrites the graph for its provider."""
     model = step.clone()
     attach_weights(model.graph, plan, host_tables)
-    fuse(model.graph)
+    lower(model.graph)
     model.graph.sort()
     common.RemoveUnusedNodesPass()(model)
     attach_functions(model)

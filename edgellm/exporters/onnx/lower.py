@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from edgellm.bundle.manifest import BITS, WEIGHTS, StoredTensor, residual_name
+from edgellm.bundle.manifest import STEP_INPUTS, WEIGHTS, StoredTensor, residual_name, rows_input
 from edgellm.exporters.capture import PARAMETER_PREFIX
 from edgellm.exporters.onnx.nodes import (
     INPUTS,
@@ -18,7 +18,7 @@ from edgellm.exporters.onnx.nodes import (
     set_inputs,
     size,
 )
-from edgellm.quant.tiles import tiled_shapes
+from edgellm.quant.weights_file import stored_shapes
 
 _FLOATS = {"fp32": ir.DataType.FLOAT, "fp16": ir.DataType.FLOAT16}
 
@@ -62,12 +62,13 @@ def attach_weights(
     for name, stored in plan.items():
         value = graph.initializers[PARAMETER_PREFIX + name]
         if name in host_tables:
-            _feed_rows(graph, value, f"{name}.rows")
-            continue
+            _feed_rows(graph, value, name)
+            if not value.uses():
+                continue
         if stored.scales_offset is None:
             _point_at(value, stored.offset, _FLOATS[stored.format], stored.shape)
             continue
-        codes_shape, scales_shape = tiled_shapes(stored.shape, BITS[stored.format])
+        codes_shape, scales_shape = stored_shapes(stored)
         scales = ir.Value(name=f"{value.name}.scales")
         _point_at(value, stored.offset, ir.DataType.UINT8, codes_shape)
         _point_at(scales, stored.scales_offset, ir.DataType.FLOAT16, scales_shape)
@@ -78,12 +79,18 @@ def attach_weights(
 
 
 def _feed_rows(graph: ir.Graph, table: ir.Value, name: str) -> None:
-    """Turn the lookup in a host table into an input."""
-    (lookup,) = table.consumers()
-    assert get_input(lookup, "ids").name == "ids", "the runtime reads the rows of the step's ids"
-    rows = ir.Value(name=name, type=lookup.outputs[0].type, shape=lookup.outputs[0].shape)
-    graph.inputs.append(rows)
-    lookup.outputs[0].replace_all_uses_with(rows)
+    """Turn the lookups in a host table into inputs."""
+    for lookup in (node for node in table.consumers() if node.op_type == "Embedding"):
+        key, old = str(get_input(lookup, "ids").name), lookup.outputs[0]
+        assert key in STEP_INPUTS, "the runtime reads rows only for the step's own inputs"
+        rows = ir.Value(name=rows_input(name, key), type=old.type, shape=old.shape)
+        graph.inputs.append(rows)
+        # Through a node, so that a tap keeps its name.
+        copy = ir.node("Identity", [rows], outputs=[ir.Value(type=old.type, shape=old.shape)])
+        old.replace_all_uses_with(copy.outputs[0])
+        graph.insert_before(lookup, copy)
+        graph.remove(lookup, safe=True)
+        copy.outputs[0].name = old.name
 
 
 def _point_at(value: ir.Value, offset: int, dtype: ir.DataType, shape: tuple[int, ...]) -> None:

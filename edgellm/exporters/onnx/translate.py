@@ -14,7 +14,8 @@ from onnx.defs import OpSchema
 from edgellm.models.ops.registry import DEFINITIONS
 
 DOMAIN = "ai.edgellm"
-OPSET = 21
+# CUDA in ONNX Runtime 1.23 has no kernels for most of what opset 21 revised.
+OPSET = 20
 
 _ATTRIBUTE_TYPES = {"int": OpSchema.AttrType.INT, "float": OpSchema.AttrType.FLOAT}
 _TENSOR_TYPES = ["tensor(float)", "tensor(float16)", "tensor(int8)", "tensor(int64)"]

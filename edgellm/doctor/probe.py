@@ -1,0 +1,51 @@
+"""Running real kernels on one provider. As a program, so that a crash is only a finding.
+
+probe.onnx is an INT4 product and then our convolution. tests/devices/test_doctor.py builds it.
+"""
+
+import sys
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+
+from edgellm.bundle.manifest import Provider
+from edgellm.errors import EdgellmError
+from edgellm.runtime.libraries import kernel_library
+from edgellm.runtime.session import check_provider, failure, open_session, session_options
+
+GRAPH = Path(__file__).with_suffix(".onnx")
+TOKENS, SIZE = 40, 32
+
+
+def probe(provider: Provider) -> None:
+    rng = np.random.default_rng(0)
+    codes = rng.integers(16, size=(SIZE, SIZE), dtype=np.uint8)
+    x, taps = (rng.standard_normal((rows, SIZE), np.float32) for rows in (TOKENS, 2))
+    inputs = {
+        "x": x,
+        "codes": (codes[:, 0::2] | codes[:, 1::2] << 4)[:, None],
+        "scales": np.ones((SIZE, 1), np.float32),
+        "state": np.zeros((1, 1, SIZE), np.float32),
+        "slots": np.zeros(TOKENS, np.int64),
+        "positions": np.arange(TOKENS, dtype=np.int64),
+        "taps": taps,
+    }
+    check_provider(provider)
+    try:
+        options = session_options(["CausalConv_0"], kernel_library(provider), threads=1)
+        y = open_session(str(GRAPH), options, provider).run(None, inputs)[0]
+    except Exception as error:  # ONNX Runtime's errors share no base class
+        raise failure(provider, "run a test graph", error) from error
+    product = x @ (codes - 8.0).T
+    expected = product * taps[1] + np.pad(product[:-1], ((1, 0), (0, 0))) * taps[0]
+    if not np.allclose(y, expected, atol=1e-2, rtol=1e-3):
+        raise EdgellmError("It ran, and gave wrong numbers. Update the driver, or use the CPU.")
+
+
+if __name__ == "__main__":
+    try:
+        probe(cast(Provider, sys.argv[1]))
+    except EdgellmError as error:
+        print(error)
+        sys.exit(1)

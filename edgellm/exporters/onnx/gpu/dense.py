@@ -1,0 +1,82 @@
+"""Products, norms, gates and rotations."""
+
+from collections.abc import Collection
+
+import onnx_ir as ir
+
+from edgellm.bundle.manifest import BLOCK
+from edgellm.exporters.onnx.bodies.dense import gated
+from edgellm.exporters.onnx.gpu.emitter import FLOAT, HALF, Emitter, narrow_source
+from edgellm.exporters.onnx.nodes import attribute, find_input, get_input, size
+
+MICROSOFT = "com.microsoft"
+
+
+class Dense:
+    """The products with a weight in `narrow` run in float16, and so do the nodes between them."""
+
+    def __init__(self, op: Emitter, narrow: Collection[str]) -> None:
+        self._op, self._narrow = op, narrow
+
+    def _is_narrow_product(self, node: ir.Node) -> bool:
+        return node.op_type == "Linear" and get_input(node, "weight").name in self._narrow
+
+    def _x(self, node: ir.Node, may_be_narrow: bool = True) -> ir.Value:
+        x = get_input(node, "x")
+        return (may_be_narrow and narrow_source(x)) or x
+
+    def linear(self, node: ir.Node) -> ir.Value:
+        op, dtype = self._op, HALF if self._is_narrow_product(node) else FLOAT
+        x, weight = op.as_type(get_input(node, "x"), dtype), get_input(node, "weight")
+        if scales := find_input(node, "scales"):
+            y = op.MatMulNBits(
+                x,
+                weight,
+                op.as_type(scales, dtype),
+                K=attribute(node, "inputs"),
+                N=attribute(node, "outputs"),
+                bits=size(weight, 2) * 8 // BLOCK,
+                block_size=BLOCK,
+                _domain=MICROSOFT,
+            )
+        else:
+            y = op.Gemm(x, op.as_type(weight, dtype), transB=1)
+        bias = find_input(node, "bias")
+        return op.Add(y, op.as_type(bias, dtype)) if bias else y
+
+    def rms_norm(self, node: ir.Node) -> ir.Value:
+        # A norm's weight can be large enough to overflow, unless its result is bound for the cache.
+        readers = {reader.op_type for reader in node.outputs[0].consumers()}
+        op, x = self._op, self._x(node, readers <= {"Rotary", "StoreKv", "Attention"})
+        weight = get_input(node, "weight")
+        run, width = attribute(node, "run"), size(node.outputs[0], 1)
+        y = op.SimplifiedLayerNormalization(
+            x if run == width else op.Reshape(x, [-1, run]),
+            op.as_type(weight, x.dtype),
+            axis=-1,
+            epsilon=attribute(node, "epsilon"),
+            stash_type=1,
+        )
+        return y if run == width else op.Reshape(y, [-1, width])
+
+    def columns(self, node: ir.Node) -> ir.Value:
+        start, stop = attribute(node, "start"), attribute(node, "stop")
+        return self._op.Slice(self._x(node), [start], [stop], [1])
+
+    def gate(self, node: ir.Node) -> ir.Value:
+        narrow = all(map(self._is_narrow_product, node.outputs[0].consumers()))
+        return gated(self._op, self._x(node, narrow), attribute(node, "kind"))
+
+    def rotary(self, node: ir.Node) -> ir.Value:
+        op, x, width = self._op, self._x(node), size(node.outputs[0], 1)
+        cos, sin = get_input(node, "cos"), get_input(node, "sin")
+        y = op.RotaryEmbedding(
+            op.Reshape(x, [1, -1, width]),
+            [0],  # the angles are the step's own, so its first token has their first row
+            op.as_type(cos, x.dtype),
+            op.as_type(sin, x.dtype),
+            num_heads=width // attribute(node, "head_size"),
+            rotary_embedding_dim=2 * size(cos, 1),
+            _domain=MICROSOFT,
+        )
+        return op.Reshape(y, [-1, width])

@@ -1,0 +1,65 @@
+"""Replacing each of our nodes with ONNX Runtime's operators, where some fit."""
+
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any
+
+import onnx_ir as ir
+
+from edgellm.bundle.manifest import Provider
+from edgellm.exporters.capture import PARAMETER_PREFIX
+from edgellm.exporters.onnx.gpu import webgpu
+from edgellm.exporters.onnx.gpu.attention import Caches
+from edgellm.exporters.onnx.gpu.dense import Dense
+from edgellm.exporters.onnx.gpu.emitter import Emitter
+from edgellm.exporters.onnx.nodes import get_input, our_nodes, set_attributes, size
+
+
+def lower_for_gpu(
+    graph: ir.Graph, provider: Provider, narrow: Collection[str], stock_experts: Collection[str]
+) -> None:
+    """Leaves the replaced nodes in the graph, unused, and the order to be sorted again.
+
+    `narrow` names the weights whose products run in float16.
+    """
+    for node in our_nodes(graph, "Linear"):
+        set_attributes(node, inputs=size(get_input(node, "x"), 1))
+    for node in our_nodes(graph, "RmsNorm"):
+        set_attributes(node, run=size(get_input(node, "weight"), 0))
+    op = Emitter(graph)
+    dense, caches = Dense(op, {PARAMETER_PREFIX + name for name in narrow}), Caches(op, provider)
+
+    def attention(node: ir.Node) -> ir.Value:
+        if not (store := caches.writer_of(node)):
+            return caches.attend(node)
+        y, *cache = caches.store_and_attend(store, node)
+        _replace(op, store, cache)
+        return y
+
+    def experts(node: ir.Node) -> ir.Value | None:
+        name = str(get_input(node, "up").name).removeprefix(PARAMETER_PREFIX)
+        return webgpu.experts(op, node) if name in stock_experts else None
+
+    lowerings: dict[str, Callable[[ir.Node], Any]] = {
+        "Linear": dense.linear,
+        "RmsNorm": dense.rms_norm,
+        "Columns": dense.columns,
+        "Gate": dense.gate,
+        "Rotary": dense.rotary,
+        "StoreKv": caches.store_kv,
+        "Attention": attention,
+        "Experts": experts,
+    }
+    if provider == "webgpu":
+        lowerings["CausalConv"] = partial(webgpu.causal_conv, op)
+        lowerings["SelectiveScan"] = partial(webgpu.selective_scan, op)
+    for node in our_nodes(graph, *lowerings):
+        if results := lowerings[node.op_type](node):
+            _replace(op, node, results if isinstance(results, list) else [results])
+
+
+def _replace(op: Emitter, node: ir.Node, results: list[ir.Value]) -> None:
+    for old, result in zip(node.outputs, results, strict=True):
+        new = op.as_type(result, old.dtype)
+        old.replace_all_uses_with(new, replace_graph_outputs=True)
+        new.shape, new.name, old.name = old.shape, old.name, f"replaced_{old.name}"

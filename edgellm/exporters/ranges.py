@@ -1,0 +1,44 @@
+"""Which products can run in float16, from the values that they meet on real text."""
+
+from typing import Any
+
+import torch
+
+from edgellm.calibration.passages import choose_passages
+from edgellm.models.original import Original
+from edgellm.models.step import Step, empty_state
+from edgellm.models.streaming import Streamed, StreamingMode
+from edgellm.progress import progress
+
+_PASSAGES = 2
+_WANTED_AT_EACH_END = 16  # the largest values come at a sequence's start
+# Other text may go this much higher. Below the least, float16 starts to lose its precision.
+_MOST, _LEAST = torch.finfo(torch.float16).max / 16, 2.0**-7
+
+
+class _Peaks(StreamingMode):
+    def __init__(self, weights: Streamed) -> None:
+        super().__init__(weights)
+        self.fits: dict[str, bool] = {}
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        y = super().__torch_dispatch__(op, types, args, kwargs)
+        if op is torch.ops.edgellm.linear.default and (name := self.weights.names.get(id(args[1]))):
+            fits = all(_LEAST <= values.abs().max() <= _MOST for values in (args[0], y))
+            self.fits[name] = self.fits.get(name, True) and fits
+        return y
+
+
+def narrow_products(original: Original) -> tuple[str, ...]:
+    """By the names of their weights."""
+    peaks = _Peaks(Streamed(original.model, original.weights))
+    with progress("Measuring ranges", _PASSAGES, "passage") as bar:
+        for ids in choose_passages(original, None).ids[:_PASSAGES]:
+            rows = torch.arange(len(ids))
+            state = empty_state(original.model.state_specs("float32"), 1, len(ids))
+            step = Step(torch.zeros_like(rows), rows, torch.full_like(rows, len(ids)), state)
+            wanted = torch.cat([rows[:_WANTED_AT_EACH_END], rows[-_WANTED_AT_EACH_END:]]).unique()
+            with torch.no_grad(), peaks:
+                peaks.weights.call(torch.tensor(ids), step, wanted)
+            bar.update()
+    return tuple(name for name, fits in peaks.fits.items() if fits)

@@ -1,0 +1,160 @@
+"""Whether a model fits a device, from its config alone."""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+from typing import get_args
+
+from edgellm.bundle.manifest import (
+    BITS,
+    KV_DTYPES,
+    STEP_TOKENS,
+    KvPrecision,
+    Manifest,
+    Precision,
+    state_bytes,
+)
+from edgellm.devices import host, nvidia
+from edgellm.devices.profiles import Profile
+from edgellm.errors import EdgellmError, whole_number
+from edgellm.exporters.recipe import Recipe, checked_recipe
+from edgellm.exporters.residency import residency
+from edgellm.inspection import read_config
+from edgellm.models.anatomy import Anatomy, dissect
+from edgellm.models.build import build_model
+from edgellm.models.causal_lm import CausalLM
+from edgellm.quant.weights_file import plain_formats, plan_tensors
+from edgellm.runtime.device_state import capacity_for
+
+_DEFAULT_CONTEXT = 4096
+# Measured on the CPU: Python with ONNX Runtime, a tokenizer, and a step's activations.
+_PROCESS_BYTES, _BYTES_PER_WORD = 86e6, 450
+_LIVE_COPIES = 2.5  # of the widest product's inputs and outputs
+# An allowance, never measured, for a GPU's context and libraries.
+_GPU_BYTES = 500e6
+
+
+@dataclass(frozen=True)
+class Option:
+    """One precision. Sizes are bytes at the planned context."""
+
+    precision: Precision
+    weights: int
+    state: int
+    scratch: int
+    runtime: int
+    total: int
+    fits: bool
+    longest_context: int  # 0 if not even one token fits
+    decode_ceiling: float | None  # an estimate in tokens/s, from bandwidth alone
+
+
+@dataclass(frozen=True)
+class Plan:
+    model_type: str
+    device: str
+    provider: str
+    shared_memory: bool
+    memory: int
+    bandwidth: float | None  # bytes a second
+    context: int
+    options: list[Option]  # the closest to the original first
+    best: Precision | None  # the first that fits
+
+
+def plan(location: str, device: Profile, context: int | None, kv_cache: KvPrecision | None) -> Plan:
+    config, manifest = read_config(location)
+    model = build_model(config)
+    limit = manifest.context if manifest else model.context
+    context = min(limit, _DEFAULT_CONTEXT) if context is None else context
+    whole_number("context", context, 1, limit)
+    memory, bandwidth = _memory(device), _bandwidth(device)
+    if manifest and device.provider == manifest.provider == "cpu" and not kv_cache:
+        kv_cache = next(name for name, dtype in KV_DTYPES.items() if dtype == manifest.kv_dtype)
+
+    options = []
+    for precision in [manifest.precision] if manifest else get_args(Precision):
+        recipe = checked_recipe(precision, None, kv_cache, None, None, device)
+        needs = _Needs(model, recipe, manifest)
+        parts = needs.parts(context)
+        longest = bisect_right(range(1, limit + 1), memory, key=needs.total)
+        ceiling = bandwidth and bandwidth / needs.read_per_token(context)
+        options.append(Option(precision, *parts, sum(parts), context <= longest, longest, ceiling))
+    return Plan(
+        model_type=config["model_type"],
+        device=device.name,
+        provider=device.provider,
+        shared_memory=device.shared_memory,
+        memory=memory,
+        bandwidth=bandwidth,
+        context=context,
+        options=options,
+        best=next((option.precision for option in options if option.fits), None),
+    )
+
+
+def _memory(device: Profile) -> int:
+    """A profile without a figure stands for the machine at hand."""
+    if device.memory_gb:
+        return int(device.memory_gb * 1e9)
+    try:
+        return nvidia.available_memory() if device.provider == "cuda" else host.available_memory()
+    except nvidia.NoGpu as error:
+        raise EdgellmError(
+            f"The profile {device.name} gives no memory_gb, and {error}. Name a board, a GPU or "
+            "a profile file."
+        ) from error
+
+
+def _bandwidth(device: Profile) -> float | None:
+    if device.bandwidth_gb_s:
+        return device.bandwidth_gb_s * 1e9
+    at_hand = device.name == "cpu"
+    return host.read_bandwidth(host.default_threads(), 1 << 27) if at_hand else None
+
+
+class _Needs:
+    def __init__(self, model: CausalLM, recipe: Recipe, manifest: Manifest | None) -> None:
+        self._model, self._recipe = model, recipe
+        self._specs = model.state_specs(KV_DTYPES[recipe.kv_cache])
+        self._anatomy: Anatomy = dissect(model, self._specs)
+        formats = plain_formats(model, recipe.precision)
+        formats |= {name: t.format for name, t in manifest.tensors.items()} if manifest else {}
+        self._weights = residency(
+            model, self._anatomy, plan_tensors(model, formats, recipe.provider)
+        )
+
+    def total(self, context: int) -> int:
+        return sum(self.parts(context))
+
+    def read_per_token(self, context: int) -> int:
+        return self._weights.per_token + state_bytes(self._specs, context, 1)
+
+    def parts(self, context: int) -> tuple[int, int, int, int]:
+        """Weights, state, scratch and the runtime itself."""
+        model, recipe, tokens = self._model, self._recipe, min(context, STEP_TOKENS)
+        products = [p for p in self._anatomy.products if p.in_prefill]
+        widest = max(p.read // p.weight.shape[1] + p.weight.shape[1] for p in products)
+        scratch = int(_LIVE_COPIES * 4 * tokens * widest)
+        process = int(_PROCESS_BYTES + _BYTES_PER_WORD * model.vocab_size)
+        weights = self._weights.resident
+        if recipe.provider == "cpu":
+            return weights, state_bytes(self._specs, context, STEP_TOKENS), scratch, process
+
+        capacity = capacity_for(context, model.context)
+        if recipe.activations == "fp32":  # what is stored in float16 is widened
+            weights += weights if recipe.precision == "fp16" else self._weights.scales
+        if recipe.provider == "cuda" and recipe.precision in BITS:
+            scratch += 4 * max(p.read for p in products)  # prefill unpacks a whole matrix
+        scratch += self._scores(tokens, capacity)
+        runtime = int(_GPU_BYTES) + (process if recipe.device.shared_memory else 0)
+        return weights, state_bytes(self._specs, capacity, STEP_TOKENS), scratch, runtime
+
+    def _scores(self, tokens: int, capacity: int) -> int:
+        """A mask and two sets of scores, for the layers that flash attention cannot take."""
+        flash = (self._recipe.provider, self._recipe.activations) == ("cuda", "fp16")
+        sizes = (
+            3 * 4 * a.heads * tokens * a.keys.cells(capacity, STEP_TOKENS)
+            for a in self._anatomy.attention
+            if a.in_prefill and (not flash or a.keys.window or a.keys.head_size > 256)
+        )
+        return max(sizes, default=0)

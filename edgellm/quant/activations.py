@@ -1,0 +1,21 @@
+"""Activations as a bundle's products see them."""
+
+from torch import Tensor
+
+from edgellm.bundle.manifest import Manifest
+from edgellm.models.streaming import ActivationHook
+from edgellm.quant.blocks import as_multiplied
+
+
+def activation_rounding(manifest: Manifest, provider: str, native: bool) -> ActivationHook | None:
+    """None if there is none. Only our CPU kernels and their function bodies round to integers."""
+    tiled = {name: t.format for name, t in manifest.tensors.items() if t.layout == "tiles"}
+    tiled = {} if provider == "cuda" and native else tiled
+    narrow = set(manifest.fp16_products)
+
+    def rounded(name: str, x: Tensor) -> Tensor:
+        if name in tiled:
+            return as_multiplied(x, tiled[name], native)
+        return x.half().float() if name in narrow else x
+
+    return rounded if tiled or narrow else None

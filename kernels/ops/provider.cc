@@ -1,0 +1,15 @@
+// The library for the CPU.
+#include <cstring>
+
+#include "ops/ops.h"
+
+namespace edgellm {
+
+const Provider kProvider{
+    "CPUExecutionProvider",
+    true,
+    [](const Context&, void* to, const void* from, size_t bytes) { std::memcpy(to, from, bytes); },
+    {&kAttention, &kCausalConv, &kEmbedding, &kExperts, &kExpertsHalf, &kExpertsPacked, &kLinear,
+     &kModalScan, &kRmsNorm, &kSelectiveScan, &kStoreKv, &kStoreKvHalf, &kStoreKvInt8}};
+
+}  // namespace edgellm

@@ -1,0 +1,186 @@
+"""GPU bundles against Torch: CUDA's on the CPU provider, and WebGPU's on software Vulkan.
+
+Under `make test-gpu`, both run on the real GPU.
+"""
+
+import json
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+import edgellm
+from edgellm import EdgellmError
+from edgellm.models.reference import Reference
+from edgellm.models.weights import tensors
+from edgellm.quant.activations import activation_rounding
+from edgellm.quant.sources import read_bundle
+from edgellm.runtime.session import Unavailable, check_provider
+from tests.cases import CASES, GPU_ROWS, SMALL
+from tests.support import (
+    assert_matches,
+    bundle_logits,
+    edit_tensors,
+    error_of,
+    needs,
+    random_model,
+    reference_logits,
+    token_errors,
+    token_ids,
+    tool,
+)
+
+ON_GPU = bool(os.environ.get("EDGELLM_TEST_GPU"))
+every_device = pytest.mark.parametrize("device", ["cuda", "webgpu"])
+
+
+def load(folder, device):
+    provider = "webgpu" if device.startswith("webgpu") else "cuda" if ON_GPU else "cpu"
+    if provider == "webgpu" and not ON_GPU:
+        tool("vulkan")
+    try:
+        check_provider(provider)
+    except Unavailable as error:
+        needs(False, str(error))
+    model = edgellm.load(folder, provider)
+    assert model.engine.provider == provider
+    return model
+
+
+def assert_matches_its_weights(model, tokens):
+    stored, ids, engine = read_bundle(model.bundle), token_ids(tokens), model.engine
+    expected = Reference(stored.model, stored.weights).logits(ids).numpy()
+    chunks, allowed = [7, 1, 1, 21, 2, tokens - 36, 1, 1, 1, 1], np.zeros(tokens)
+    if hook := activation_rounding(model.manifest, engine.provider, engine.native):
+        reference = Reference(stored.model, stored.weights, model.manifest.kv_dtype)
+        allowed = token_errors(reference.logits(ids, hook=hook).numpy(), expected)
+    for actual in (bundle_logits(model, ids), bundle_logits(model, ids, chunks)):
+        if not hook:
+            assert_matches(actual, expected)
+            continue
+        # The hook rounds only a product's inputs. Its outputs and attention are rounded too.
+        errors = token_errors(actual, expected)
+        assert np.median(errors) < 3 * np.median(allowed) + 1e-4
+        # Rounding may tip a router's choice for a few tokens.
+        assert np.quantile(errors, 0.9) < 3 * np.quantile(allowed, 0.9) + 2e-3
+    assert (
+        error_of(model.start().feed(ids), expected[-1])
+        < 3 * allowed.max() + 2e-3 * bool(hook) + 1e-4
+    )
+
+
+@pytest.mark.parametrize(("name", "precision", "device"), GPU_ROWS)
+def test_bundle_matches_torch_with_its_state_on_the_device(name, precision, device, bundle):
+    model = load(bundle(name, precision, device), device)
+    assert_matches_its_weights(model, CASES[name].tokens)
+    sequence = model.start()
+    sequence.feed([5, 6])
+    places = {value.device_name() for value in sequence._state.tensors.values()}
+    assert places == {model.engine.provider}
+
+
+@every_device
+@pytest.mark.parametrize("name", ["gemma4-e2b", "jamba"])
+def test_state_grows_and_restores_and_is_reused(name, device, checkpoint, bundle):
+    model, ids = load(bundle(name, "fp32", device), device), token_ids(530)
+    expected = reference_logits(checkpoint(name), ids)
+    sequence = model.start()
+    empty = sequence.snapshot()
+    sequence.feed(ids[:255])
+    early = sequence.snapshot()
+    for at in (255, 256, 257):  # over the first growth
+        assert_matches(sequence.feed([ids[at]]), expected[at])
+    assert_matches(sequence.feed(ids[258:529]), expected[528])
+    late, other = sequence.snapshot(), model.start()
+    other.restore(late)
+    assert_matches(other.feed(ids[529:]), expected[529])
+    sequence.restore(early)
+    assert_matches(sequence.feed([ids[255]]), expected[255])
+    sequence.restore(empty)
+    assert_matches(sequence.feed(ids[:3]), expected[2])
+
+    used = sequence._state.tensors
+    del sequence
+    again = model.start()
+    assert again._state.tensors is used
+    assert_matches(again.feed(ids[:1]), expected[0])
+
+
+@every_device
+def test_threads_may_share_a_model(device, bundle):
+    model, ids = load(bundle("jamba", "fp32", device), device), token_ids(12)
+    expected = bundle_logits(model, ids)
+    with ThreadPoolExecutor(3) as pool:
+        for logits in pool.map(lambda _: bundle_logits(model, ids, [9, 1, 1, 1]), range(6)):
+            assert_matches(logits, expected)
+
+
+@pytest.mark.parametrize("device", ["cuda", "webgpu-fp16"])
+def test_a_residual_past_float16_stays_finite_and_close(device, checkpoint, tmp_path):
+    source = shutil.copytree(checkpoint("llama-gqa-tied"), tmp_path / "source")
+    loud = "layers.0.mlp.down_proj.weight"
+    edit_tensors(source, lambda t: t[f"model.{loud}"].mul_(5e4))
+    model = load(edgellm.export(source, tmp_path / "out", "fp16", device=device), device)
+    narrow = model.manifest.fp16_products
+    assert loud not in narrow and "layers.1.mlp.down_proj.weight" in narrow
+    ids, stored, peaks = token_ids(40), read_bundle(model.bundle), []
+    with stored.model.tapped(lambda x, _: peaks.append(x.abs().max()) or x):
+        Reference(stored.model, stored.weights).logits(ids)
+    assert max(peaks) > 1e5
+    assert error_of(bundle_logits(model, ids), reference_logits(source, ids)) < 0.01
+
+
+def test_webgpu_products_at_sizes_that_take_its_tiled_shaders(tmp_path):
+    config = SMALL | {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 1}
+    config |= {"num_local_experts": 2, "num_experts_per_tok": 2, "tie_word_embeddings": True}
+    random_model("mixtral", config).save_pretrained(tmp_path / "source")
+    exported = edgellm.export(tmp_path / "source", tmp_path / "out", "int4", "rtn", device="webgpu")
+    model, ids = load(exported, "webgpu"), token_ids(80)
+    assert not model.manifest.ops
+    # QMoE rounds its activations to 8 bits at these sizes.
+    assert (
+        error_of(bundle_logits(model, ids), bundle_logits(edgellm.load(exported, "cpu"), ids))
+        < 0.05
+    )
+
+
+@pytest.mark.parametrize("name", ["jamba", "llama-mha-odd"])
+def test_a_rebuild_keeps_the_rounded_weights_without_the_source(name, bundle, tmp_path):
+    first, second = bundle(name, "int5"), bundle(name, "int5", "cuda")
+    back = edgellm.quantize(second, tmp_path / "back", device="cpu")
+    assert (back.precision, back.provider, back.calibration) == ("int4", "cpu", None)
+    stored = [read_bundle(edgellm.load(folder, "cpu").bundle) for folder in (first, second, back)]
+    for tensor, value in tensors(stored[0].model).items():
+        own = [original.weights.rows(tensor, 0, len(value)) for original in stored]
+        assert torch.equal(own[0], own[1]) and torch.equal(own[0], own[2])
+    with pytest.raises(EdgellmError, match="already int4"):
+        edgellm.export(first, tmp_path / "wider", "int8", device="cuda")
+
+
+def test_calibration_for_a_gpu_uses_only_widths_that_it_has(checkpoint, tmp_path):
+    exported = edgellm.quantize(checkpoint("llama-gqa-tied"), tmp_path / "out", device="cuda")
+    plain = edgellm.quantize(checkpoint("llama-gqa-tied"), tmp_path / "rtn", method="rtn")
+    assert exported.parameters.keys() == {"fp32", "int4", "int8"}
+    assert exported.weight_bytes <= plain.weight_bytes
+
+
+@every_device
+def test_drift_blames_on_the_chosen_provider(device, bundle):
+    model = load(bundle("gemma4-e2b", "int4", device), device)
+    drift = edgellm.measure_drift(model.bundle.folder, chunks=1, provider=model.engine.provider)
+    assert drift.provider == model.engine.provider
+    export, weights = (sum(getattr(b, key) for b in drift.blame) for key in ("export", "weights"))
+    assert export < weights / 100
+
+
+def test_a_profile_file_sets_the_activations_and_the_oldest_runtime(checkpoint, tmp_path):
+    profile = {"name": "mine", "provider": "cuda", "activations": "fp32", "onnxruntime": "9.1"}
+    (tmp_path / "mine.json").write_text(json.dumps(profile))
+    source, device = checkpoint("llama-gqa-tied"), tmp_path / "mine.json"
+    with pytest.raises(EdgellmError, match=r"needs ONNX Runtime 9\.1 or later"):
+        edgellm.export(source, tmp_path / "out", "int8", device=device)
+    with pytest.raises(EdgellmError, match="activations' type, fp32, and cannot be int8"):
+        edgellm.export(source, tmp_path / "out", "int8", kv_cache="int8", device=device)

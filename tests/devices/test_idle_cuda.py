@@ -1,0 +1,154 @@
+"""CUDA bundles in ONNX Runtime's real CUDA provider, on a GPU that does no arithmetic."""
+
+import json
+import shutil
+import subprocess
+
+import numpy as np
+import onnx
+import pytest
+
+from edgellm.runtime.libraries import kernel_library
+from tests.cases import GPU_ROWS
+from tests.devices.idle_cuda import VERSIONS, environment
+from tests.kernels.foreign import emulated_cuda_library
+from tests.kernels.single_op import node_model, run_op
+from tests.kernels.test_guards import VALID
+from tests.support import needs, run_python
+
+every_version = pytest.mark.parametrize("version", VERSIONS)
+DRY_RUN = """
+import ctypes, json, sys, edgellm, edgellm.runtime.engine as engine
+from onnxruntime.capi._pybind_state import get_all_opkernel_def
+
+def counts():
+    names = "launches captures replays waits_in_capture bytes_to_host".split()
+    return {n: ctypes.c_int.in_dll(ctypes.CDLL("libcuda.so.1"), n).value for n in names}
+
+def strictly(*arguments, make=engine.session_options):
+    options = make(*arguments)
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    return options
+
+engine.kernel_library, engine.session_options = lambda _: sys.argv[1], strictly
+found = {}
+for folder in sys.argv[2:]:
+    model = edgellm.load(folder, "cuda")
+    model.start().feed([1, 2, 3, 4, 5])
+    before, sequence = counts(), model.start()
+    for token in range(5):
+        sequence.feed([token])
+    found[folder] = {name: count - before[name] for name, count in counts().items()}
+    found[folder]["places"] = sorted({v.device_name() for v in sequence._state.tensors.values()})
+    sequence.feed([1] * 260), sequence.feed([2])
+    found[folder]["captures_after_growth"] = counts()["captures"] - before["captures"]
+kernels = [
+    (k.domain, k.op_name, k.version_range)
+    for k in get_all_opkernel_def()
+    if k.provider == "CUDAExecutionProvider"
+]
+print(json.dumps([found, counts(), kernels]))
+"""
+
+
+@every_version
+def test_every_node_has_a_cuda_kernel_and_decode_is_one_cuda_graph(version, bundle):
+    """The provider refuses a graph here if any node, for its types, would fall to the CPU."""
+    folders = [str(bundle(*row)) for row in GPU_ROWS if row[2] == "cuda"]
+    done = run_python(DRY_RUN, emulated_cuda_library(), *folders, **environment(version))
+    found, totals, kernels = json.loads(done.stdout)
+    assert totals["waits_in_capture"] == 0
+    for folder, own in found.items():
+        assert own["places"] == ["cuda"]
+        assert (own["launches"], own["captures"], own["replays"]) == (0, 0, 5), folder
+        assert own["bytes_to_host"] == 5 * 300 * 4, "only the logits come back"
+        assert own["captures_after_growth"] <= 1
+
+    # ONNX Runtime publishes this registry as its list of operator kernels.
+    listed = {(domain, name) for domain, name, _ in kernels}
+    for folder in folders:
+        graph = onnx.load(f"{folder}/model.onnx", load_external_data=False).graph
+        stock = {(node.domain, node.op_type) for node in graph.node if node.domain != "ai.edgellm"}
+        assert stock - listed <= {("", "Constant"), ("", "CastLike")}, folder  # both are folded
+
+
+ONE_NODE = """
+import sys, numpy, edgellm.runtime.session as session
+options = session.session_options(["ExpertsPacked_0"], sys.argv[1], 1)
+inputs = dict(numpy.load(sys.argv[3]))
+numpy.save(sys.argv[4], session.open_session(sys.argv[2], options, "cuda").run(None, inputs)[0])
+"""
+
+
+@every_version
+def test_our_kernels_get_their_stream_and_scratch_from_the_provider(version, tmp_path):
+    attributes, inputs = VALID["Experts"]
+    inputs = inputs | {"norm": None}
+    model, _, arrays = node_model("Experts", attributes, inputs)
+    files = [tmp_path / name for name in ("node.onnx", "inputs.npz", "y.npy")]
+    files[0].write_bytes(model)
+    np.savez(files[1], **arrays)
+    run_python(ONE_NODE, emulated_cuda_library(), *files, **environment(version))
+    assert np.array_equal(np.load(files[2]), run_op("cuda", "Experts", attributes, **inputs))
+
+
+WITHOUT_KERNELS = """
+import sys, edgellm
+model = edgellm.load(sys.argv[1], "cuda")
+assert not model.engine.cuda_graphs
+model.start().feed([1, 2, 3])
+"""
+
+
+@every_version
+def test_without_our_kernels_a_scan_runs_its_function_body(version, bundle):
+    folder = bundle("mamba", "int8", "cuda")
+    run_python(WITHOUT_KERNELS, folder, EDGELLM_KERNELS="0", **environment(version))
+
+
+def command(*arguments, **variables):
+    return run_python("from edgellm.cli import main; main()", *arguments, check=False, **variables)
+
+
+@pytest.mark.parametrize(
+    ("without", "variables", "cause"),
+    [
+        ("libcuda.so", {}, "no NVIDIA driver"),
+        ("libcublas", {}, "libcublasLt.so.12: cannot open"),
+        (
+            None,
+            {"IDLE_LAUNCH_ERROR": "209"},
+            "no code for NVIDIA GeForce RTX 4060 Laptop GPU (sm_87)",
+        ),
+        (None, {"PYTHONPATH": ""}, "built without it"),
+    ],
+)
+def test_cuda_is_never_silently_replaced_by_the_cpu(without, variables, cause, bundle):
+    folder = bundle("llama-gqa-tied", "int4", "cuda")
+    variables = environment(VERSIONS[0], without) | variables
+    asked = command("run", folder, "Hi", "--max-tokens=1", "--provider=cuda", **variables)
+    assert asked.returncode == 1 and cause in asked.stderr and "Traceback" not in asked.stderr
+    automatic = command("run", folder, "Hi", "--max-tokens=1", **variables)
+    assert automatic.returncode == 0
+    assert "Using the CPU" in automatic.stderr and cause in automatic.stderr
+    if without != "libcuda.so":
+        doctor = command("doctor", **variables)
+        assert doctor.returncode == 1 and cause in doctor.stdout
+        assert "rtx-4060-laptop" in doctor.stdout
+
+
+def test_loading_refuses_what_the_gpu_cannot_hold(bundle):
+    folder = bundle("llama-gqa-tied", "int4", "cuda")
+    needed = json.loads((folder / "edgellm.json").read_text())["required_bytes"]
+    done = command("run", folder, "Hi", IDLE_FREE_BYTES="1000", **environment(VERSIONS[0]))
+    assert done.returncode == 1
+    assert f"needs {needed:,} bytes for its weights, and 1,000 are free" in done.stderr
+
+
+def test_the_cuda_kernels_are_compiled_for_every_target():
+    needs(shutil.which("nvcc"), "nvcc")
+    known = subprocess.check_output(["nvcc", "--list-gpu-code"], text=True).split()
+    targets = ["sm_87", "sm_89", "sm_90", "sm_110", "sm_120"]
+    needs(set(targets) <= set(known), "nvcc 13")
+    content = kernel_library("cuda").read_bytes()
+    assert [target for target in targets if f"-arch {target} ".encode() in content] == targets
