@@ -1,5 +1,6 @@
 """The top of the ladder: real checkpoints from the hub."""
 
+import json
 from itertools import product
 
 import pytest
@@ -8,7 +9,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import edgellm
 from edgellm.models.checkpoint.files import locate
-from tests.support import ROOT, assert_matches, bundle_logits
+from tests.support import ROOT, assert_matches, bundle_logits, run_python
 
 SMOL, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
@@ -49,10 +50,25 @@ def test_fp32_gives_the_greedy_tokens_of_transformers(published, monkeypatch):
     [*product([SMOL, GPT2], ["int8", "int4"]), (GRANITE, "int4")],
     indirect=["published"],
 )
-def test_quantized_bundle_passes_its_check_and_writes_sense(published, precision, tmp_path):
+def test_quantized_bundle_passes_its_check_fits_its_plan_and_writes_sense(
+    published, precision, tmp_path
+):
     source, checkpoint, folder = published
     exported = edgellm.quantize(folder, tmp_path / "small", precision, "rtn")
     assert exported.self_check.error < exported.self_check.tolerance
+    bench = (
+        "bench",
+        exported.path,
+        "--json",
+        "--rounds=1",
+        "--prompt-tokens=500",
+        "--new-tokens=12",
+    )
+    measured = json.loads(run_python("from edgellm.cli import main; main()", *bench).stdout)
+    planned = {o.precision: o.total for o in edgellm.plan(source, "cpu", 512).options}
+    print(source, precision, planned[precision], measured["peak_memory_bytes"])
+    assert planned[precision] == pytest.approx(measured["peak_memory_bytes"], rel=0.1)
+
     model = edgellm.load(exported)
     if source != GPT2:
         messages = [{"role": "user", "content": "What is the capital of France?"}]

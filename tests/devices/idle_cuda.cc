@@ -83,6 +83,7 @@ int cudaFreeHost(void* memory) { return cudaFree(memory); }
 int cudaMemcpyAsync(void* to, const void* from, size_t bytes, int kind) {
   if (kind == 2) bytes_to_host += bytes;
   if (kind != 3) wait();  // a graph would read host memory that is long gone
+  if (kind == 2 && setting("IDLE_ZEROS", 0)) return std::memset(to, 0, bytes), 0;
   return std::memmove(to, from, bytes), 0;
 }
 int cudaMemcpy(void* to, const void* from, size_t bytes, int kind) {

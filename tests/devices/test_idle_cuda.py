@@ -40,7 +40,8 @@ for folder in sys.argv[2:]:
         sequence.feed([token])
     found[folder] = {name: count - before[name] for name, count in counts().items()}
     found[folder]["places"] = sorted({v.device_name() for v in sequence._state.tensors.values()})
-    sequence.feed([1] * 260), sequence.feed([2])
+    if model.manifest.context > 300:
+        sequence.feed([1] * 260), sequence.feed([2])
     found[folder]["captures_after_growth"] = counts()["captures"] - before["captures"]
 kernels = [
     (k.domain, k.op_name, k.version_range)
@@ -55,7 +56,9 @@ print(json.dumps([found, counts(), kernels]))
 def test_every_node_has_a_cuda_kernel_and_decode_is_one_cuda_graph(version, bundle):
     """The provider refuses a graph here if any node, for its types, would fall to the CPU."""
     folders = [str(bundle(*row)) for row in GPU_ROWS if row[2] == "cuda"]
-    done = run_python(DRY_RUN, emulated_cuda_library(), *folders, **environment(version))
+    # What was never computed might not be finite.
+    variables = environment(version) | {"IDLE_ZEROS": "1"}
+    done = run_python(DRY_RUN, emulated_cuda_library(), *folders, **variables)
     found, totals, kernels = json.loads(done.stdout)
     assert totals["waits_in_capture"] == 0
     for folder, own in found.items():
@@ -103,7 +106,7 @@ model.start().feed([1, 2, 3])
 @every_version
 def test_without_our_kernels_a_scan_runs_its_function_body(version, bundle):
     folder = bundle("mamba", "int8", "cuda")
-    run_python(WITHOUT_KERNELS, folder, EDGELLM_KERNELS="0", **environment(version))
+    run_python(WITHOUT_KERNELS, folder, EDGELLM_KERNELS="0", IDLE_ZEROS="1", **environment(version))
 
 
 def command(*arguments, **variables):

@@ -8,7 +8,12 @@ from torch.export import ExportedProgram
 
 from edgellm.bundle.manifest import STEP_INPUTS, StateSpec, StoredTensor
 from edgellm.exporters.onnx.functions import attach_functions
-from edgellm.exporters.onnx.lower import attach_weights, complete_signatures, name_taps
+from edgellm.exporters.onnx.lower import (
+    attach_weights,
+    complete_signatures,
+    fix_reshapes,
+    name_taps,
+)
 from edgellm.exporters.onnx.translate import translate
 
 _IR_VERSION = 10
@@ -19,6 +24,7 @@ def translated_step(program: ExportedProgram, state: Sequence[StateSpec]) -> ir.
     model = translate(program, [*STEP_INPUTS, *names], ["logits", *(f"{n}.next" for n in names)])
     complete_signatures(model.graph)
     name_taps(model.graph)
+    fix_reshapes(model.graph)
     return model
 
 

@@ -56,6 +56,16 @@ def name_taps(graph: ir.Graph) -> None:
         marked.name = residual_name(attribute(node, "index"))
 
 
+def fix_reshapes(graph: ir.Graph) -> None:
+    """Torch works out each shape from the count of tokens, where -1 would do."""
+    for index, node in enumerate(graph):
+        sizes = [d if isinstance(d, int) else -1 for d in node.outputs[0].shape or ()]
+        if node.op_type == "Reshape" and sizes.count(-1) == 1:
+            shape = ir.val(f"shape_{index}", const_value=ir.tensor(sizes, ir.DataType.INT64))
+            graph.register_initializer(shape)
+            node.replace_input_with(1, shape)
+
+
 def attach_weights(
     graph: ir.Graph, plan: dict[str, StoredTensor], host_tables: Sequence[str]
 ) -> None:
