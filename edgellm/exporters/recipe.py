@@ -44,7 +44,7 @@ def checked_recipe(
 ) -> Recipe:
     if device.provider != "cpu":
         activations = _activations(precision, device)
-        if kv_cache not in {None, activations}:
+        if kv_cache and kv_cache != activations:
             raise EdgellmError(
                 f"On {device.name}, the KV cache has the activations' type, {activations}, and "
                 f"cannot be {kv_cache}. Leave out --kv-cache."

@@ -5,7 +5,6 @@ import shutil
 import subprocess
 
 import numpy as np
-import onnx
 import pytest
 
 from edgellm.runtime.libraries import kernel_library
@@ -19,7 +18,6 @@ from tests.support import needs, run_python
 every_version = pytest.mark.parametrize("version", VERSIONS)
 DRY_RUN = """
 import ctypes, json, sys, edgellm, edgellm.runtime.engine as engine
-from onnxruntime.capi._pybind_state import get_all_opkernel_def
 
 def counts():
     names = "launches captures replays waits_in_capture bytes_to_host".split()
@@ -43,36 +41,24 @@ for folder in sys.argv[2:]:
     if model.manifest.context > 300:
         sequence.feed([1] * 260), sequence.feed([2])
     found[folder]["captures_after_growth"] = counts()["captures"] - before["captures"]
-kernels = [
-    (k.domain, k.op_name, k.version_range)
-    for k in get_all_opkernel_def()
-    if k.provider == "CUDAExecutionProvider"
-]
-print(json.dumps([found, counts(), kernels]))
+print(json.dumps([found, counts()]))
 """
 
 
 @every_version
 def test_every_node_has_a_cuda_kernel_and_decode_is_one_cuda_graph(version, bundle):
-    """The provider refuses a graph here if any node, for its types, would fall to the CPU."""
+    """The provider refuses a graph here if its own list of kernels lacks a node's op or types."""
     folders = [str(bundle(*row)) for row in GPU_ROWS if row[2] == "cuda"]
     # What was never computed might not be finite.
     variables = environment(version) | {"IDLE_ZEROS": "1"}
     done = run_python(DRY_RUN, emulated_cuda_library(), *folders, **variables)
-    found, totals, kernels = json.loads(done.stdout)
+    found, totals = json.loads(done.stdout)
     assert totals["waits_in_capture"] == 0
     for folder, own in found.items():
         assert own["places"] == ["cuda"]
         assert (own["launches"], own["captures"], own["replays"]) == (0, 0, 5), folder
         assert own["bytes_to_host"] == 5 * 300 * 4, "only the logits come back"
         assert own["captures_after_growth"] <= 1
-
-    # ONNX Runtime publishes this registry as its list of operator kernels.
-    listed = {(domain, name) for domain, name, _ in kernels}
-    for folder in folders:
-        graph = onnx.load(f"{folder}/model.onnx", load_external_data=False).graph
-        stock = {(node.domain, node.op_type) for node in graph.node if node.domain != "ai.edgellm"}
-        assert stock - listed <= {("", "Constant"), ("", "CastLike")}, folder  # both are folded
 
 
 ONE_NODE = """
