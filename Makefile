@@ -36,7 +36,12 @@ build/oldest-runtime/installed: .venv/requirements
 	$(BIN)/pip install --quiet --upgrade --no-deps --target $(@D) onnxruntime==1.23.2 numpy==1.26.4
 	touch $@
 
-test: lint build/oldest-runtime/installed
+# Optimum needs an older transformers, so it lies over the environment only where it is used.
+build/optimum/installed: benchmarks/optimum.txt .venv/requirements
+	$(BIN)/pip install --quiet --upgrade --no-deps --target $(@D) -r $<
+	touch $@
+
+test: lint build/oldest-runtime/installed build/optimum/installed
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not alone' $(ARGS)
 	$(if $(ARGS),,$(BIN)/pytest -m alone)
 
@@ -64,5 +69,5 @@ build/llama-tools/installed:
 	micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge 'llama.cpp=9222=cpu*'
 	touch $@
 
-bench: setup build/peers/installed build/llama-tools/installed
+bench: setup build/optimum/installed build/peers/installed build/llama-tools/installed
 	$(BIN)/python -m benchmarks $(ARGS)

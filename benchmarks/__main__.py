@@ -7,6 +7,7 @@ import numpy as np
 
 import edgellm
 from benchmarks.contenders import Models
+from benchmarks.encoders import compare_encoders
 from benchmarks.kernels import compare_kernels
 from benchmarks.quality import compare_drift, plot_drift
 from benchmarks.random_checkpoints import CONFIGS
@@ -20,7 +21,7 @@ _PUBLISHED = [
     "HuggingFaceTB/SmolLM2-360M-Instruct",
     "ibm-granite/granite-3.1-1b-a400m-instruct",
 ]
-_PARTS = ("speed", "drift", "plain-drift", "kernels")
+_PARTS = ("speed", "drift", "plain-drift", "kernels", "encoders")
 _CALIBRATED_KINDS = ("IQ4_XS", "IQ4_NL", "Q4_K_S", "Q4_K_M")
 
 
@@ -43,12 +44,14 @@ def main(
     parts: tuple[str, ...],
     reuse: bool,
 ) -> None:
-    """Run edgellm beside llama.cpp and onnxruntime-genai, and print Markdown tables."""
+    """Run edgellm beside llama.cpp, onnxruntime-genai and Optimum, and print Markdown tables."""
     if "kernels" in parts:
         compare_kernels(threads, rounds)
     content = read_text_file(text, _CHUNKS) if text else default_text()
+    if "encoders" in parts:
+        compare_encoders(content, threads, rounds)
     for source in sources:
-        if "speed" in parts or (source not in CONFIGS and parts != ("kernels",)):
+        if "speed" in parts or (source not in CONFIGS and {"drift", "plain-drift"} & {*parts}):
             print(f"\n## {source}\n")
             models = Models(source, reuse)
             if "speed" in parts:

@@ -73,7 +73,7 @@ class Contender:
     def run(self, **job: Any) -> dict[str, float]:
         settings = self.settings | job.pop("settings", {})
         job |= {"engine": self.engine, "path": str(self.path), "settings": settings}
-        output = _call(self.python, "-m", "benchmarks.worker", stdin=json.dumps(job))
+        output = call(self.python, "-m", "benchmarks.worker", stdin=json.dumps(job))
         return json.loads(output.splitlines()[-1])
 
 
@@ -110,7 +110,7 @@ class Models:
         path = self._folder / "-".join(map(str, filter(None, options)))
         if path not in self._made and not (self._reuse and path.exists()):
             started = time.perf_counter()
-            peak = int(_call(sys.executable, "-c", _EXPORT, self._source, path, *options))
+            peak = int(call(sys.executable, "-c", _EXPORT, self._source, path, *options))
             seconds = time.perf_counter() - started
             print(
                 f"Export to {variant}: {seconds:.0f} s, peak RSS {peak / 1e6:,.0f} MB", flush=True
@@ -147,7 +147,7 @@ class Models:
     def llama_cpp_calibrated(self, kind: str) -> Contender:
         """With an importance matrix from the tokens that we calibrate on."""
         ids = [token for passage in choose_passages(self.original, None).ids for token in passage]
-        tokenizer = Tokenizer.from_str(self.original.text.files[TOKENIZER])
+        tokenizer = Tokenizer.from_buffer(self.original.text.files[TOKENIZER])
         text = tokenizer.decode(ids, skip_special_tokens=False)
         digest = hashlib.sha256(text.encode()).hexdigest()[:8]
         source = _once(
@@ -158,7 +158,7 @@ class Models:
         measured = self.llama_cpp("Q8_0")[0].path if routed else self._floats_gguf()
         matrix = _once(
             self._folder / f"importance-{digest}.gguf",
-            lambda out: _call(
+            lambda out: call(
                 *(
                     _LLAMA_TOOLS / "llama-imatrix",
                     "-m",
@@ -173,7 +173,7 @@ class Models:
         )
         path = _once(
             self._folder / f"{kind}-{digest}.gguf",
-            lambda out: _call(
+            lambda out: call(
                 _LLAMA_TOOLS / "llama-quantize", "--imatrix", matrix, self._floats_gguf(), out, kind
             ),
         )
@@ -192,7 +192,7 @@ class Models:
             options += ["accuracy_level=4"] if provider == "cpu" else []
             return _once(
                 self._folder / f"genai-{provider}-{form.replace(' ', '-')}",
-                lambda out: _call(
+                lambda out: call(
                     python,
                     *("-m", "onnxruntime_genai.models.builder", "-p", "int4", "-e", provider),
                     *("-i", self._checkpoint, "-o", out, "-c", WORK / "genai-cache"),
@@ -243,10 +243,10 @@ def _gguf_tool(*arguments: object) -> None:
 
 
 def peer_python(*arguments: object) -> str:
-    return _call(PEER_PYTHON, *arguments)
+    return call(PEER_PYTHON, *arguments)
 
 
-def _call(*command: object, stdin: str = "") -> str:
+def call(*command: object, stdin: str = "") -> str:
     words = [str(word) for word in command]
     done = subprocess.run(
         words, input=stdin, capture_output=True, text=True, errors="replace", cwd=ROOT

@@ -16,6 +16,7 @@ from benchmarks.random_checkpoints import CONFIGS
 from benchmarks.speed import compare_speed
 from edgellm.bundle.manifest import Provider
 from edgellm.doctor.checks import examine
+from edgellm.drift.report import Drift
 from edgellm.exporters.self_check import compare
 from edgellm.quant.sources import read_bundle
 from edgellm.runtime.speed import measure_speed
@@ -62,6 +63,7 @@ def _full_size(source: str, provider: Provider, prompt_tokens: int, rounds: int)
     compare_speed(ours, peers, prompt.tolist(), _THREADS, rounds)
     if not models.random:
         drift = edgellm.measure_drift(ours.path, chunks=2, blame=False, provider=provider)
+        assert isinstance(drift, Drift)
         print(f"\nMean KL {drift.mean_kl:.4f}; same top token {drift.same_top_token:.1%}.")
 
 

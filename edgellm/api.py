@@ -13,10 +13,10 @@ from edgellm.bundle.manifest import KvPrecision, Method, Precision
 from edgellm.bundle.staging import check_destination
 from edgellm.devices.detection import find_profile
 from edgellm.errors import EdgellmError, one_of
-from edgellm.exporters.recipe import checked_recipe
+from edgellm.exporters.recipe import FolderFormat, checked_recipe
 
 if TYPE_CHECKING:
-    from edgellm.drift.report import Drift
+    from edgellm.drift.report import Drift, TaskDrift
     from edgellm.exporters.write import Exported
     from edgellm.inspection import Inspection
     from edgellm.planning import Plan
@@ -43,6 +43,7 @@ def export(
     max_size: int | str | None = None,
     adapter: Location | None = None,
     device: Location | None = None,
+    format: FolderFormat = "onnx",
 ) -> Exported:
     """Write a hub model, a checkpoint folder or a float bundle to `output`, as a bundle.
 
@@ -52,16 +53,17 @@ def export(
     LoRA adapter to merge.
 
     `device` is a profile's name or file, or "auto" for this machine, and defaults to "cpu". With
-    it, `source` may be a quantized bundle, whose rounded weights are kept.
+    it, `source` may be a quantized bundle, whose rounded weights are kept. The same holds for
+    the `format` "optimum", which writes a folder for Optimum's ORTModel classes, and no bundle.
     """
     profile, rebuilds = find_profile(os.fspath(device or "cpu")), False
-    if device and is_bundle(folder := Path(source).expanduser()):
+    if (device or format != "onnx") and is_bundle(folder := Path(source).expanduser()):
         own = open_config(folder)[0]
         asked = (precision or own.precision, method or own.method, calibration, max_size)
         if rebuilds := asked == (own.precision, own.method, None, None):
             precision, method = own.precision, own.method
     text = None if calibration is None else Path(calibration).expanduser()
-    recipe = checked_recipe(precision or "fp32", method, kv_cache, text, max_size, profile)
+    recipe = checked_recipe(precision or "fp32", method, kv_cache, text, max_size, profile, format)
     destination = Path(output).expanduser()
     check_destination(destination)
     if is_bundle(destination) and destination.resolve() == Path(source).expanduser().resolve():
@@ -91,6 +93,7 @@ def quantize(
     max_size: int | str | None = None,
     adapter: Location | None = None,
     device: Location | None = None,
+    format: FolderFormat = "onnx",
 ) -> Exported:
     """`export`, to int8 or int4."""
     one_of("precision", precision, ("int8", "int4"))
@@ -104,6 +107,7 @@ def quantize(
         max_size=max_size,
         adapter=adapter,
         device=device,
+        format=format,
     )
 
 
@@ -116,7 +120,7 @@ def measure_drift(
     blame: bool = True,
     provider: str = "auto",
     threads: int | None = None,
-) -> Drift:
+) -> Drift | TaskDrift:
     """Compare a bundle with its source, or with `reference`, in Torch and float32."""
     model = load(bundle, provider, threads)
     with _export_extra():

@@ -21,8 +21,8 @@ from edgellm.bundle.manifest import (
 from edgellm.errors import EdgellmError, whole_number
 from edgellm.models.anatomy import Anatomy, Attending, Recurring, dissect
 from edgellm.models.build import build_model
-from edgellm.models.causal_lm import CausalLM
 from edgellm.models.checkpoint.files import locate, read_json
+from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.weighted import Derived
 from edgellm.models.weights import matrices
 
@@ -115,8 +115,14 @@ def inspect(location: str, context: int | None, kv_cache: KvPrecision | None) ->
 
 def _layers(anatomy: Anatomy) -> list[Layer]:
     layers = [_attention_layer(attending) for attending in anatomy.attention]
+    for full in (full for full in anatomy.full_attention if full.layer is not None):
+        kind = "cross attention" if anatomy.attention else "bidirectional"
+        layers.append(Layer(full.layer or 0, kind, full.heads, full.heads, full.head_size))
     layers += [_scan_layer(r) for r in anatomy.recurrences if r.op != "causal_conv"]
+    encoder = (full for full in anatomy.full_attention if full.layer is None)
     return [
+        Layer(i, "bidirectional", a.heads, a.heads, a.head_size) for i, a in enumerate(encoder)
+    ] + [
         replace(layer, experts=routing.experts, active_experts=routing.top)
         if (routing := anatomy.routing.get(layer.index))
         else layer
@@ -143,20 +149,32 @@ def _attention_layer(attending: Attending) -> Layer:
     )
 
 
-def _parameters(model: CausalLM, anatomy: Anatomy) -> Parameters:
+def _parameters(model: LanguageModel, anatomy: Anatomy) -> Parameters:
     sizes = {id(tensor): tensor.numel() for tensor in model.parameters()}
     sizes |= {id(module.weight): module.size for module in matrices(model).values()}
-    derived = (m.sources.values() for m in model.modules() if isinstance(m, Derived))
-    total = sum(sizes.values()) + sum(math.prod(shape) for shapes in derived for shape in shapes)
+    # What is derived counts as its sources, each once, unless they are also the model's own.
+    derived = {
+        piece.key: math.prod(piece.shape)
+        for path, module in model.named_modules()
+        if isinstance(module, Derived)
+        for piece in next(module.layouts(path, "value"))
+        if piece.key not in module.borrowed
+    }
+    total = sum(sizes.values()) + sum(derived.values())
     on_disk = sum(m.weight.numel() for m in matrices(model).values() if m.on_host)
     multiplied = {id(product.weight) for product in anatomy.products}
-    unread = sum(t[1:].numel() for t in anatomy.lookups if id(t) not in multiplied)
-    unread += sum(sizes[id(product.weight)] - product.read for product in anatomy.products)
+    tables = {id(table): table for table in anatomy.lookups}
+    unread = sum(t[1:].numel() for key, t in tables.items() if key not in multiplied)
+    unread += sum(
+        sizes[id(product.weight)] - product.read * product.in_decode for product in anatomy.products
+    )
     return Parameters(total, total - on_disk, total - unread)
 
 
 def _operations(anatomy: Anatomy, context: int) -> Operations:
-    costs = [(2 * product.read, product.in_prefill) for product in anatomy.products]
+    costs = [(2 * p.read, p.in_prefill) for p in anatomy.products if p.in_decode]
+    in_full = [(4 * a.heads * a.head_size * context, a.layer) for a in anatomy.full_attention]
+    costs += [(cost, True) for cost, layer in in_full if layer is not None]
     costs += [(_OPERATIONS[r.op] * math.prod(r.state.sizes), True) for r in anatomy.recurrences]
     costs += [
         (
@@ -165,7 +183,11 @@ def _operations(anatomy: Anatomy, context: int) -> Operations:
         )
         for a in anatomy.attention
     ]
-    return Operations(sum(cost for cost, _ in costs), sum(cost for cost, early in costs if early))
+    # An encoder-decoder's prompt is its source.
+    source = sum(2 * p.read for p in anatomy.products if not p.in_decode)
+    source += sum(cost for cost, layer in in_full if layer is None)
+    prefill = source or sum(cost for cost, early in costs if early)
+    return Operations(sum(cost for cost, _ in costs), prefill)
 
 
 def _seen(spec: KvState, context: int) -> int:

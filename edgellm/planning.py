@@ -21,7 +21,8 @@ from edgellm.exporters.residency import residency
 from edgellm.inspection import read_config
 from edgellm.models.anatomy import Anatomy, dissect
 from edgellm.models.build import build_model
-from edgellm.models.causal_lm import CausalLM
+from edgellm.models.language_model import LanguageModel
+from edgellm.models.layers.seq2seq import Seq2Seq
 from edgellm.quant.weights_file import plain_formats, plan_tensors
 from edgellm.runtime.device_state import capacity_for
 
@@ -113,7 +114,7 @@ def _bandwidth(device: Profile) -> float | None:
 
 
 class _Needs:
-    def __init__(self, model: CausalLM, recipe: Recipe, manifest: Manifest | None) -> None:
+    def __init__(self, model: LanguageModel, recipe: Recipe, manifest: Manifest | None) -> None:
         self._model, self._recipe = model, recipe
         self._specs = model.state_specs(KV_DTYPES[recipe.kv_cache])
         self._anatomy: Anatomy = dissect(model, self._specs)
@@ -132,9 +133,13 @@ class _Needs:
     def parts(self, context: int) -> tuple[int, int, int, int]:
         """Weights, state, scratch and the runtime itself."""
         model, recipe, tokens = self._model, self._recipe, min(context, STEP_TOKENS)
+        if self._anatomy.full_attention:  # it takes a whole text at once
+            tokens = context
         products = [p for p in self._anatomy.products if p.in_prefill]
         widest = max(p.read // p.weight.shape[1] + p.weight.shape[1] for p in products)
         scratch = int(_LIVE_COPIES * 4 * tokens * widest)
+        if isinstance(model, Seq2Seq):
+            scratch += 4 * context * sum(model.source_widths().values())
         process = int(_PROCESS_BYTES + _BYTES_PER_WORD * model.vocab_size)
         weights = self._weights.resident
         if recipe.provider == "cpu":
@@ -157,4 +162,5 @@ class _Needs:
             for a in self._anatomy.attention
             if a.in_prefill and (not flash or a.keys.window or a.keys.head_size > 256)
         )
-        return max(sizes, default=0)
+        in_full = (3 * 4 * a.heads * tokens**2 for a in self._anatomy.full_attention)
+        return max([*sizes, *in_full], default=0)

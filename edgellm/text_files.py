@@ -1,13 +1,18 @@
 """Reading the text files that users write."""
 
+from io import TextIOWrapper
 from pathlib import Path
+from typing import BinaryIO
 
 from edgellm.errors import EdgellmError
 
 
-def read_text(path: Path, most_characters: int) -> str:
+def read_text(source: Path | BinaryIO, most_characters: int) -> str:
+    path = source if isinstance(source, Path) else "The input"
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with TextIOWrapper(
+            source.open("rb") if isinstance(source, Path) else source, "utf-8-sig"
+        ) as file:
             text = file.read(most_characters)
     except UnicodeDecodeError as error:
         raise EdgellmError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error

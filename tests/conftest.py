@@ -11,7 +11,15 @@ from hypothesis import settings
 import edgellm
 from edgellm.exporters import contents
 from tests.cases import CASES
-from tests.support import ROOT, edit_tensors, export_int5, random_model, save_tokenizer
+from tests.encoder_cases import SEQ2SEQ, WITH_ENCODERS
+from tests.support import (
+    ROOT,
+    edit_tensors,
+    export_int5,
+    random_model,
+    save_tokenizer,
+    save_word_tokenizer,
+)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -53,12 +61,21 @@ def checkpoint(once):
         if case.model_type in {"llama", "mixtral", "jamba", "retnet", "gemma4_text"}:
             save_tokenizer(folder)
 
-    return lambda name: once(f"checkpoint-{name}", functools.partial(save, CASES[name]))
+    def save_with_encoder(name, folder):
+        case = WITH_ENCODERS[name]
+        random_model(case.architecture, case.config).save_pretrained(folder)
+        (save_tokenizer if name in SEQ2SEQ else save_word_tokenizer)(folder)
+
+    def make(name):
+        fill = (save, CASES[name]) if name in CASES else (save_with_encoder, name)
+        return once(f"checkpoint-{name}", functools.partial(*fill))
+
+    return make
 
 
 @pytest.fixture(scope="session")
 def bundle(checkpoint, once):
-    graphs, capture = {}, contents.step_graph
+    graphs, capture = {}, contents.step_graphs
 
     def captured_once(original, state):
         """Capture is most of a tiny export's time, and depends on neither weights nor device."""
@@ -67,7 +84,7 @@ def bundle(checkpoint, once):
         return graphs[key]
 
     def make(name="llama-gqa-tied", precision="fp32", device=None):
-        with mock.patch.object(contents, "step_graph", captured_once):
+        with mock.patch.object(contents, "step_graphs", captured_once):
             return export(name, precision, device)
 
     def export(name, precision, device):

@@ -10,6 +10,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
@@ -34,6 +35,11 @@ def random_model(model_type, config):
     torch.manual_seed(0)
     if model_type in OTHER_REFERENCES:
         model = OTHER_REFERENCES[model_type](config).eval()
+    elif model_type[0].isupper():  # the name of a class
+        kind = getattr(transformers, model_type)
+        model = kind(kind.config_class(**config)).eval()
+        if config.get("tie_word_embeddings") is False and model_type.startswith("T5"):
+            model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())
     else:
         config = AutoConfig.for_model(model_type, **json.loads(json.dumps(config)))
         model = AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval()
@@ -45,6 +51,8 @@ def random_model(model_type, config):
                 tensor.normal_(0, max(min(tensor.shape[-2:]), 4) ** -0.5)
             else:
                 tensor.normal_(0 if name.endswith("bias") else 1, 0.2)
+            if model_type.startswith("T5") and name.endswith(".q.weight"):  # it has no scale
+                tensor *= 0.3
             # Gemma 4 has no attention scale, and leaves that job to this weight.
             if model_type.startswith("gemma4") and name.endswith("k_norm.weight"):
                 tensor *= len(tensor) ** -0.5
@@ -84,6 +92,14 @@ def save_tokenizer(folder, template=TEMPLATE):
         eos_token="</s>",
         chat_template=template,
     ).save_pretrained(folder)
+
+
+def save_word_tokenizer(folder):
+    """BERT's kind, on letters."""
+    letters = "abcdefghijklmnopqrstuvwxyzABC.,?:"
+    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{c}" for c in letters)]
+    vocab = {piece: index for index, piece in enumerate(pieces)}
+    transformers.BertTokenizer(vocab=vocab, do_lower_case=False).save_pretrained(folder)
 
 
 def export_int5(source, folder):
@@ -137,6 +153,10 @@ def bundle_logits(model, ids, chunks=None):
     sequence = model.start()
     parts = pieces(ids, chunks or [len(ids)])
     return np.concatenate([sequence.feed(part, all_logits=True) for part in parts])
+
+
+def state_of(sequence):
+    return sequence._slots._places[0][0]
 
 
 def token_errors(actual, expected):

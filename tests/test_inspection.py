@@ -14,7 +14,7 @@ from edgellm import EdgellmError
 from edgellm.cli import main
 from tests.cases import CASES, GEMMA4_E
 from tests.other_references import OTHER_REFERENCES
-from tests.support import random_model, token_ids
+from tests.support import random_model, state_of, token_ids
 
 
 def gemma4(period, layers, **sizes):
@@ -121,7 +121,7 @@ def test_the_runtime_allocates_what_inspect_predicts(kv_cache, tmp_path):
     random_model("gemma4_text", config).save_pretrained(tmp_path / "source")
     exported = edgellm.export(tmp_path / "source", tmp_path / "out", "int8", kv_cache=kv_cache)
     sequence = edgellm.load(exported).start()
-    tensors = sequence._state.tensors.values()
+    tensors = state_of(sequence).tensors.values()
     assert sum(t.nbytes for t in tensors) == edgellm.inspect(exported).state_bytes.stored
 
     for context in (100, 2000):

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+import transformers
 
 import edgellm
 from edgellm.models.checkpoint.files import locate
@@ -17,6 +18,7 @@ from edgellm.models.weights import tensors
 from edgellm.quant.blocks import round_activations
 from edgellm.quant.sources import read_bundle
 from tests.cases import CASES, ONE_OF_EACH_FAMILY
+from tests.encoder_cases import WITH_ENCODERS
 from tests.support import (
     ROOT,
     assert_matches,
@@ -49,10 +51,11 @@ def expected_logits(folder, chunks):
 
 
 def test_every_family_has_a_case():
-    assert {case.model_type.removesuffix("_text") for case in CASES.values()} == set(model_types())
-    assert {CASES[n].model_type.removesuffix("_text") for n in ONE_OF_EACH_FAMILY} == set(
-        model_types()
-    )
+    decoders = {case.model_type.removesuffix("_text") for case in CASES.values()}
+    assert {CASES[name].model_type.removesuffix("_text") for name in ONE_OF_EACH_FAMILY} == decoders
+    classes = (getattr(transformers, case.architecture) for case in WITH_ENCODERS.values())
+    others = {kind.config_class.model_type.replace("-", "_") for kind in classes}
+    assert decoders | others == set(model_types())
 
 
 @every_case

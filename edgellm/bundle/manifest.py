@@ -11,15 +11,27 @@ FORMAT_VERSION = 3
 
 MANIFEST = "edgellm.json"
 GRAPH = "model.onnx"
+ENCODER = "encoder.onnx"  # of an encoder-decoder
 WEIGHTS = "weights.bin"
 CONFIG = "config.json"
 TOKENIZER = "tokenizer.json"
 CHAT_TEMPLATE = "chat_template.jinja"
+PROJECTIONS = "projections.npz"  # of a sentence's embedding
 
+Task = Literal[
+    "text-generation",
+    "text2text",
+    "embedding",
+    "sequence-classification",
+    "token-classification",
+    "question-answering",
+    "fill-mask",
+]
 Precision = Literal["fp32", "fp16", "int8", "int4"]
 Format = Literal["fp32", "fp16", "int8", "int5", "int4"]  # of one tensor
 Method = Literal["gptq", "rtn"]
 Provider = Literal["cpu", "cuda", "webgpu"]
+Target = Provider | Literal["optimum"]  # what reads the weights
 Activations = Literal["fp32", "fp16"]
 KvPrecision = Literal["fp32", "fp16", "int8"]
 KvDtype = Literal["float32", "float16", "int8"]
@@ -30,7 +42,9 @@ KV_DTYPES: dict[KvPrecision, KvDtype] = {"fp32": "float32", "fp16": "float16", "
 BLOCK = 32  # values that share a scale, in integer weights and in an int8 cache
 TILE_ROWS = 16  # rows of an integer weight that are stored together
 STEP_TOKENS = 256
-STEP_INPUTS = ("ids", "slots", "positions", "lengths", "wanted")
+MAX_BEAMS = 64
+STEP_INPUTS = ("ids", "slots", "positions", "lengths", "wanted", "starts", "spans", "types")
+HIDDEN = "hidden"  # an encoder's second output
 
 Size = Annotated[int, Meta(ge=1, lt=2**31)]
 Count = Annotated[int, Meta(ge=0)]
@@ -139,12 +153,52 @@ class GenerationDefaults(Record, frozen=True):
     max_new_tokens: Size | None = None
     max_length: Size | None = None  # prompt included; max_new_tokens wins
     sampling: Sampling = Sampling()
+    min_new_tokens: Count | None = None
+    min_length: Count = 0  # prompt included; min_new_tokens wins
+    no_repeat_ngram_size: Count = 0
+    decoder_start_token_id: Count | None = None
+    forced_bos_token_id: Count | None = None
+    forced_eos_token_id: Count | None = None
+    num_beams: Annotated[int, Meta(ge=1, le=MAX_BEAMS)] = 1
+    length_penalty: Annotated[float, Meta(ge=-20, le=20)] = 1.0
+    early_stopping: bool | Literal["never"] = False
+
+
+Function = Literal["none", "tanh", "sigmoid", "relu", "softmax", "normalize"]
+PoolingMode = Literal[
+    "mean", "cls", "max", "mean_sqrt_len_tokens", "weightedmean", "lasttoken", "head"
+]
+
+
+class Pooling(Record, frozen=True):
+    """From a text's hidden states to its embedding. "head" is the head's output for token 0."""
+
+    modes: Annotated[tuple[PoolingMode, ...], Meta(min_length=1)]
+    include_prompt: bool = True
+    after: tuple[Function | Literal["linear"], ...] = ()
+    size: Size | None = None  # to cut it to
+
+
+class Encoding(Record, frozen=True):
+    """What an encoder takes, and what its outputs mean."""
+
+    hidden_size: Size
+    output_size: Size
+    types: Count  # of tokens; with 0, it reads none
+    padding_id: Count | None  # if positions count on from it
+    longest_text: Size  # in tokens; an embedder's may be less than its context
+    lower_case: bool
+    labels: tuple[str, ...]
+    scores: Function
+    pooling: Pooling
+    prompts: dict[str, str]
+    default_prompt: str | None
 
 
 class Manifest(Record, frozen=True, kw_only=True):
     format_version: int = FORMAT_VERSION
     source: Source
-    task: Literal["text-generation"] = "text-generation"
+    task: Task = "text-generation"
     precision: Precision
     method: Method | None
     device: str = "cpu"  # the profile's name
@@ -158,6 +212,7 @@ class Manifest(Record, frozen=True, kw_only=True):
     step_tokens: Size  # the most tokens in one run of the graph
     mixed_steps: bool  # whether one run may hold prefill and decode of several sequences
     generation: GenerationDefaults
+    encoding: Encoding | None = None
     special_tokens: dict[str, str]  # variables of the chat template
     ops: tuple[str, ...]
     state: tuple[StateSpec, ...]

@@ -78,14 +78,16 @@ def choose_passages(original: Original, documents: list[Document] | None) -> Pas
         )
         return Passages(list(draws), "random ids, as there is no tokenizer")
 
-    template = files.get(CHAT_TEMPLATE, "").encode() or None
-    text = Text(files[TOKENIZER].encode(), template, original.text.special_tokens, MOST_CHARACTERS)
+    template = files.get(CHAT_TEMPLATE)
+    text = Text(files[TOKENIZER], template, original.text.special_tokens, MOST_CHARACTERS)
 
     def cut(documents: list[Document], *, own: bool) -> list[list[int]]:
         start = text.start_ids()[: length - 1]
         ids = [i for i in _tokens(text, documents, bool(template), own) if i < model.vocab_size]
-        size = length - len(start)
-        parts = [start + ids[at : at + size] for at in range(0, len(ids), size)]
+        # Only a decoder's text goes on past a passage.
+        end = [] if model.task == "text-generation" else text.encode("")[len(start) :]
+        size = max(1, length - len(start) - len(end))
+        parts = [start + ids[at : at + size] + end for at in range(0, len(ids), size)]
         return rng.sample(parts, min(len(parts), MOST_TOKENS // length))
 
     chosen = cut(documents or [], own=True)

@@ -16,7 +16,7 @@ from edgellm.devices import host
 from edgellm.errors import EdgellmError
 from edgellm.models.anatomy import dissect
 from edgellm.models.ops.mixture import activate_expert
-from edgellm.models.step import Step
+from edgellm.models.packing import every_output, pack
 from edgellm.models.streaming import Streamed, StreamingMode
 
 # What the tokens lent to a rarely chosen expert weigh together, as a count of its own tokens.
@@ -59,16 +59,11 @@ def walk(weights: Streamed, passages: list[list[int]], visit: Callable[[Site], N
     model = weights.model
     specs = model.state_specs("float32")
     anatomy = dissect(model, specs)
-    with torch.device(weights.device):
-        ids, lengths = (
-            torch.tensor([i for p in passages for i in p]),
-            torch.tensor([*map(len, passages)]),
-        )
-        positions = torch.cat([torch.arange(len(passage)) for passage in passages])
-        slots = torch.arange(len(passages)).repeat_interleave(lengths)
-        # Zeros that take no memory until their layer writes to them.
-        cells = int(lengths.max())
-        state = {s.name: torch.zeros(()).expand(len(passages), *s.shape(cells)) for s in specs}
+    ids, step = pack(model, passages, device=weights.device)
+    state, cells = step.state, max(map(len, passages))
+    # Zeros that take no memory until their layer writes to them.
+    zero = torch.zeros((), device=weights.device)
+    state |= {s.name: zero.expand(len(passages), *s.shape(cells)) for s in specs}
     last_reader = {r.state.name: r.layer for r in anatomy.recurrences}
     last_reader |= {s.name: a.layer for a in anatomy.attention for s in (a.keys, a.values)}
 
@@ -78,10 +73,9 @@ def walk(weights: Streamed, passages: list[list[int]], visit: Callable[[Site], N
         host.release_freed_memory()
         return x
 
-    step = Step(slots, positions, lengths[slots], state)
     mode = _Walk(weights, anatomy.products[-1].weight, visit)
     with contextlib.suppress(_ReachedHead), torch.no_grad(), model.tapped(forget), mode:
-        weights.call(ids, step, torch.arange(len(ids), device=ids.device))
+        weights.call(ids, step, every_output(model, ids))
 
 
 class _Walk(StreamingMode):

@@ -4,8 +4,8 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from edgellm.bundle.manifest import BITS, Format, Provider
-from edgellm.models.causal_lm import CausalLM
+from edgellm.bundle.manifest import BITS, Format, Target
+from edgellm.models.language_model import LanguageModel
 from edgellm.models.weights import matrices
 from edgellm.quant.layouts import stock_experts
 from edgellm.quant.weights_file import file_bytes, plain_formats, plan_tensors, stored_bytes
@@ -13,7 +13,7 @@ from edgellm.quant.weights_file import file_bytes, plain_formats, plan_tensors, 
 _WIDTHS: dict[str, list[Format]] = {"tiles": ["int4", "int5", "int8"], "rows": ["int4", "int8"]}
 
 
-def narrowest(model: CausalLM) -> dict[str, Format]:
+def narrowest(model: LanguageModel) -> dict[str, Format]:
     """Plain INT4, head included: that is sensitive to plain rounding, but its cost is measured."""
     own = matrices(model)
     head = model.head_name if model.head_name in own else model.table_name
@@ -21,7 +21,7 @@ def narrowest(model: CausalLM) -> dict[str, Format]:
 
 
 def choose_widths(
-    model: CausalLM, costs: dict[str, float], budget: int, provider: Provider
+    model: LanguageModel, costs: dict[str, float], budget: int, provider: Target
 ) -> dict[str, Format]:
     """Widen whatever removes the most KL for its bytes. Each bit leaves a quarter of the error."""
     formats = narrowest(model)

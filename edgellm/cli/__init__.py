@@ -11,6 +11,7 @@ from edgellm.cli.bench import bench
 from edgellm.cli.convert import export, quantize
 from edgellm.cli.devices import doctor, plan
 from edgellm.cli.drift import drift
+from edgellm.cli.encoders import classify, embed, rerank
 from edgellm.cli.inspect import inspect
 from edgellm.cli.talk import chat, run
 from edgellm.errors import EdgellmError
@@ -29,7 +30,21 @@ class _Commands(click.Group):
 
 
 @click.group(
-    cls=_Commands, commands=[export, quantize, run, chat, bench, drift, inspect, plan, doctor]
+    cls=_Commands,
+    commands=[
+        export,
+        quantize,
+        run,
+        chat,
+        embed,
+        rerank,
+        classify,
+        bench,
+        drift,
+        inspect,
+        plan,
+        doctor,
+    ],
 )
 @click.version_option(package_name="edgellm")
 def main() -> None:

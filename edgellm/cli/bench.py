@@ -28,11 +28,12 @@ def bench(
     if as_json:
         return print_json(speed)
     kernels = "native kernels" if speed.native_kernels else "no native kernels"
+    decode = f"{speed.decode_tokens_per_second:,.1f} tokens/s over {new_tokens:,} more"
     print_table(
         {
             "Engine": f"{speed.provider}, {speed.threads} threads, {kernels}",
             "Prefill": f"{speed.prefill_tokens_per_second:,.1f} tokens/s over {prompt_tokens:,}",
-            "Decode": f"{speed.decode_tokens_per_second:,.1f} tokens/s over {new_tokens:,} more",
+            "Decode": decode if speed.new_tokens else "none, in an encoder",
             "Peak memory": f"{speed.peak_memory_bytes / 1e6:,.0f} MB",
         }
     )

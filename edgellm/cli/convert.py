@@ -9,6 +9,7 @@ import click
 from edgellm import api
 from edgellm.bundle.manifest import KvPrecision, Method, Precision
 from edgellm.cli.options import combined, json_option, print_json, print_table
+from edgellm.exporters.recipe import FolderFormat
 
 if TYPE_CHECKING:
     from edgellm.exporters.write import Exported
@@ -20,6 +21,13 @@ _shared_options = combined(
         metavar="NAME",
         help="What to build for: a profile such as cuda or jetson-orin-nano, a profile's JSON "
         "file, or auto for this machine.  [default: cpu]",
+    ),
+    click.option(
+        "--format",
+        type=click.Choice(get_args(FolderFormat)),
+        default="onnx",
+        show_default=True,
+        help="onnx is a bundle, and optimum a folder for Optimum's ORTModel classes.",
     ),
     click.option(
         "--method",

@@ -6,9 +6,10 @@ from pathlib import Path
 import click
 
 from edgellm import api
+from edgellm.bundle.folder import is_bundle, open_config
 from edgellm.cli.options import engine_options, json_option, note, print_json, print_table
 from edgellm.drift.passages import PASSAGE_TOKENS, read_text_file
-from edgellm.drift.report import CAUSES, Drift
+from edgellm.drift.report import CAUSES, Drift, TaskDrift
 from edgellm.errors import EdgellmError
 
 _PARTS_SHOWN = 5
@@ -33,6 +34,12 @@ _PARTS_SHOWN = 5
     "--max-kl", type=click.FloatRange(0), metavar="X", help="Fail if the mean KL is above this."
 )
 @click.option(
+    "--min-agreement",
+    type=click.FloatRange(0, 1),
+    metavar="X",
+    help="Fail if the task's own measure, or the share of the same top tokens, is below this.",
+)
+@click.option(
     "--html",
     type=click.Path(dir_okay=False, writable=True, path_type=Path),
     help="Also write a page with plots and the worst passages.",
@@ -48,6 +55,7 @@ def drift(
     text: Path | None,
     chunks: int,
     max_kl: float | None,
+    min_agreement: float | None,
     html: Path | None,
     blame: bool,
     provider: str,
@@ -63,14 +71,21 @@ def drift(
     result = api.measure_drift(
         bundle, reference, content, chunks=chunks, blame=blame, provider=provider, threads=threads
     )
-    (print_json if as_json else _print_report)(result)
-    if html:
+    if isinstance(result, TaskDrift):
+        print_json(result) if as_json else _print_task_report(result)
+    else:
+        print_json(result) if as_json else _print_report(result)
+    if html and isinstance(result, Drift):
         _write_page(result, html)
-    if breaches := result.breaches(max_kl):
+    if breaches := result.breaches(max_kl, min_agreement):
         raise EdgellmError(" ".join(breaches))
 
 
 def _check_page(page: Path, bundle: Path, text: Path | None) -> None:
+    if is_bundle(bundle) and (task := open_config(bundle)[0].task) != "text-generation":
+        raise EdgellmError(
+            f"The page is for text-generation, and this model is for {task}. Use --json."
+        )
     if not page.parent.is_dir():
         raise EdgellmError(f"{page.parent} is not a folder. Make it, or change --html.")
     if page.resolve().parent == bundle.resolve() or (text and page.resolve() == text.resolve()):
@@ -85,6 +100,13 @@ def _write_page(result: Drift, path: Path) -> None:
     except OSError as error:
         raise EdgellmError(f"Cannot write {path}: {error.strerror}. Change --html.") from error
     note(f"Wrote {path}")
+
+
+def _print_task_report(result: TaskDrift) -> None:
+    rows = {"Reference": result.reference, "Scored": f"{result.texts} texts, for {result.task}"}
+    for name, value in result.figures.items():
+        rows[name.replace("_", " ").capitalize().replace(" kl", " KL")] = f"{value:.6g}"
+    print_table(rows)
 
 
 def _print_report(result: Drift) -> None:

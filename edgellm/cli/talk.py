@@ -20,6 +20,8 @@ from edgellm.runtime.model import Model
 _shared_options = combined(
     click.option("--system", metavar="TEXT", help="A system message."),
     click.option("--max-tokens", type=click.IntRange(0), help="The most tokens in a reply."),
+    click.option("--min-tokens", type=click.IntRange(0), help="The fewest tokens in a reply."),
+    click.option("--num-beams", type=click.IntRange(1), help="1 is no beam search."),
     click.option("--temperature", type=click.FloatRange(0), help="0 is greedy."),
     click.option("--top-k", type=click.IntRange(0), help="0 is off."),
     click.option("--top-p", type=click.FloatRange(0, 1, min_open=True), help="1 is off."),
@@ -53,7 +55,8 @@ def run(
         raise click.UsageError("--system needs the chat template, so it cannot go with --raw.")
     loaded, options = _load(model, **options)
     if not raw and system is None and not loaded.has_chat_template:
-        note("This model has no chat template, so it continues the prompt as it is.")
+        if loaded.manifest.task == "text-generation":
+            note("This model has no chat template, so it continues the prompt as it is.")
         raw = True
     if raw:
         reply = loaded.generate(prompt, **options)

@@ -9,8 +9,9 @@ from edgellm.drift import metrics
 from edgellm.drift.blame import Blame, CannotBlame, blame
 from edgellm.drift.examples import first_divergence, worst_excerpts
 from edgellm.drift.passages import default_text, first_scored, passages
-from edgellm.drift.report import Drift
-from edgellm.errors import EdgellmError
+from edgellm.drift.report import Drift, TaskDrift
+from edgellm.drift.tasks import measure_task
+from edgellm.errors import EdgellmError, whole_number
 from edgellm.models.checkpoint.files import ADAPTER_CONFIG, Files, locate, on_hub
 from edgellm.models.original import Original, read_checkpoint
 from edgellm.models.reference import Reference
@@ -23,14 +24,23 @@ _GREEDY_PROMPTS = 4
 
 def measure(
     model: Model, reference: str | None, text: str | None, chunks: int, blamed: bool
-) -> Drift:
-    cut = passages(model, default_text() if text is None else text, chunks)
+) -> Drift | TaskDrift:
+    text, continues = (
+        default_text() if text is None else text,
+        model.manifest.task == "text-generation",
+    )
+    whole_number("chunks", chunks, 1)
+    cut = passages(model, text, chunks) if continues else []
     original = read_model(reference) if reference else _recorded_source(model.manifest.source)
     if original.model.vocab_size != model.manifest.vocab_size:
         raise EdgellmError(
             f"The reference has {original.model.vocab_size:,} tokens in its vocabulary, and the "
             f"bundle has {model.manifest.vocab_size:,}. Name the model that it was exported from."
         )
+    source = original.source
+    name = reference or " with ".join(s.location for s in (source, source.adapter) if s)
+    if not continues:
+        return measure_task(model, original, name, text, chunks)
     torch_model, scores, greedy = Reference(original.model, original.weights), [], []
     with progress("Comparing with Torch", len(cut), "passage") as bar:
         for index, passage in enumerate(cut):
@@ -46,12 +56,11 @@ def measure(
         no_blame = str(reason)
 
     scored = [own[first_scored(passage) :] for own, passage in zip(scores, cut, strict=True)]
-    source = original.source
     return Drift(
         bundle=model.bundle.folder.resolve().name,
         precision=model.manifest.precision,
         provider=model.engine.provider,
-        reference=reference or " with ".join(s.location for s in (source, source.adapter) if s),
+        reference=name,
         passages=len(cut),
         tokens=sum(map(len, scored)),
         **metrics.figures(scored),

@@ -3,7 +3,7 @@
 from importlib import resources
 from pathlib import Path
 
-from edgellm.errors import EdgellmError, whole_number
+from edgellm.errors import EdgellmError
 from edgellm.runtime.model import Model
 from edgellm.text_files import read_text
 
@@ -28,7 +28,6 @@ def read_text_file(path: Path, chunks: int) -> str:
 
 def passages(model: Model, text: str, chunks: int) -> list[list[int]]:
     """Up to `chunks` consecutive passages, each starting with BOS if prompts do."""
-    whole_number("chunks", chunks, 1)
     ids = model.text.encode(text[: _characters_needed(chunks)].strip(), add_special_tokens=False)
     start = model.text.start_ids()
     size = min(PASSAGE_TOKENS, model.manifest.context) - len(start)

@@ -63,9 +63,7 @@ class Drift:
         ]
 
     def breaches(self, max_kl: float | None, min_same_top_token: float | None = None) -> list[str]:
-        found = []
-        if max_kl is not None and not self.mean_kl <= max_kl:
-            found.append(f"The mean KL is {self.mean_kl:.4g} nats, above the limit of {max_kl:g}.")
+        found = [] if max_kl is None else _over_kl(self.mean_kl, max_kl)
         if min_same_top_token is not None and not self.same_top_token >= min_same_top_token:
             found.append(
                 f"The top token is the same for {self.same_top_token:.1%} of tokens, below the "
@@ -76,3 +74,35 @@ class Drift:
             cause = max(CAUSES, key=lambda name: getattr(worst, name))
             found.append(f"The largest part is from {worst.part} ({CAUSES[cause]}).")
         return found
+
+
+@dataclass(frozen=True)
+class TaskDrift:
+    """Of an encoder or an encoder-decoder."""
+
+    bundle: str
+    precision: str
+    provider: str
+    reference: str
+    task: str
+    texts: int
+    measure: str  # the name of the task's own figure
+    agreement: float  # its value: 1 is no drift
+    figures: dict[str, float]
+
+    def breaches(self, max_kl: float | None, min_agreement: float | None = None) -> list[str]:
+        found = []
+        if max_kl is not None:
+            if (kl := self.figures.get("mean_kl")) is None:
+                return [f"A model for {self.task} has no KL. Set a least agreement instead."]
+            found += _over_kl(kl, max_kl)
+        if min_agreement is not None and not self.agreement >= min_agreement:
+            name = self.measure.replace("_", " ")
+            found.append(
+                f"The {name} is {self.agreement:.6g}, below the limit of {min_agreement:g}."
+            )
+        return found
+
+
+def _over_kl(kl: float, limit: float) -> list[str]:
+    return [] if kl <= limit else [f"The mean KL is {kl:.4g} nats, above the limit of {limit:g}."]

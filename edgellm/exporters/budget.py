@@ -7,14 +7,14 @@ from edgellm.calibration.widths import choose_widths, narrowest
 from edgellm.errors import EdgellmError
 from edgellm.exporters.contents import Contents
 from edgellm.exporters.recipe import Recipe
-from edgellm.models.causal_lm import CausalLM
+from edgellm.models.language_model import LanguageModel
 from edgellm.quant.weights_file import file_bytes, plain_formats, plan_tensors
 
 
 class Budget:
     """Without a limit, the weights take no more than they do when plainly rounded."""
 
-    def __init__(self, model: CausalLM, recipe: Recipe, contents: Contents) -> None:
+    def __init__(self, model: LanguageModel, recipe: Recipe, contents: Contents) -> None:
         self._model, self._recipe, self._contents = model, recipe, contents
         if recipe.max_bytes is None:
             return

@@ -1,43 +1,112 @@
 """Capturing one step of a model, without its weights."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
-from edgellm.bundle.manifest import KvState, StateSpec
+from edgellm.bundle.manifest import ENCODER, GRAPH, HIDDEN, KvState, StateSpec
 from edgellm.models import ops
-from edgellm.models.causal_lm import CausalLM
+from edgellm.models.language_model import LanguageModel
+from edgellm.models.layers.encoder import Encoder
+from edgellm.models.layers.seq2seq import Seq2Seq
 from edgellm.models.step import Step, empty_state
 
 PARAMETER_PREFIX = "model."
+_SOURCE_INPUTS = ("ids", "positions", "starts", "spans")
+
+Tensors = dict[str, Tensor]
 
 
-class _FlatStep(nn.Module):
-    def __init__(self, model: CausalLM, state_names: Sequence[str]) -> None:
+@dataclass(frozen=True)
+class Capture:
+    program: ExportedProgram
+    inputs: list[str]
+    outputs: list[str]
+
+
+class _Flat(nn.Module):
+    def __init__(
+        self, model: LanguageModel, names: list[str], run: Callable[[Tensors], Tensors]
+    ) -> None:
         super().__init__()
-        self.model, self.state_names = model, state_names
+        self.model, self.names, self.run = model, names, run
 
-    def forward(self, inputs: list[Tensor], state: list[Tensor]) -> tuple[Tensor, ...]:
-        ids, slots, positions, lengths, wanted = inputs
-        step = Step(slots, positions, lengths, dict(zip(self.state_names, state, strict=True)))
-        return self.model(ids, step, wanted), *step.state.values()
+    def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
+        results = self.run(dict(zip(self.names, inputs, strict=True)))
+        return tuple(results.values())
 
 
-def capture(model: CausalLM, state: Sequence[StateSpec]) -> ExportedProgram:
-    """A program from STEP_INPUTS and the state, to the logits and the next state."""
-    tokens, wanted, slots = Dim("tokens"), Dim("wanted"), Dim("slots")
-    windows = {spec.window for spec in state if isinstance(spec, KvState)}
-    capacities = {window: Dim(f"cells_{window or 'all'}") for window in windows}
+def _step(given: Tensors, state: Tensors) -> Step:
+    """An input that a model lacks is never read, so any other may stand in for it."""
+    positions = given["positions"]
+    slots, lengths = (given.get(name, positions) for name in ("slots", "lengths"))
+    starts, spans, types = map(given.get, ("starts", "spans", "types"))
+    return Step(slots, positions, lengths, state, starts, spans, types)
+
+
+def _capture(
+    model: LanguageModel,
+    names: Sequence[str],
+    others: dict[str, tuple[Tensor, dict[int, Dim]]],
+    run: Callable[[Tensors], Tensors],
+    outputs: list[str],
+) -> Capture:
+    tokens, wanted = Dim("tokens"), Dim("wanted")
     # Sizes above 1 and unlike each other, so that none is taken for a constant.
+    inputs = {
+        name: (
+            torch.empty(3 if name == "wanted" else 5, dtype=torch.int64, device="meta"),
+            {0: wanted if name == "wanted" else tokens},
+        )
+        for name in names
+    } | others
+    examples, shapes = (list(part) for part in zip(*inputs.values(), strict=True))
+    flat = _Flat(model, list(inputs), run).eval()
+    program = torch.export.export(flat, (examples,), dynamic_shapes=(shapes,), strict=False)
+    return Capture(program, list(inputs), outputs)
+
+
+def capture(model: LanguageModel, state: Sequence[StateSpec]) -> dict[str, Capture]:
+    """Each graph of a bundle, by the name of its file."""
+    if isinstance(model, Encoder):
+
+        def encode(given: Tensors) -> Tensors:
+            hidden = model(given["ids"], _step(given, {}), None)
+            return {"logits": model.head(hidden.index_select(0, given["wanted"])), HIDDEN: hidden}
+
+        return {GRAPH: _capture(model, model.step_inputs, {}, encode, ["logits", HIDDEN])}
+
+    slots, rows = Dim("slots"), Dim("source_tokens")
+    windows = {spec.window for spec in state if isinstance(spec, KvState)}
+    cells = {window: Dim(f"cells_{window or 'all'}") for window in windows}
+    sources = model.source_widths() if isinstance(model, Seq2Seq) else {}
     with torch.device("meta"):
-        inputs = [torch.empty(size, dtype=torch.int64) for size in (5, 5, 5, 5, 3)]
-        caches = list(empty_state(state, slots=2, cells=7).values())
-    dynamic = (
-        [{0: tokens}] * 4 + [{0: wanted}],
-        [{0: slots} | ({2: capacities[s.window]} if isinstance(s, KvState) else {}) for s in state],
-    )
-    step = _FlatStep(model, [spec.name for spec in state]).eval()
-    with model.tapped(ops.tap):
-        return torch.export.export(step, (inputs, caches), dynamic_shapes=dynamic, strict=False)
+        caches = empty_state(state, slots=2, cells=7)
+        others = {
+            s.name: (
+                caches[s.name],
+                {0: slots} | ({2: cells[s.window]} if isinstance(s, KvState) else {}),
+            )
+            for s in state
+        }
+        others |= {name: (torch.empty(11, width), {0: rows}) for name, width in sources.items()}
+
+    def advance(given: Tensors) -> Tensors:
+        step = _step(given, {name: given[name] for name in others})
+        logits = model(given["ids"], step, given["wanted"])
+        return {"logits": logits} | {spec.name: step.state[spec.name] for spec in state}
+
+    outputs = ["logits", *(f"{spec.name}.next" for spec in state)]
+    with nullcontext() if sources else model.tapped(ops.tap):
+        graphs = {GRAPH: _capture(model, model.step_inputs, others, advance, outputs)}
+    if isinstance(model, Seq2Seq):
+
+        def read(given: Tensors) -> Tensors:
+            return model.read_source(given["ids"], _step(given, {}))
+
+        graphs[ENCODER] = _capture(model, _SOURCE_INPUTS, {}, read, list(sources))
+    return graphs

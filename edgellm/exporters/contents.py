@@ -24,6 +24,8 @@ from edgellm.exporters.capture import capture
 from edgellm.exporters.onnx.fuse import fuse
 from edgellm.exporters.onnx.gpu.lower import lower_for_gpu
 from edgellm.exporters.onnx.graph import lowered, translated_step
+from edgellm.exporters.optimum.folder import check_fits_optimum, optimum_files
+from edgellm.exporters.optimum.graph import lower_for_optimum
 from edgellm.exporters.ranges import narrow_products
 from edgellm.exporters.recipe import Recipe
 from edgellm.exporters.residency import residency
@@ -35,24 +37,32 @@ from edgellm.quant.layouts import stock_experts
 from edgellm.quant.weights_file import file_bytes
 
 
-def step_graph(original: Original, state: tuple[StateSpec, ...]) -> ir.Model:
+def step_graphs(original: Original, state: tuple[StateSpec, ...]) -> dict[str, ir.Model]:
     with progress("Building the graph", 2, "stage") as bar:
-        program = capture(original.model, state)
+        captures = capture(original.model, state)
         bar.update()
-        return translated_step(program, state)
+        return {name: translated_step(captured) for name, captured in captures.items()}
 
 
 class Contents:
     def __init__(self, original: Original, recipe: Recipe) -> None:
         self._original, self._recipe = original, recipe
         self._state = original.model.state_specs(KV_DTYPES[recipe.kv_cache])
-        self._step = step_graph(original, self._state)
         self._anatomy = dissect(original.model, self._state)
+        if recipe.format == "optimum":
+            check_fits_optimum(original, self._anatomy)
+        self._steps = step_graphs(original, self._state)
         self._narrow = narrow_products(original) if recipe.activations == "fp16" else ()
 
     def files(self, plan: dict[str, StoredTensor], weights: FileDigest) -> dict[str, bytes]:
         original, recipe, model = self._original, self._recipe, self._original.model
-        provider, on_gpu = recipe.provider, recipe.provider != "cpu"
+        config = {CONFIG: json.dumps(original.config, indent=1).encode()}
+        if recipe.format == "optimum":
+            batched = partial(lower_for_optimum, task=model.task, encoding=original.text.encoding)
+            graph = ir.to_proto(lowered(self._steps[GRAPH], plan, (), batched))
+            return config | optimum_files(original) | {GRAPH: graph.SerializeToString()}
+
+        provider, on_gpu = recipe.device.provider, recipe.provider != "cpu"
         # A GPU looks nothing up: no table then takes its memory, or meets a limit on size.
         looked_up = {id(table) for table in self._anatomy.lookups if on_gpu}
         own = matrices(model).items()
@@ -61,14 +71,16 @@ class Contents:
         for_gpu = partial(
             lower_for_gpu, provider=provider, narrow=self._narrow, stock_experts=stock
         )
-        graph = lowered(self._step, plan, host_tables, for_gpu if on_gpu else fuse)
+        lower = for_gpu if on_gpu else fuse
+        graphs = {n: lowered(step, plan, host_tables, lower) for n, step in self._steps.items()}
+        ops = (function.name for g in graphs.values() for function in g.functions.values())
         memory = residency(model, self._anatomy, plan)
-        texts = {CONFIG: json.dumps(original.config, indent=1), **original.text.files}
-        files = {name: text.encode() for name, text in texts.items()}
-        files[GRAPH] = ir.to_proto(graph).SerializeToString()
+        files = config | original.text.files
+        files |= {name: ir.to_proto(graph).SerializeToString() for name, graph in graphs.items()}
         digests = {n: FileDigest(len(b), hashlib.sha256(b).hexdigest()) for n, b in files.items()}
         manifest = Manifest(
             source=original.source,
+            task=model.task,
             precision=recipe.precision,
             method=recipe.method if recipe.precision in BITS else None,
             device=recipe.device.name,
@@ -79,11 +91,12 @@ class Contents:
             min_onnxruntime=recipe.device.oldest_onnxruntime,
             vocab_size=model.vocab_size,
             context=model.context,
-            step_tokens=STEP_TOKENS,
-            mixed_steps=not on_gpu,
+            step_tokens=model.context if original.text.encoding else STEP_TOKENS,
+            mixed_steps=not (on_gpu and self._state),
             generation=original.text.generation,
+            encoding=original.text.encoding,
             special_tokens=original.text.special_tokens,
-            ops=tuple(function.name for function in graph.functions.values()),
+            ops=tuple(dict.fromkeys(ops)),
             state=self._state,
             host_tables=host_tables,
             tensors=plan,

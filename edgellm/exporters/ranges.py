@@ -6,7 +6,8 @@ import torch
 
 from edgellm.calibration.passages import choose_passages
 from edgellm.models.original import Original
-from edgellm.models.step import Step, empty_state
+from edgellm.models.packing import pack
+from edgellm.models.step import empty_state
 from edgellm.models.streaming import Streamed, StreamingMode
 from edgellm.progress import progress
 
@@ -35,10 +36,10 @@ def narrow_products(original: Original) -> tuple[str, ...]:
     with progress("Measuring ranges", _PASSAGES, "passage") as bar:
         for ids in choose_passages(original, None).ids[:_PASSAGES]:
             rows = torch.arange(len(ids))
-            state = empty_state(original.model.state_specs("float32"), 1, len(ids))
-            step = Step(torch.zeros_like(rows), rows, torch.full_like(rows, len(ids)), state)
+            tokens, step = pack(original.model, [ids])
+            step.state.update(empty_state(original.model.state_specs("float32"), 1, len(ids)))
             wanted = torch.cat([rows[:_WANTED_AT_EACH_END], rows[-_WANTED_AT_EACH_END:]]).unique()
             with torch.no_grad(), peaks:
-                peaks.weights.call(torch.tensor(ids), step, wanted)
+                peaks.weights.call(tokens, step, wanted)
             bar.update()
     return tuple(name for name, fits in peaks.fits.items() if fits)

@@ -4,12 +4,13 @@ import re
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
-from typing import get_args
+from typing import Literal, get_args
 
-from edgellm.bundle.manifest import Activations, KvPrecision, Method, Precision, Provider
+from edgellm.bundle.manifest import Activations, KvPrecision, Method, Precision, Target
 from edgellm.devices.profiles import Profile
 from edgellm.errors import EdgellmError, one_of, whole_number
 
+FolderFormat = Literal["onnx", "optimum"]
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 
 
@@ -20,10 +21,11 @@ class Recipe:
     kv_cache: KvPrecision
     max_bytes: int | None  # of the whole folder
     device: Profile
+    format: FolderFormat
 
     @property
-    def provider(self) -> Provider:
-        return self.device.provider
+    def provider(self) -> Target:
+        return "optimum" if self.format == "optimum" else self.device.provider
 
     @property
     def activations(self) -> Activations:
@@ -41,7 +43,16 @@ def checked_recipe(
     calibration: Path | None,
     max_size: int | str | None,
     device: Profile,
+    folder_format: FolderFormat = "onnx",
 ) -> Recipe:
+    one_of("format", folder_format, get_args(FolderFormat))
+    if folder_format == "optimum":
+        if device.provider != "cpu" or (kv_cache or "fp32") != "fp32":
+            raise EdgellmError(
+                "An Optimum folder has fp32 activations and KV, on any device. Leave out --device "
+                "and --kv-cache."
+            )
+        kv_cache = "fp32"
     if device.provider != "cpu":
         activations = _activations(precision, device)
         if kv_cache and kv_cache != activations:
@@ -67,7 +78,7 @@ def checked_recipe(
             "precision int4 and the method gptq."
         )
     max_bytes = None if max_size is None else parse_size(max_size)
-    return Recipe(precision, method, kv_cache, max_bytes, device)
+    return Recipe(precision, method, kv_cache, max_bytes, device, folder_format)
 
 
 def parse_size(size: int | str) -> int:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from edgellm.bundle.manifest import StoredTensor
 from edgellm.models.anatomy import Anatomy
-from edgellm.models.causal_lm import CausalLM
+from edgellm.models.language_model import LanguageModel
 from edgellm.models.weights import matrices
 from edgellm.quant.weights_file import stored_bytes
 
@@ -18,7 +18,7 @@ class Residency:
     scales: int
 
 
-def residency(model: CausalLM, anatomy: Anatomy, plan: dict[str, StoredTensor]) -> Residency:
+def residency(model: LanguageModel, anatomy: Anatomy, plan: dict[str, StoredTensor]) -> Residency:
     own, read = matrices(model), {id(p.weight): p.read for p in anatomy.products}
     resident = per_token = scales = 0
     for name, stored in plan.items():

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -16,22 +16,24 @@ import torch
 from torch import Tensor
 
 from edgellm.bundle.folder import Bundle
-from edgellm.bundle.manifest import WEIGHTS
+from edgellm.bundle.manifest import WEIGHTS, Manifest
+from edgellm.bundle.steps import packed_texts
 from edgellm.devices import host
 from edgellm.errors import EdgellmError
-from edgellm.models.causal_lm import CausalLM
+from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.experts import Experts
 from edgellm.models.reference import Reference
+from edgellm.models.streaming import ActivationHook
 from edgellm.progress import progress
 from edgellm.quant.activations import activation_rounding
 from edgellm.quant.weights_file import BundleWeights
-from edgellm.runtime.engine import Engine
+from edgellm.runtime.engine import Engine, Logits
 from edgellm.runtime.libraries import kernel_library
 from edgellm.runtime.sequence import Sequence
 
 # Prefill from nothing, prefill on top of a past, and decode.
 _CHUNK_ENDS = (17, 30, 31, 32)
-_FLOAT_TOLERANCE = 1e-3  # for sums in another order
+FLOAT_TOLERANCE = 1e-3  # for sums in another order
 # Where two experts all but tie, the last bit decides. That depends on the tokens; a fault does not.
 _ROUTED_DRAWS = 4
 
@@ -48,47 +50,79 @@ def relative_error(logits: Tensor, expected: Tensor) -> float:
     return float((logits - expected).norm() / spread.clamp(min=1e-30))
 
 
-def self_check(bundle: Bundle, model: CausalLM) -> Check:
+def self_check(bundle: Bundle, model: LanguageModel) -> Check:
     routed = any(isinstance(module, Experts) for module in model.modules())
     for seed in range(_ROUTED_DRAWS if routed else 1):
         check = compare(bundle, model, seed)
         if check.error <= check.tolerance:
             return check
-    raise EdgellmError(
+    raise mismatch(check)
+
+
+def mismatch(check: Check) -> EdgellmError:
+    return EdgellmError(
         f"The export does not match Torch: its logits differ by {check.error:.2g} of their spread, "
         f"and rounding explains {check.tolerance:.2g}. Nothing was written; please report this."
     )
 
 
-def compare(bundle: Bundle, model: CausalLM, seed: int, engine: Engine | None = None) -> Check:
+def compare(bundle: Bundle, model: LanguageModel, seed: int, engine: Engine | None = None) -> Check:
     """Without an engine, it runs on the CPU, since the machine that exports may have no GPU."""
     manifest = bundle.manifest
     ends = sorted({0, *(min(end, manifest.context) for end in _CHUNK_ENDS)})
     ids = np.random.default_rng(seed).integers(manifest.vocab_size, size=ends[-1]).tolist()
-    chunks = np.diff(ends).tolist()
     kv_dtype, weights = manifest.kv_dtype, BundleWeights(bundle.folder, manifest.tensors)
-    tolerance = _FLOAT_TOLERANCE
     provider = engine.provider if engine else "cpu"
     hook = activation_rounding(manifest, provider, native=kernel_library(provider) is not None)
+    pieces = [ids[start:end] for start, end in pairwise(ends)]
+    trial = _Texts(manifest, pieces) if manifest.encoding else _Chunks(manifest, pieces)
 
     with progress("Checking against Torch", 3, "run") as bar:
-        logits = _run_bundle(bundle, engine, [ids[start:end] for start, end in pairwise(ends)])
+        threads = max(1, host.default_threads() - 1)  # a core is left to release pages
+        engine = engine or Engine(bundle, "cpu", threads, copy_weights=False)
+        with _releasing_pages(bundle.folder / WEIGHTS):
+            actual = torch.from_numpy(trial.on_engine(engine))
+        del engine
         bar.update()
-        expected = Reference(model, weights).logits(ids, chunks=chunks)
+        expected, tolerance = trial.in_torch(Reference(model, weights), None), FLOAT_TOLERANCE
         bar.update()
         if hook or kv_dtype != "float32":
             # How far rounded activations and KV move the logits depends on the model.
-            rounded = Reference(model, weights, kv_dtype).logits(ids, chunks=chunks, hook=hook)
+            rounded = trial.in_torch(Reference(model, weights, kv_dtype), hook)
             tolerance += 3 * relative_error(rounded, expected)
 
-    return Check(relative_error(logits, expected), tolerance)
+    return Check(relative_error(actual, expected), tolerance)
 
 
-def _run_bundle(bundle: Bundle, engine: Engine | None, chunks: list[list[int]]) -> Tensor:
-    threads = max(1, host.default_threads() - 1)  # a core is left to release pages
-    sequence = Sequence(engine or Engine(bundle, "cpu", threads, copy_weights=False))
-    with _releasing_pages(bundle.folder / WEIGHTS):
-        return torch.cat([torch.from_numpy(sequence.feed(c, all_logits=True)) for c in chunks])
+class _Chunks:
+    """One sequence, fed a piece at a time. An encoder-decoder has the first piece as its source."""
+
+    def __init__(self, manifest: Manifest, pieces: list[list[int]]) -> None:
+        self._pieces, self._source = pieces, pieces[0] if manifest.task == "text2text" else None
+
+    def on_engine(self, engine: Engine) -> Logits:
+        sequence = Sequence(engine, engine.read_source(self._source) if self._source else None)
+        return np.concatenate([sequence.feed(piece, all_logits=True) for piece in self._pieces])
+
+    def in_torch(self, reference: Reference, hook: ActivationHook | None) -> Tensor:
+        ids, chunks = list(chain(*self._pieces)), list(map(len, self._pieces))
+        return reference.logits(ids, chunks=chunks, hook=hook, source=self._source)
+
+
+class _Texts:
+    """Each piece is a text, and all share a step. Both the head and the states are compared."""
+
+    def __init__(self, manifest: Manifest, pieces: list[list[int]]) -> None:
+        assert manifest.encoding
+        self._step = packed_texts(pieces, manifest.encoding.padding_id)
+        self._step["wanted"] = np.arange(len(self._step["ids"]))
+        self._step["types"] = self._step["wanted"] % max(manifest.encoding.types, 1)
+
+    def on_engine(self, engine: Engine) -> Logits:
+        return np.concatenate(engine.encode(self._step), axis=1)
+
+    def in_torch(self, reference: Reference, hook: ActivationHook | None) -> Tensor:
+        return torch.cat(reference.encode(self._step, hook), dim=1)
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from edgellm.bundle.manifest import (
     Method,
     Precision,
     Provider,
+    StoredTensor,
 )
 from edgellm.bundle.staging import staged
 from edgellm.calibration.journal import Journal
@@ -26,10 +27,11 @@ from edgellm.calibration.rounding import calibrate
 from edgellm.devices import host
 from edgellm.exporters.budget import Budget
 from edgellm.exporters.contents import Contents
+from edgellm.exporters.optimum.folder import check_folder
 from edgellm.exporters.recipe import Recipe
 from edgellm.exporters.self_check import Check, self_check
 from edgellm.models.original import Original
-from edgellm.quant.weights_file import plain_formats, plan_tensors, write_weights
+from edgellm.quant.weights_file import file_bytes, plain_formats, plan_tensors, write_weights
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Exported:
 
 def _write_files(
     folder: Path, original: Original, recipe: Recipe, passages: Passages | None, journal: Journal
-) -> Calibrated | None:
+) -> tuple[dict[str, StoredTensor], Calibrated | None]:
     model, contents, calibrated = original.model, Contents(original, recipe), None
     if passages:
         budget = Budget(model, recipe, contents)
@@ -80,7 +82,7 @@ def _write_files(
         write_weights(folder / WEIGHTS, model, original.weights, plan)
     for name, content in contents.files(plan, digest_file(folder / WEIGHTS)).items():
         (folder / name).write_bytes(content)
-    return calibrated
+    return plan, calibrated
 
 
 def write_bundle(
@@ -90,28 +92,33 @@ def write_bundle(
     calibrates = recipe.method == "gptq" and not original.formats
     passages = choose_passages(original, documents) if calibrates else None
     with staged(output) as folder:
-        calibrated = _write_files(folder, original, recipe, passages, journal)
+        plan, calibrated = _write_files(folder, original, recipe, passages, journal)
         host.release_freed_memory()
-        bundle = open_bundle(folder)
-        check = self_check(bundle, original.model)
+        if recipe.format == "optimum":
+            check = check_folder(folder, original, plan)
+        else:
+            check = self_check(open_bundle(folder), original.model)
         folder_bytes = sum(path.stat().st_size for path in folder.iterdir())
     journal.discard()
 
-    manifest, plan = bundle.manifest, bundle.manifest.tensors
+    method, state = (
+        recipe.method if recipe.precision in BITS else None,
+        original.model.state_specs("float32"),
+    )
     parameters: Counter[str] = Counter()
     for stored in plan.values():
         parameters[stored.format] += prod(stored.shape)
-    floats = (name for name, t in plan.items() if manifest.method and t.format not in BITS)
+    floats = (name for name, t in plan.items() if method and t.format not in BITS)
     return Exported(
         path=str(output),
-        device=manifest.device,
-        provider=manifest.provider,
-        activations=manifest.activations,
+        device=recipe.device.name,
+        provider=recipe.device.provider,
+        activations=recipe.activations,
         precision=recipe.precision,
-        method=manifest.method,
+        method=method,
         calibration=calibrated,
-        kv_cache=recipe.kv_cache if any(isinstance(s, KvState) for s in manifest.state) else None,
-        weight_bytes=manifest.files[WEIGHTS].size,
+        kv_cache=recipe.kv_cache if any(isinstance(s, KvState) for s in state) else None,
+        weight_bytes=file_bytes(plan),
         folder_bytes=folder_bytes,
         parameters=dict(parameters),
         left_in_float=tuple(floats),

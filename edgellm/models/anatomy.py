@@ -11,11 +11,12 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from edgellm.bundle.manifest import KvState, RecurrentState, StateSpec
-from edgellm.models.causal_lm import CausalLM
+from edgellm.models.language_model import LanguageModel
 from edgellm.models.step import Step, empty_state
 from edgellm.models.weights import matrices
 
 _TOKENS = 5  # of which one is wanted, so a count of rows shows whether prefill skips an op
+_SOURCE_TOKENS = 7
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Product:
     weight: Tensor
     read: int  # how many of its values one token meets
     in_prefill: bool  # whether it runs for tokens whose logits nobody asked for
+    in_decode: bool = True  # and not only on an encoder-decoder's source
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,13 @@ class Attending:
     values: KvState
     writer: int  # the layer that fills this cache
     in_prefill: bool
+
+
+@dataclass(frozen=True)
+class AttendingInFull:
+    layer: int | None  # None in the encoder of an encoder-decoder
+    heads: int
+    head_size: int
 
 
 @dataclass(frozen=True)
@@ -54,21 +63,26 @@ class Anatomy:
     products: list[Product] = field(default_factory=list)
     lookups: list[Tensor] = field(default_factory=list)
     attention: list[Attending] = field(default_factory=list)
+    full_attention: list[AttendingInFull] = field(default_factory=list)
     recurrences: list[Recurring] = field(default_factory=list)
     routing: dict[int, Routing] = field(default_factory=dict)  # by layer
 
 
-def dissect(model: CausalLM, specs: tuple[StateSpec, ...]) -> Anatomy:
+def dissect(model: LanguageModel, specs: tuple[StateSpec, ...]) -> Anatomy:
     with torch.device("meta"):
         state = empty_state(specs, 1, _TOKENS)
         ids, wanted = torch.empty(_TOKENS, dtype=torch.int64), torch.empty(1, dtype=torch.int64)
+        source = torch.empty(_SOURCE_TOKENS, dtype=torch.int64)
+    source_step = Step(source, source, source, {}, source, source)
     sizes = {id(module.weight): module.size for module in matrices(model).values()}
     watcher = _Watcher({id(state[spec.name]): spec for spec in specs}, sizes)
     hooks = [layer.register_forward_pre_hook(watcher.next_layer) for layer in model.stack()]
     try:
         with watcher:
             # A copy, so that the first tensors stay alive and keep their ids.
-            model(ids, Step(ids, ids, ids, dict(state)), wanted)
+            model(
+                ids, Step(ids, ids, ids, dict(state), ids, ids, ids, (source, source_step)), wanted
+            )
     finally:
         for hook in hooks:
             hook.remove()
@@ -88,7 +102,14 @@ class _Watcher(TorchDispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         ours, result = torch.ops.edgellm, op(*args, **(kwargs or {}))
         if op is ours.linear.default:
-            self.anatomy.products.append(Product(args[1], args[1].numel(), len(args[0]) == _TOKENS))
+            rows = len(args[0])
+            product = Product(args[1], args[1].numel(), rows > 1, rows != _SOURCE_TOKENS)
+            self.anatomy.products.append(product)
+        elif op is ours.full_attention.default:
+            layer, heads = self._layer if len(args[0]) == _TOKENS else None, args[8]
+            self.anatomy.full_attention.append(
+                AttendingInFull(layer, heads, args[0].shape[1] // heads)
+            )
         elif op is ours.experts.default:
             routing = self.anatomy.routing[self._layer] = Routing(args[5], args[1].shape[1])
             for weight in args[3:5]:

@@ -11,12 +11,21 @@ from transformers import PreTrainedConfig
 from transformers.utils import logging
 
 from edgellm.errors import EdgellmError, summary
-from edgellm.models.causal_lm import CausalLM
 from edgellm.models.families import family
+from edgellm.models.language_model import LanguageModel
 from edgellm.models.own_config import MAX_LAYERS
 from edgellm.models.unsupported import unsupported
 
 _MAX_EXPERTS = 4096
+_LAYER_COUNTS = (
+    "num_hidden_layers",
+    "n_layer",
+    "n_layers",
+    "num_layers",
+    "num_decoder_layers",
+    "encoder_layers",
+    "decoder_layers",
+)
 
 
 @contextmanager
@@ -30,10 +39,10 @@ def quiet_transformers() -> Iterator[None]:
         logging.set_verbosity(verbosity)
 
 
-def build_model(settings: dict[str, Any]) -> CausalLM:
+def build_model(settings: dict[str, Any]) -> LanguageModel:
     model_class = family(settings.get("model_type"))
     try:
-        settings = text_settings(settings)
+        settings = model_class.prepared(text_settings(settings))
         _check_common_options(settings, model_class)
         with quiet_transformers():
             # transformers saves infinity as an object, and decodes that only when it reads a file.
@@ -57,13 +66,13 @@ def text_settings(settings: dict[str, Any]) -> dict[str, Any]:
     return settings["text_config"] | decided
 
 
-def _check_common_options(settings: dict[str, Any], model_class: type[CausalLM]) -> None:
+def _check_common_options(settings: dict[str, Any], model_class: type[LanguageModel]) -> None:
     if settings.get("quantization_config"):
         raise EdgellmError(
             "config.json has a quantization_config: the checkpoint is already quantized. "
             "Export the original fp32, fp16 or bf16 checkpoint."
         )
-    for name in ("num_hidden_layers", "n_layer", "n_layers"):
+    for name in _LAYER_COUNTS:
         if isinstance(layers := settings.get(name), int) and not 1 <= layers <= MAX_LAYERS:
             raise unsupported(name, layers, f"1 to {MAX_LAYERS}")
     for overrides in (settings.get("per_layer_config") or {}).values():

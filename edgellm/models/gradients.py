@@ -3,6 +3,8 @@
 Draw each next token from the model's own distribution, and let g be the gradient of their log
 probabilities at some activations. A small error d there then adds (g . d)^2 / 2 to the KL
 divergence, in expectation. One backward pass gives g everywhere.
+
+An encoder predicts nothing. Its g comes from noise, and gives the squared error of its states.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +21,8 @@ from torch.utils.checkpoint import checkpoint
 
 from edgellm.models.ops.mixture import mix
 from edgellm.models.ops.registry import DEFINITIONS
-from edgellm.models.step import Step, empty_state
+from edgellm.models.packing import every_output, pack
+from edgellm.models.step import empty_state
 from edgellm.models.streaming import Streamed
 from edgellm.models.weights import row_slices
 
@@ -33,18 +36,20 @@ def backpropagate(
     weights: Streamed, ids: Sequence[int], listener: Listener, scratch: Path | None = None
 ) -> None:
     """What the backward pass needs waits in a file in `scratch`, so memory does not grow."""
-    positions = torch.arange(len(ids), device=weights.device)
+    tokens, step = pack(weights.model, [ids], device=weights.device)
     with torch.device(weights.device):
-        state = empty_state(weights.model.state_specs("float32"), 1, len(ids))
-    step = Step(torch.zeros_like(positions), positions, torch.full_like(positions, len(ids)), state)
+        step.state.update(empty_state(weights.model.state_specs("float32"), 1, len(ids)))
+    wanted, random = every_output(weights.model, tokens), torch.Generator().manual_seed(sum(ids))
     with torch.enable_grad(), _saving_to_disk(scratch):
         with _Differentiable(weights, listener):
-            logits = weights.call(positions.new_tensor(ids), step, positions)
-        gradient = logits.detach().softmax(1)
-        draws = torch.rand(len(ids), 1, generator=torch.Generator().manual_seed(sum(ids)))
+            outputs = weights.call(tokens, step, wanted)
+        if wanted is None:
+            return outputs.backward(torch.randn(outputs.shape, generator=random).to(outputs))
+        gradient = outputs.detach().softmax(1)
+        draws = torch.rand(len(ids), 1, generator=random)
         drawn = torch.searchsorted(gradient.cumsum(1), draws.to(gradient.device))
-        gradient[positions, drawn[:, 0].clamp(max=gradient.shape[1] - 1)] -= 1
-        logits.backward(gradient)
+        gradient[wanted, drawn[:, 0].clamp(max=gradient.shape[1] - 1)] -= 1
+        outputs.backward(gradient)
 
 
 class _Product(torch.autograd.Function):

@@ -7,12 +7,14 @@ from msgspec.structs import replace
 
 from edgellm.bundle.manifest import CONFIG, Format, Source
 from edgellm.models.build import build_model
-from edgellm.models.causal_lm import CausalLM
 from edgellm.models.checkpoint.adapter import Adapter
+from edgellm.models.checkpoint.encoding import sentence_modules
 from edgellm.models.checkpoint.files import Files
 from edgellm.models.checkpoint.mapping import CheckpointWeights, has_distinct_head
 from edgellm.models.checkpoint.shards import Shards, Tensors
 from edgellm.models.checkpoint.text import TextAssets, read_text_assets
+from edgellm.models.language_model import LanguageModel
+from edgellm.models.layers.encoder import Encoder
 from edgellm.models.weights import Weights
 
 
@@ -20,7 +22,7 @@ from edgellm.models.weights import Weights
 class Original:
     source: Source
     config: dict[str, Any]
-    model: CausalLM
+    model: LanguageModel
     weights: Weights
     text: TextAssets
     identity: str  # changes when the weights or the config do
@@ -32,11 +34,14 @@ def read_checkpoint(files: Files, adapter_files: Files | None = None) -> Origina
     # All that can be refused is read before the weights, which may be a long download.
     config = files.read_json(CONFIG) or {}
     model = build_model(config)
+    if isinstance(model, Encoder) and sentence_modules(files):
+        config |= {"architectures": None}  # an embedder's config may name a head that is gone
+        model = build_model(config)
     adapter = adapter_files and Adapter(adapter_files)
-    text = read_text_assets(files, config, adapter_files)
+    text = read_text_assets(files, config, model, adapter_files)
     shards: Tensors = adapter.merged(Shards(files), model) if adapter else Shards(files)
     if has_distinct_head(model, shards):
-        config |= {"tie_word_embeddings": False}
+        config = model.untied(config)
         model = build_model(config)
     weights = CheckpointWeights(model, shards)
     towers = tuple(name for name, _ in model.towers if name in weights.towers_left_out)

@@ -17,6 +17,11 @@ class Step:
     positions: Tensor
     lengths: Tensor  # of the token's sequence, once all that was fed with it is in
     state: dict[str, Tensor]  # a layer replaces its entries as it runs
+    # The rows that a token attends to in full: of its own text in an encoder, or of its source.
+    starts: Tensor | None = None
+    spans: Tensor | None = None
+    types: Tensor | None = None
+    source: "tuple[Tensor, Step] | None" = None  # ids and their step, if not yet encoded
 
     def select(self, rows: Tensor | None) -> "Step":
         """The same step, for some of its tokens."""

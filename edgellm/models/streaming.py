@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from edgellm.models.causal_lm import CausalLM
+from edgellm.models.language_model import LanguageModel
 from edgellm.models.ops.mixture import mix
 from edgellm.models.weights import Weights, matrices, row_slices, tensors
 
@@ -20,7 +20,7 @@ class Streamed:
 
     def __init__(
         self,
-        model: CausalLM,
+        model: LanguageModel,
         weights: Weights,
         hook: ActivationHook | None = None,
         device: str = "cpu",

@@ -2,13 +2,13 @@
 
 from torch import nn
 
-from edgellm.bundle.manifest import BLOCK, Format, Provider
+from edgellm.bundle.manifest import BLOCK, Format, Target
 from edgellm.models import ops
 from edgellm.models.layers.experts import ExpertMatrix, Experts
 from edgellm.models.weights import matrices
 
 
-def stock_experts(model: nn.Module, formats: dict[str, Format], provider: Provider) -> set[str]:
+def stock_experts(model: nn.Module, formats: dict[str, Format], provider: Target) -> set[str]:
     """The weights of the experts that ONNX Runtime's own operators run."""
     found: set[str] = set()
     for path, module in model.named_modules():
@@ -24,7 +24,7 @@ def stock_experts(model: nn.Module, formats: dict[str, Format], provider: Provid
     return found
 
 
-def for_our_kernels(model: nn.Module, formats: dict[str, Format], provider: Provider) -> set[str]:
+def for_our_kernels(model: nn.Module, formats: dict[str, Format], provider: Target) -> set[str]:
     """These are in tiles, if they are integers. ONNX Runtime's operators and the host read rows."""
     own = matrices(model).items()
     if provider == "cpu":

@@ -15,8 +15,8 @@ from edgellm.bundle.manifest import (
     TILE_ROWS,
     Format,
     Precision,
-    Provider,
     StoredTensor,
+    Target,
 )
 from edgellm.bundle.rows import WeightsReader, row_shapes
 from edgellm.errors import EdgellmError
@@ -57,7 +57,7 @@ def file_bytes(plan: dict[str, StoredTensor]) -> int:
 
 
 def plan_tensors(
-    model: nn.Module, formats: dict[str, Format], provider: Provider
+    model: nn.Module, formats: dict[str, Format], provider: Target
 ) -> dict[str, StoredTensor]:
     """Each tensor's place. All but the matrices stay in fp32: they are small and sensitive."""
     stored, end, ours = {}, 0, for_our_kernels(model, formats, provider)

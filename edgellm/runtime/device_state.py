@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from edgellm.bundle.manifest import KvState, Manifest, Provider, StateSpec, state_bytes
 from edgellm.devices import host, nvidia
 from edgellm.runtime.libraries import onnxruntime
-from edgellm.runtime.state import Inputs, Snapshot, check_room
+from edgellm.runtime.state import Inputs, Snapshot, bind_inputs, check_room
 
 T = TypeVar("T")
 _LEAST_GROWTH = 256
@@ -187,11 +187,23 @@ class DeviceState:
             content = snapshot.tensors.get(spec.name)
             self._device.call(self._buffers.load, self._device, spec, content)
 
-    def run(self, inputs: Inputs, logits: NDArray[np.float32], taps: list[str]) -> list[Any]:
-        return self._device.call(self._run, inputs, logits, taps)
+    def run(
+        self,
+        inputs: Inputs,
+        positions: NDArray[np.int64],
+        logits: NDArray[np.float32],
+        taps: list[str],
+    ) -> list[Any]:
+        return self._device.call(self._run, inputs, positions, logits, taps)
 
-    def _run(self, inputs: Inputs, logits: NDArray[np.float32], taps: list[str]) -> list[Any]:
-        device, buffers, positions = self._device, self._buffers, inputs["positions"]
+    def _run(
+        self,
+        inputs: Inputs,
+        positions: NDArray[np.int64],
+        logits: NDArray[np.float32],
+        taps: list[str],
+    ) -> list[Any]:
+        device, buffers = self._device, self._buffers
         inputs = {k: x for k, x in (inputs | self._places(positions)).items() if k in device.inputs}
         was_sound, buffers.sound, tapped = buffers.sound, False, []
         if device.cuda_graphs and len(positions) == 1 and not taps:
@@ -200,8 +212,7 @@ class DeviceState:
         else:
             # Bound anew, since state that a CPU node reads is copied when it is bound.
             binding = buffers.bound(device)
-            for name, value in inputs.items():
-                binding.bind_cpu_input(name, value)
+            bind_inputs(binding, inputs)
             for name in ("logits", *taps):
                 binding.bind_output(name)
             device.session.run_with_iobinding(binding, _run_options(-1))

@@ -2,33 +2,30 @@
 
 import logging
 import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, cast, get_args
+from functools import partial
+from typing import cast, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgellm.bundle.folder import Bundle, damaged
-from edgellm.bundle.manifest import GRAPH, STEP_INPUTS, WEIGHTS, Provider, rows_input
-from edgellm.bundle.rows import WeightsReader
+from edgellm.bundle.manifest import ENCODER, GRAPH, WEIGHTS, Provider
+from edgellm.bundle.steps import packed_texts
 from edgellm.devices import host, nvidia
 from edgellm.devices.profiles import version_of
 from edgellm.errors import EdgellmError, whole_number
 from edgellm.runtime.device_state import Device, DeviceState
+from edgellm.runtime.graph import Graph
 from edgellm.runtime.libraries import kernel_library, onnxruntime
-from edgellm.runtime.session import (
-    Unavailable,
-    check_provider,
-    failure,
-    open_session,
-    session_options,
-)
-from edgellm.runtime.state import State
+from edgellm.runtime.session import Unavailable, check_provider, failure
+from edgellm.runtime.state import Inputs, Source, State
 
 PROVIDERS = ("auto", *get_args(Provider))
 _MAX_THREADS = 1024
-_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
-_CACHE_INPUTS = re.compile(r"last|end|(places|held)\.\d+")  # that a GPU's state supplies
+_SUPPLIED = re.compile(r"last|end|(places|held|source)\.\d+")  # by a GPU's state, or an encoder
 
 Ids = NDArray[np.int64]
 Logits = NDArray[np.float32]
@@ -49,7 +46,22 @@ class Step:
         """Tokens of one sequence from position `start`, with logits for the last `wanted`."""
         rows = np.arange(len(ids), dtype=np.int64)
         slots, lengths = np.full_like(rows, slot), np.full_like(rows, end)
-        return cls(ids, slots, rows + start, lengths, rows[-wanted:])
+        return cls(ids, slots, rows + start, lengths, rows[len(rows) - wanted :])
+
+    @classmethod
+    def joined(cls, steps: Sequence["Step"]) -> "Step":
+        if len(steps) == 1:
+            return steps[0]
+        firsts = np.cumsum([0, *(len(step.ids) for step in steps[:-1])])
+        own = (
+            (s.ids, s.slots, s.positions, s.lengths, s.wanted + first)
+            for s, first in zip(steps, firsts, strict=True)
+        )
+        return cls(*map(np.concatenate, zip(*own, strict=True)))
+
+
+class Overflowed(EdgellmError):
+    pass
 
 
 def open_engine(bundle: Bundle, provider: str, threads: int | None) -> "Engine":
@@ -85,11 +97,8 @@ def _open_on(bundle: Bundle, provider: Provider, threads: int | None) -> "Engine
             f"{free:,} are free. Free some memory, or see what fits with `edgellm plan`."
         )
     engine = Engine(bundle, provider, threads)
-    if provider != "cpu":  # a provider may load, and still have no code for this GPU
-        state = engine.new_state()
-        state.make_room(0, 0, 1)
-        logits = np.empty((1, manifest.vocab_size), np.float32)
-        engine.run(Step.of(np.zeros(1, np.int64), 0, 1, 1), state, logits, check=False)
+    if provider != "cpu":
+        engine.try_once()
     return engine
 
 
@@ -119,45 +128,19 @@ class Engine:
             )
 
         library = kernel_library(provider)
-        self.native = library is not None
-
-        def session(cuda_graphs: bool) -> Any:
-            options = session_options(manifest.ops, library if manifest.ops else None, self.threads)
-            if not copy_weights:
-                options.add_session_config_entry("session.disable_prepacking", "1")
-            if graph:
-                options.add_session_config_entry(_WEIGHTS_FOLDER, str(bundle.folder.resolve()))
-            skipped = None if copy_weights else ["ConstantFolding"]
-            source = graph or str(bundle.folder / GRAPH)
-            return open_session(source, options, provider, cuda_graphs, disabled_optimizers=skipped)
-
+        self.native, generates = library is not None, manifest.task == "text-generation"
         # The function bodies loop, which a CUDA graph cannot.
-        self.cuda_graphs = provider == "cuda" and not graph and (self.native or not manifest.ops)
-        try:
-            try:
-                self._session = session(self.cuda_graphs)
-            except Exception as error:
-                if not self.cuda_graphs or "graph capture" not in str(error).lower():
-                    raise
-                self.cuda_graphs, self._session = False, session(False)  # a node is on the CPU
-        except Exception as error:  # ONNX Runtime's errors share no base class
-            raise failure(provider, f"load {bundle.folder}", error) from error
-
-        self._device = None
+        capture = (
+            provider == "cuda" and generates and not graph and (self.native or not manifest.ops)
+        )
+        settings = (provider, library, self.threads, copy_weights)
+        self._graph = Graph(bundle, graph or GRAPH, *settings, capture)
+        self._encoder = Graph(bundle, ENCODER, *settings) if manifest.task == "text2text" else None
+        self.cuda_graphs, self._device = self._graph.cuda_graphs, None
         if manifest.provider != "cpu":
-            self._device = Device(manifest, self._session, provider, self.cuda_graphs)
-        inputs = {value.name for value in self._session.get_inputs()}
-        self._step_inputs = [n for n in STEP_INPUTS if n in inputs or self._device]
-        self._reader = WeightsReader(bundle.folder)
-        self._tables = {
-            rows_input(name, key): (manifest.tensors[name], key)
-            for name in manifest.host_tables
-            for key in STEP_INPUTS
-            if name in manifest.tensors and rows_input(name, key) in inputs
-        }
-        others = {name for name in inputs - set(STEP_INPUTS) if not _CACHE_INPUTS.fullmatch(name)}
-        expected = {*self._tables, *(spec.name for spec in manifest.state)}
-        if others != expected or len(self._tables) < len(manifest.host_tables):
+            self._device = Device(manifest, self._graph.session, provider, self.cuda_graphs)
+        state = {name for name in self._graph.other_inputs if not _SUPPLIED.fullmatch(name)}
+        if state != {spec.name for spec in manifest.state}:
             raise damaged(
                 bundle.folder, "its manifest and its graph list different state or tables"
             )
@@ -166,7 +149,7 @@ class Engine:
         """A GPU's graph takes one sequence, so its state has one slot."""
         if self._device:
             return DeviceState(self._device)
-        return State(self.manifest, self._session, slots)
+        return State(self.manifest, self._graph.session, slots)
 
     def run(
         self,
@@ -174,26 +157,65 @@ class Engine:
         state: State | DeviceState,
         logits: Logits,
         taps: list[str] | None = None,
-        check: bool = True,
+        source: Source | None = None,
     ) -> list[Logits]:
         """Advance the state, and fill `logits`, which is [wanted, vocabulary].
 
         `taps` names further outputs of the graph to return.
         """
-        inputs = {name: getattr(step, name) for name in self._step_inputs}
-        for name, (table, key) in self._tables.items():
-            rows = getattr(step, key).tolist()
-            inputs[name] = self._reader.rows(table, ((i, i + 1) for i in rows))
-        try:
-            tapped = state.run(inputs, logits, taps or [])
-        except Exception as error:
-            raise failure(self.provider, "run the bundle", error) from error
-        if check and not np.isfinite(logits).all():
-            way_out = "Export it in fp32."
-            if self.manifest.activations == "fp16":
-                way_out = "Rebuild it for a device profile with fp32 activations."
-            raise EdgellmError(f"The model's logits are not finite: a value overflowed. {way_out}")
+        given = vars(step)
+        if source:
+            starts = np.zeros_like(step.ids)
+            given = given | {"starts": starts, "spans": starts + source.length}
+        inputs = self._graph.inputs(given) | (source.tensors if source else {})
+        with self._running():
+            tapped = state.run(inputs, step.positions, logits, taps or [])
+        self._check_finite(logits)
         return tapped
+
+    def encode(self, step: Inputs) -> tuple[Logits, Logits]:
+        """An encoder's outputs for the wanted tokens, and the hidden state of every token."""
+        outputs, hidden = self._run_once(self._graph, step).values()
+        self._check_finite(outputs, hidden)
+        return outputs, hidden
+
+    def read_source(self, ids: Sequence[int]) -> Source:
+        assert self._encoder
+        outputs = self._run_once(self._encoder, packed_texts([ids]))
+        place = self._device.upload if self._device else onnxruntime().OrtValue.ortvalue_from_numpy
+        return Source(len(ids), {name: place(array) for name, array in outputs.items()})
+
+    def try_once(self) -> None:
+        """A provider may load, and still have no code for this GPU."""
+        with suppress(Overflowed):
+            if self.manifest.encoding:
+                self.encode(packed_texts([[0]]) | {"wanted": np.zeros(1, np.int64)})
+                return
+            state, source = self.new_state(), self.read_source([0]) if self._encoder else None
+            state.make_room(0, 0, 1)
+            logits = np.empty((1, self.manifest.vocab_size), np.float32)
+            self.run(Step.of(np.zeros(1, np.int64), 0, 1, 1), state, logits, source=source)
+
+    def _run_once(self, graph: Graph, step: Inputs) -> dict[str, Logits]:
+        run = partial(graph.session.run, None, graph.inputs(step))
+        with self._running():
+            results = self._device.call(run) if self._device else run()
+        return dict(zip((v.name for v in graph.session.get_outputs()), results, strict=True))
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # ONNX Runtime's errors share no base class
+            raise failure(self.provider, "run the bundle", error) from error
+
+    def _check_finite(self, *outputs: Logits) -> None:
+        if all(np.isfinite(values).all() for values in outputs):
+            return
+        way_out = "Export it in fp32."
+        if self.manifest.activations == "fp16":
+            way_out = "Rebuild it for a device profile with fp32 activations."
+        raise Overflowed(f"The model's logits are not finite: a value overflowed. {way_out}")
 
 
 def _check_version(bundle: Bundle) -> None:

@@ -1,65 +1,65 @@
-"""The decode loop."""
+"""From chosen tokens to a reply's text."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterator
 from typing import Literal
 
-from edgellm.runtime.sampling import Sampler
-from edgellm.runtime.sequence import Sequence
+from edgellm.runtime.rules import Rules
 from edgellm.runtime.streaming import Detokenizer, StopStrings
 
-
-@dataclass(frozen=True)
-class Limits:
-    new_tokens: int
-    stop_ids: frozenset[int]
-    stop_strings: tuple[str, ...]
+# Given a function to tell of each step of prefill, gives the reply's tokens and any stop token.
+Tokens = Callable[[Callable[[int], object] | None], Generator[int, None, None]]
 
 
 class Generation(Iterator[str]):
     """A reply, as text pieces. `ids` and `finish_reason` fill in as it is read."""
 
     def __init__(
-        self,
-        sequence: Sequence,
-        prompt_ids: list[int],
-        sampler: Sampler,
-        detokenizer: Detokenizer,
-        limits: Limits,
+        self, prompt_ids: list[int], tokens: Tokens, detokenizer: Detokenizer, rules: Rules
     ) -> None:
         self.prompt_ids = prompt_ids
         self.ids: list[int] = []
         self.finish_reason: Literal["stop", "length"] | None = None
         self.on_prefill: Callable[[int], object] | None = None  # told of each step's tokens
-        self._sequence: Sequence | None = sequence
-        self._sampler, self._detokenizer, self._limits = sampler, detokenizer, limits
-        self._stops = StopStrings(limits.stop_strings)
+        self._start: Tokens | None = tokens
+        self._tokens: Generator[int, None, None] | None = None
+        self._detokenizer, self._rules = detokenizer, rules
+        self._stops = StopStrings(rules.settings.stop_strings)
 
     def __next__(self) -> str:
+        if self._start:
+            self._tokens, self._start = self._start(self.on_prefill), None
         try:
-            while self._sequence is not None:
-                if piece := self._advance(self._sequence):
+            while self._tokens:
+                if piece := self._advance(self._tokens):
                     return piece
         except BaseException:
-            self._sequence = None  # it may hold part of what was being fed
+            self.close()
             raise
         raise StopIteration
 
-    def _advance(self, sequence: Sequence) -> str:
-        if len(self.ids) >= self._limits.new_tokens:
+    def close(self) -> None:
+        """End the reply here, and give its state back."""
+        tokens, self._tokens, self._start = self._tokens, None, None
+        if tokens:
+            tokens.close()
+
+    def _advance(self, tokens: Iterator[int]) -> str:
+        settings, left = self._rules.settings, self._rules.new_tokens - len(self.ids)
+        token = next(tokens, None) if left else None
+        if token is None:
             return self._finish("length")
-        ids, on_step = (self.ids[-1:], None) if self.ids else (self.prompt_ids, self.on_prefill)
-        token = self._sampler.sample(sequence.feed(ids, on_step=on_step))
-        if token in self._limits.stop_ids:
-            return self._finish("stop")
+        if token in settings.stop_ids:
+            forced = left == 1 and settings.forced_eos_token_id is not None
+            return self._finish("length" if forced else "stop")
         self.ids.append(token)
         piece = self._stops.push(self._detokenizer.push(token))
         if self._stops.stopped:
-            self.finish_reason, self._sequence = "stop", None
+            self.finish_reason = "stop"
+            self.close()
         return piece
 
     def _finish(self, reason: Literal["stop", "length"]) -> str:
         rest = self._stops.push(self._detokenizer.flush()) + self._stops.flush()
-        # Dropping the sequence gives its state back.
-        self.finish_reason, self._sequence = "stop" if self._stops.stopped else reason, None
+        self.finish_reason = "stop" if self._stops.stopped else reason
+        self.close()
         return rest

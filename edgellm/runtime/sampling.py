@@ -44,7 +44,8 @@ class Sampler:
 
     def choose(self, logits: Logits) -> int:
         """A token, without counting it towards the repetition penalty."""
-        settings, logits = self._settings, self._penalize(logits)
+        settings = self._settings
+        logits = penalized(logits, self._seen, settings.repetition_penalty)
         if settings.temperature == 0:
             return int(logits.argmax())
         if 0 < settings.top_k < len(logits):
@@ -81,13 +82,13 @@ class Sampler:
         totals = np.cumsum(weights, dtype=np.float64)
         return start + int(np.searchsorted(totals, self._random.random() * totals[-1], "right"))
 
-    def _penalize(self, logits: Logits) -> Logits:
-        penalty = self._settings.repetition_penalty
-        if penalty == 1:
-            return logits
-        seen, logits = np.fromiter(self._seen, np.int64), logits.copy()
-        logits[seen] *= np.where(logits[seen] < 0, penalty, 1 / penalty)
-        return logits
+
+def penalized(scores: Logits, seen: Iterable[int], penalty: float) -> Logits:
+    if penalty == 1:
+        return scores
+    ids, scores = np.fromiter(set(seen), np.int64), scores.copy()
+    scores[ids] *= np.where(scores[ids] < 0, penalty, 1 / penalty)
+    return scores
 
 
 def _top_k(logits: Logits, k: int) -> Ids:

@@ -22,7 +22,21 @@ _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 # Asking the system what is free takes as long as a small model's layer.
 _GRANT_BYTES = 16 << 20
 
-Inputs = dict[str, NDArray[Any]]
+Inputs = dict[str, Any]  # arrays, or tensors that ONNX Runtime already holds
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """The keys and values that an encoder left for each layer of its decoder."""
+
+    length: int
+    tensors: Inputs = field(repr=False)
+
+
+def bind_inputs(binding: Any, inputs: Inputs) -> None:
+    for name, value in inputs.items():
+        is_array = isinstance(value, np.ndarray)
+        (binding.bind_cpu_input if is_array else binding.bind_ortvalue_input)(name, value)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +46,7 @@ class Snapshot:
     length: int
     manifest: Manifest = field(repr=False)
     tensors: dict[str, NDArray[Any]] = field(repr=False)
+    source: Source | None = None
 
     @classmethod
     def taken(cls, manifest: Manifest, length: int, copy: Callable[[], Inputs]) -> "Snapshot":
@@ -67,10 +82,15 @@ class State:
             self._binding.bind_ortvalue_input(spec.name, value)
             self._binding.bind_ortvalue_output(f"{spec.name}.next", value)
 
-    def run(self, inputs: Inputs, logits: NDArray[np.float32], taps: list[str]) -> list[Any]:
+    def run(
+        self,
+        inputs: Inputs,
+        positions: NDArray[np.int64],
+        logits: NDArray[np.float32],
+        taps: list[str],
+    ) -> list[Any]:
         binding = self._binding
-        for name, value in inputs.items():
-            binding.bind_cpu_input(name, value)
+        bind_inputs(binding, inputs)
         binding.bind_output("logits", "cpu", 0, np.float32, logits.shape, logits.ctypes.data)
         for name in taps:
             binding.bind_output(name)

@@ -2,11 +2,13 @@
 
 import re
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from tokenizers import Tokenizer
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from tokenizers import Encoding, Tokenizer, normalizers
 
 from edgellm.errors import EdgellmError
 from edgellm.runtime.chat_template import ChatTemplate
@@ -21,12 +23,43 @@ class Text:
         self._template_source, self._variables, self._context = template, variables, context
         self._tokenizer = Tokenizer.from_buffer(tokenizer)
         self._literals: dict[bool, Tokenizer] = {}
+        self._variants: dict[tuple[object, ...], Tokenizer] = {}
         added = self._tokenizer.get_added_tokens_decoder()
         self.special = {index: token.content for index, token in added.items() if token.special}
 
     def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
         self._check(text)
         return self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids
+
+    def encode_all(
+        self, texts: Sequence[str | tuple[str, str]], cut_to: int | None, lower_case: bool
+    ) -> list[Encoding]:
+        for text in texts:
+            self._check("".join(text) if isinstance(text, tuple) else text)
+        tokenizer = self._variant(cut_to, 0, "longest_first", lower_case)
+        return tokenizer.encode_batch(list(texts))
+
+    def windows(self, question: str, context: str, length: int) -> list[Encoding]:
+        """The question beside each stretch of the context. The stretches overlap."""
+        self._check(context)
+        if (asked := len(self.encode(question))) > length // 2:
+            raise EdgellmError(f"The question has {asked:,} tokens. Keep it to {length // 2:,}.")
+        first = self._variant(length, length // 4, "only_second", False).encode(question, context)
+        return [first, *first.overflowing]
+
+    def _variant(self, length: int | None, overlap: int, cut: str, lower_case: bool) -> Tokenizer:
+        """A copy with these settings, since threads share the tokenizer."""
+        if not length and not lower_case:
+            return self._tokenizer
+        if (key := (length, overlap, cut, lower_case)) not in self._variants:
+            own = Tokenizer.from_str(self._tokenizer.to_str())
+            if length:
+                own.enable_truncation(length, stride=overlap, strategy=cut)
+            if lower_case:
+                stages = filter(None, [normalizers.Lowercase(), own.normalizer])
+                own.normalizer = normalizers.Sequence(list(stages))
+            self._variants[key] = own
+        return self._variants[key]
 
     def decode(self, ids: list[int]) -> str:
         return self._tokenizer.decode(ids, skip_special_tokens=True)
@@ -117,6 +150,22 @@ class Text:
             raise EdgellmError(
                 f"The text is not valid UTF-8 at character {error.start}. Convert it to UTF-8."
             ) from error
+
+
+def checked_ids(ids: ArrayLike, vocab_size: int, context: int, after: int = 0) -> NDArray[np.int64]:
+    try:
+        tokens = np.asarray(ids)
+    except ValueError:  # lists of unequal lengths
+        tokens = np.empty(0)
+    if tokens.ndim != 1 or tokens.size == 0 or tokens.dtype.kind not in "iu":
+        raise EdgellmError("Token ids must be a flat list of one or more integers.")
+    if tokens.min() < 0 or tokens.max() >= vocab_size:
+        raise EdgellmError(f"Token ids must be from 0 to {vocab_size - 1}.")
+    if (end := after + len(tokens)) > context:
+        raise EdgellmError(
+            f"{end:,} tokens do not fit the model's context of {context:,}. Shorten the prompt."
+        )
+    return tokens.astype(np.int64)
 
 
 def checked_messages(messages: Any) -> list[dict[str, Any]]:

@@ -32,11 +32,28 @@ inline void accumulate(const float* a, int64_t row_step, int64_t inner_step, con
   }
 }
 
+// Adds one query's gains for `keys` keys from position `at`, to scores that lie `step` apart.
+void add_relative(const HeadGroup& head, int64_t query, int64_t at, int64_t keys, float* scores,
+                  int64_t step) {
+  const Relative& relative = head.relative;
+  const int64_t token = query / head.group, reach = relative.reach;
+  const int64_t column = query % head.group * relative.count;
+  const float* own = relative.queries.data + token * relative.queries.stride + column;
+  for (int64_t key = at; key < at + keys; ++key, scores += step) {
+    const int64_t distance = lesser(relative.places[token] - key, reach);
+    const int64_t bucket = relative.buckets[distance < -reach ? 0 : distance + reach];
+    *scores += own[bucket];
+    if (relative.keys.data)
+      *scores += relative.keys.data[key * relative.keys.stride + column + bucket];
+  }
+}
+
 // Prefill: each lane is a query, so the softmax needs no horizontal step.
 void attend_block(const HeadGroup& head, Range queries, Range positions, float* y, int64_t y_stride,
                   float* scratch) {
   constexpr int64_t kKeys = 48;  // keeps keys, scores, queries and sums in L1
-  const int64_t size = head.size, stride = round_up(size, kLanes);
+  const int64_t size = head.size;
+  const int64_t stride = head.type == CellType::Fp32 ? head.pitch : round_up(size, kLanes);
   const int64_t count = queries.end - queries.begin;
   float *q = scratch, *sums = q + size * kQueries, *scores = sums + size * kQueries;
   float* cells = scores + kKeys * kQueries;
@@ -60,11 +77,14 @@ void attend_block(const HeadGroup& head, Range queries, Range positions, float* 
 
   for (int64_t at = positions.begin, keys; at < positions.end; at += keys) {
     keys = contiguous(head, at, positions.end, kKeys);
-    const float* k = as_floats(head, head.keys, at, keys, stride, cells);
+    const float* k = as_floats(head, head.keys, at, keys, stride, cells, false);
     in_groups<4>(keys, [&](auto rows, int64_t key) {
       accumulate<rows.value>(k + key * stride, stride, 1, q, size, nullptr,
                              scores + key * kQueries);
     });
+    for (int64_t lane = 0; head.relative.buckets && lane < count; ++lane) {
+      add_relative(head, queries.begin + lane, at, keys, scores + lane, kQueries);
+    }
 
     const bool masked = at < seen_by_all.begin || at + keys > seen_by_all.end;
     for (int v = 0; v < kQueryVecs; ++v) {
@@ -89,7 +109,7 @@ void attend_block(const HeadGroup& head, Range queries, Range positions, float* 
       peak[v] = highest;
     }
 
-    const float* values = as_floats(head, head.values, at, keys, stride, cells);
+    const float* values = as_floats(head, head.values, at, keys, stride, cells, false);
     in_groups<4>(size, [&](auto rows, int64_t i) {
       accumulate<rows.value>(values + i, 1, stride, scores, keys, keep, sums + i * kQueries);
     });
@@ -205,6 +225,10 @@ void attend_span(const HeadGroup& head, int64_t token, Range positions, float* p
       score_keys<kHeads>(q, k, keys, stride, out, values);
     });
     for (int h = 0; h < kHeads; ++h) {
+      if (head.relative.buckets) {
+        add_relative(head, token * head.group + first + h, positions.begin,
+                     positions.end - positions.begin, scores + h * kSpan * 2, 1);
+      }
       weigh_scores(scores + h * kSpan * 2, positions.end - positions.begin,
                    partial + h * partial_size(size));
     }

@@ -54,8 +54,8 @@ inline void read_cell(const int8_t* cell, int64_t size, int64_t stride, float* o
 
 // `count` cells from position `at`, as floats in rows of `stride` with zeros in the padding.
 const float* as_floats(const HeadGroup& head, const void* cache, int64_t at, int64_t count,
-                       int64_t stride, float* scratch) {
-  const int64_t size = head.size, width = cell_size(head.type, size);
+                       int64_t stride, float* scratch, bool padded = true) {
+  const int64_t size = head.size, width = head.pitch;
   const int64_t offset = at % head.capacity * width;
   auto read = [&](auto* cells) {
     for (int64_t cell = 0; cell < count; ++cell) {
@@ -66,5 +66,6 @@ const float* as_floats(const HeadGroup& head, const void* cache, int64_t at, int
   if (head.type == CellType::Int8) return read(static_cast<const int8_t*>(cache));
   if (head.type == CellType::Fp16) return read(static_cast<const Half*>(cache));
   const float* floats = static_cast<const float*>(cache);
-  return stride == size ? floats + offset : read(floats);
+  // A reader that takes the cells where they lie asks for their own pitch, and no padding.
+  return stride == width && (stride == size || !padded) ? floats + offset : read(floats);
 }

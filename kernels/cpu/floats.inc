@@ -70,6 +70,16 @@ inline Vec sigmoid(Vec x) {
 inline Vec activate(Gate gate, Vec x) {
   if (gate == Gate::None) return x;
   if (gate == Gate::Relu) return x < 0.0f ? Vec{} : x;
+  if (gate == Gate::Gelu) {
+    // Abramowitz and Stegun's 7.1.26 gives the normal distribution's tail to 1e-7.
+    const Vec t = 1.0f / (1.0f + 0.231641888f * (Vec)((Ints)x & INT32_MAX));
+    Vec series = t * 0.5307027145f - 0.7265760135f;
+    series = series * t + 0.7107068705f;
+    series = series * t - 0.142248368f;
+    series = series * t + 0.127414796f;
+    const Vec tail = series * t * exp_nonpositive(-0.5f * x * x);
+    return x * (x < 0.0f ? tail : 1.0f - tail);
+  }
   // (1 + tanh(z)) / 2 is sigmoid(2z).
   return x * sigmoid(gate == Gate::Silu ? x : x * (1.59576912f + 0.0713548163f * x * x));
 }

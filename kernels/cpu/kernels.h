@@ -28,7 +28,7 @@ struct Rows {
 
 // Each is its bits for one weight.
 enum class Format { Fp32 = 32, Fp16 = 16, Int8 = 8, Int5 = 5, Int4 = 4 };
-enum class Gate : int64_t { None, Silu, GeluTanh, Relu };
+enum class Gate : int64_t { None, Silu, GeluTanh, Relu, Gelu };
 
 // Floats are row-major. Integers are [tile][block][bits][16 rows][4 bytes] beside scales
 // [tile][block][16 rows]: see docs/bundle.md.
@@ -71,6 +71,7 @@ struct Product {
   Gate gate;      // when set, y = gate(first half of the rows) * second half
   int64_t width;  // of y
   float* y;
+  Gate activation = Gate::None;  // of a product that is not gated
 };
 
 // For one token, y's tiles are cut into equal runs that are read side by side. A gated tile
@@ -93,6 +94,15 @@ static constexpr int64_t cell_size(CellType type, int64_t head_size) {
   return head_size + (type == CellType::Int8 ? ceil_div(head_size, kBlock) : 0);
 }
 
+// What a score gains from the distance between its query and its key. `buckets` has an entry for
+// each distance from -reach to reach. Each query, and each key, has a gain for every bucket.
+struct Relative {
+  const int32_t* buckets;
+  int64_t reach, count;
+  const int64_t* places;  // of the queries, counted as the keys are
+  Rows queries, keys;
+};
+
 // One KV head of one slot, and the `group` query heads that read it.
 struct HeadGroup {
   Rows q;
@@ -102,6 +112,8 @@ struct HeadGroup {
   CellType type;
   int64_t capacity, size, group, window;
   float scale;
+  int64_t pitch;  // values from one cell to the next
+  Relative relative;
 };
 
 // The tokens of a step, for an op that keeps a fixed state in each slot.

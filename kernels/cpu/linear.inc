@@ -95,6 +95,7 @@ inline void finish(const Product& product, int64_t token, int64_t tile, const fl
       const Vec bias = product.bias ? load(product.bias + width + first + i) : Vec{};
       y = activate(product.gate, y) * (load(up + i) + bias);
     }
+    y = activate(product.activation, y);
     if (product.residual) y += load(product.residual + at, left);
     store(product.y + at, y, left);
   }

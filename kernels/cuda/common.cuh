@@ -31,6 +31,7 @@ __device__ inline float not_a_number() { return __uint_as_float(0x7fc00000u); }
 __device__ inline float activate(cpu::Gate gate, float x) {
   if (gate == cpu::Gate::None) return x;
   if (gate == cpu::Gate::Relu) return x < 0 ? 0 : x;
+  if (gate == cpu::Gate::Gelu) return 0.5f * x * erfcf(-0.70710678f * x);
   // (1 + tanh(z)) / 2 is sigmoid(2z).
   const float z = gate == cpu::Gate::Silu ? x : x * (1.59576912f + 0.0713548163f * x * x);
   return x / (1 + expf(-z));

@@ -1,21 +1,10 @@
-// Causal attention of each token over the cells of its slot. It only reads the cache.
-#include <cmath>
-
+// Causal attention over a cache, which it only reads, and full attention over rows of a matrix.
+#include "ops/attending.h"
 #include "ops/operands.h"
 #include "ops/ops.h"
 
 namespace edgellm {
 namespace {
-
-// From this many queries on one KV head, it pays to put queries in the vector lanes.
-constexpr int64_t kManyQueries = 16;
-
-// Queries of one KV head, numbered token * group + head in the group, and the keys they read.
-struct Task {
-  int64_t kv_head;
-  cpu::Range queries, positions;
-  int64_t partial;  // offset of its partial results, or -1 where it writes the output itself
-};
 
 struct Attention : Kernel {
   const cpu::Kernels& kernels = cpu::select_kernels();
@@ -28,55 +17,6 @@ struct Attention : Kernel {
         window(attributes.size("window")),
         scale(attributes.real("scale")) {}
 
-  cpu::Range visible(int64_t first_position, int64_t last_position) const {
-    return {window ? std::max<int64_t>(0, first_position - window + 1) : 0, last_position + 1};
-  }
-
-  // Prefill splits the queries among tasks. Decode has too few, so it splits the keys.
-  // Neither split depends on the thread count, and so neither does the result.
-  int64_t plan(const Tokens& tokens, const Cache& cache, std::vector<Task>& tasks) const {
-    const int64_t group = heads / cache.heads;
-    const int64_t* position = tokens.position;
-    int64_t partials = 0;
-    for (int64_t begin = 0, end = 0; begin < tokens.count; begin = end) {
-      for (++end; end < tokens.count && tokens.slot[end] == tokens.slot[begin] &&
-                  position[end] == position[end - 1] + 1;) {
-        ++end;
-      }
-      const bool many = end - begin > 1 && (end - begin) * group >= kManyQueries;
-      const int64_t step = many ? kernels.queries_per_block : group;
-      for (int64_t head = 0; head < cache.heads; ++head) {
-        for (int64_t query = begin * group; query < end * group; query += step) {
-          const cpu::Range queries{query, std::min(query + step, end * group)};
-          const cpu::Range seen =
-              visible(position[query / group], position[(queries.end - 1) / group]);
-          if (many) {
-            tasks.push_back({head, queries, seen, -1});
-            continue;
-          }
-          for (int64_t at = seen.begin; at < seen.end; at += cpu::kSpan) {
-            tasks.push_back({head, queries, {at, std::min(at + cpu::kSpan, seen.end)}, partials});
-            partials += group * cpu::partial_size(cache.head_size);
-          }
-        }
-      }
-    }
-    return partials;
-  }
-
-  // Joins the softmaxes of the `spans` that one query was split into.
-  static void merge(const float* partial, int64_t spans, int64_t stride, int64_t size, float* out) {
-    float peak = -INFINITY, total = 0;
-    for (int64_t span = 0; span < spans; ++span) peak = std::max(peak, partial[span * stride]);
-    std::fill_n(out, size, 0.0f);
-    for (int64_t span = 0; span < spans; ++span, partial += stride) {
-      const float weight = std::exp(partial[0] - peak);
-      total += weight * partial[1];
-      for (int64_t i = 0; i < size; ++i) out[i] += weight * partial[2 + i];
-    }
-    for (int64_t i = 0; i < size; ++i) out[i] /= total;
-  }
-
   void run(const Context& context) const override {
     const Tensor keys = context.input(1), values = context.input(2);
     const Cache cache(keys, values);
@@ -84,64 +24,109 @@ struct Attention : Kernel {
                         cache);
     require(heads > 0 && heads % cache.heads == 0, "heads must be a multiple of the KV heads");
     for (int64_t token = 0; token < tokens.count; ++token) {
-      const cpu::Range seen = visible(tokens.position[token], tokens.position[token]);
-      require(seen.end - seen.begin <= cache.capacity, "a token sees more than the cache holds");
+      require(std::min(tokens.position[token] + 1, window ? window : INT64_MAX) <= cache.capacity,
+              "a token sees more than the cache holds");
     }
     const int64_t size = cache.head_size, width = heads * size, group = heads / cache.heads;
     const cpu::Rows q = checked_columns(context.input(0), tokens.count, query_offset, width);
-    float* y = static_cast<float*>(context.output(0, {tokens.count, width}));
+    const Queries queries{tokens.count, heads,       cache.heads,    size,
+                          window,       tokens.slot, tokens.position};
+    const cpu::Relative relative =
+        checked_relative(context.input(7), context.input(8), {}, queries, tokens.position);
 
-    std::vector<Task> tasks;
-    float* partials = scratch<struct Partials>(plan(tokens, cache, tasks));
-    context.parallel(tasks.size(), [&](int64_t index) {
-      const Task& task = tasks[index];
-      const int64_t slot = tokens.slot[task.queries.begin / group];
-      const int64_t offset = cache.byte_offset(slot, task.kv_head, 0);
-      const int64_t column = task.kv_head * group * size;
-      const cpu::HeadGroup head{{q.data + column, q.stride},
-                                tokens.rotation,
-                                tokens.position,
-                                keys.as<char>() + offset,
-                                values.as<char>() + offset,
-                                cache.type,
-                                cache.capacity,
-                                size,
-                                group,
-                                window,
-                                scale};
-      float* memory = scratch<Attention>(cpu::attention_scratch(size));
-      if (task.partial < 0) {
-        kernels.attend_block(head, task.queries, task.positions, y + column, width, memory);
-      } else {
-        kernels.attend_span(head, task.queries.begin / group, task.positions,
-                            partials + task.partial, memory);
-      }
-    });
+    auto head_of = [&](int64_t slot, int64_t kv_head) -> cpu::HeadGroup {
+      const int64_t offset = cache.byte_offset(slot, kv_head, 0);
+      return {{q.data + kv_head * group * size, q.stride},
+              tokens.rotation,
+              tokens.position,
+              keys.as<char>() + offset,
+              values.as<char>() + offset,
+              cache.type,
+              cache.capacity,
+              size,
+              group,
+              window,
+              scale,
+              cache.cell_size,
+              part_of(relative, kv_head * group, 0)};
+    };
+    attend_all(context, kernels, queries, std::ref(head_of),
+               static_cast<float*>(context.output(0, {tokens.count, width})));
+  }
+};
 
-    const int64_t stride = cpu::partial_size(size);
-    for (size_t begin = 0, end = 0; begin < tasks.size(); begin = end) {
-      const Task& first = tasks[begin];
-      for (++end; end < tasks.size() && tasks[end].kv_head == first.kv_head &&
-                  tasks[end].queries.begin == first.queries.begin;) {
-        ++end;
-      }
-      if (first.partial < 0) continue;
-      float* out = y + first.queries.begin / group * width + first.kv_head * group * size;
-      for (int64_t head = 0; head < group; ++head) {
-        merge(partials + first.partial + head * stride, end - begin, group * stride, size,
-              out + head * size);
-      }
+// Each token attends to `spans` rows of k and v from row `starts`.
+struct FullAttention : Kernel {
+  const cpu::Kernels& kernels = cpu::select_kernels();
+  int64_t heads, size, query_offset, key_offset, value_offset;
+  float scale;
+
+  explicit FullAttention(const Attributes& attributes)
+      : heads(attributes.size("heads")),
+        size(attributes.size("head_size")),
+        query_offset(attributes.size("query_offset")),
+        key_offset(attributes.size("key_offset")),
+        value_offset(attributes.size("value_offset")),
+        scale(attributes.real("scale")) {
+    require(heads > 0 && size > 0, "there must be heads");
+  }
+
+  void run(const Context& context) const override {
+    const Tensor starts = context.input(3), spans = context.input(4), buckets = context.input(5);
+    const int64_t tokens = starts.shape[0], rows = context.input(1).shape[0], width = heads * size;
+    require(starts.rank == 1 && spans.has_shape({tokens}), "each token needs a start and a span");
+    require(rows <= INT32_MAX && (!buckets || rows == tokens), "there are too many or few keys");
+    const cpu::Rows q = checked_columns(context.input(0), tokens, query_offset, width);
+    const cpu::Rows k = checked_columns(context.input(1), rows, key_offset, width);
+    const cpu::Rows v = checked_columns(context.input(2), rows, value_offset, width);
+    require(k.stride == v.stride, "k and v must be equally wide");
+
+    const int64_t *start = starts.as<int64_t>(), *span = spans.as<int64_t>();
+    int64_t *last = scratch<FullAttention, int64_t>(2 * tokens), *places = last + tokens;
+    for (int64_t token = 0; token < tokens; ++token) {
+      require(start[token] >= 0 && span[token] > 0 && span[token] <= rows - start[token],
+              "a token sees rows that are not there");
+      last[token] = span[token] - 1;
+      places[token] = token - start[token];
     }
+    const Queries queries{tokens, heads, heads, size, 0, start, last};
+    const cpu::Relative relative =
+        checked_relative(buckets, context.input(6), context.input(7), queries, places);
+
+    auto head_of = [&](int64_t first, int64_t head) -> cpu::HeadGroup {
+      return {{q.data + head * size, q.stride},
+              {},
+              last,
+              k.data + first * k.stride + head * size,
+              v.data + first * v.stride + head * size,
+              cpu::CellType::Fp32,
+              rows,
+              size,
+              1,
+              0,
+              scale,
+              k.stride,
+              part_of(relative, head, first)};
+    };
+    attend_all(context, kernels, queries, std::ref(head_of),
+               static_cast<float*>(context.output(0, {tokens, width})));
   }
 };
 
 }  // namespace
 
-const OpDefinition kAttention{
-    "Attention",
-    {Type::Float, Type::Any, Type::Any, Type::Int64, Type::Int64, Type::Float, Type::Float},
-    5,
-    {Type::Float},
-    create_kernel<Attention>};
+const OpDefinition kAttention{"Attention",
+                              {Type::Float, Type::Any, Type::Any, Type::Int64, Type::Int64,
+                               Type::Float, Type::Float, Type::Float, Type::Float},
+                              5,
+                              {Type::Float},
+                              create_kernel<Attention>};
+
+const OpDefinition kFullAttention{"FullAttention",
+                                  {Type::Float, Type::Float, Type::Float, Type::Int64, Type::Int64,
+                                   Type::Float, Type::Float, Type::Float},
+                                  5,
+                                  {Type::Float},
+                                  create_kernel<FullAttention>};
 
 }  // namespace edgellm

@@ -1,4 +1,5 @@
-// y = gate(rms_norm(x) W^T + bias) + residual, where all but the product is optional.
+// y = gate(rms_norm(x) W^T + bias) + residual, where all but the product is optional. A plain
+// activation may take the gate's place.
 #include "ops/operands.h"
 #include "ops/ops.h"
 #include "ops/products.h"
@@ -9,12 +10,13 @@ namespace {
 struct Linear : Kernel {
   const cpu::Kernels& kernels = cpu::select_kernels();
   int64_t outputs;
-  cpu::Gate gate;
+  cpu::Gate gate, activation;
   float epsilon;
 
   explicit Linear(const Attributes& attributes)
       : outputs(attributes.size("outputs")),
         gate(checked_gate(attributes.size("gate"))),
+        activation(checked_gate(attributes.size_or_zero("activation"))),
         epsilon(attributes.real("epsilon")) {
     require(gate == cpu::Gate::None || outputs % (2 * cpu::kTileRows) == 0,
             "each half of a gated weight must fill whole tiles");
@@ -39,7 +41,8 @@ struct Linear : Kernel {
                                residual.as<float>(),
                                gate,
                                width,
-                               y};
+                               y,
+                               activation};
     const Job job{product, tokens};
     multiply_all(context, kernels, &job, 1);
   }

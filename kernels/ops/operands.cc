@@ -65,7 +65,7 @@ cpu::Rows checked_columns(const Tensor& x, int64_t rows, int64_t offset, int64_t
 }
 
 cpu::Gate checked_gate(int64_t attribute) {
-  require(attribute <= static_cast<int64_t>(cpu::Gate::Relu), "unknown activation");
+  require(attribute <= static_cast<int64_t>(cpu::Gate::Gelu), "unknown activation");
   return static_cast<cpu::Gate>(attribute);
 }
 

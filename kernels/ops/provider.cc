@@ -9,7 +9,8 @@ const Provider kProvider{
     "CPUExecutionProvider",
     true,
     [](const Context&, void* to, const void* from, size_t bytes) { std::memcpy(to, from, bytes); },
-    {&kAttention, &kCausalConv, &kEmbedding, &kExperts, &kExpertsHalf, &kExpertsPacked, &kLinear,
-     &kModalScan, &kRmsNorm, &kSelectiveScan, &kStoreKv, &kStoreKvHalf, &kStoreKvInt8}};
+    {&kAttention, &kCausalConv, &kEmbedding, &kExperts, &kExpertsHalf, &kExpertsPacked,
+     &kFullAttention, &kLinear, &kModalScan, &kRmsNorm, &kSelectiveScan, &kStoreKv, &kStoreKvHalf,
+     &kStoreKvInt8}};
 
 }  // namespace edgellm

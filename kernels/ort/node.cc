@@ -27,6 +27,14 @@ int64_t Attributes::size(const char* name) const {
   return value;
 }
 
+int64_t Attributes::size_or_zero(const char* name) const {
+  int64_t value = 0;
+  ort::Status* absent = api.KernelInfoGetAttribute_int64(info_, name, &value);
+  if (!absent) return size(name);
+  api.ReleaseStatus(absent);
+  return 0;
+}
+
 float Attributes::real(const char* name) const {
   float value = 0;
   throw_on_error(api.KernelInfoGetAttribute_float(info_, name, &value));

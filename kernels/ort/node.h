@@ -46,6 +46,7 @@ class Attributes {
   explicit Attributes(const ort::KernelInfo* info) : info_(info) {}
   // Sizes and offsets: refused outside [0, 2^31), so that the product of two cannot overflow.
   int64_t size(const char* name) const;
+  int64_t size_or_zero(const char* name) const;
   float real(const char* name) const;
 
  private:

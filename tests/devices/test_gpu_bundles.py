@@ -28,6 +28,7 @@ from tests.support import (
     needs,
     random_model,
     reference_logits,
+    state_of,
     token_errors,
     token_ids,
     tool,
@@ -78,7 +79,7 @@ def test_bundle_matches_torch_with_its_state_on_the_device(name, precision, devi
     assert_matches_its_weights(model, CASES[name].tokens)
     sequence = model.start()
     sequence.feed([5, 6])
-    places = {value.device_name() for value in sequence._state.tensors.values()}
+    places = {value.device_name() for value in state_of(sequence).tensors.values()}
     assert places == {model.engine.provider}
 
 
@@ -102,10 +103,10 @@ def test_state_grows_and_restores_and_is_reused(name, device, checkpoint, bundle
     sequence.restore(empty)
     assert_matches(sequence.feed(ids[:3]), expected[2])
 
-    used = sequence._state.tensors
+    used = state_of(sequence).tensors
     del sequence
     again = model.start()
-    assert again._state.tensors is used
+    assert state_of(again).tensors is used
     assert_matches(again.feed(ids[:1]), expected[0])
 
 

@@ -37,7 +37,8 @@ for folder in sys.argv[2:]:
     for token in range(5):
         sequence.feed([token])
     found[folder] = {name: count - before[name] for name, count in counts().items()}
-    found[folder]["places"] = sorted({v.device_name() for v in sequence._state.tensors.values()})
+    state = sequence._slots._places[0][0]
+    found[folder]["places"] = sorted({value.device_name() for value in state.tensors.values()})
     if model.manifest.context > 300:
         sequence.feed([1] * 260), sequence.feed([2])
     found[folder]["captures_after_growth"] = counts()["captures"] - before["captures"]

@@ -71,6 +71,7 @@ Api stand_in() {
   api.CreateStatus = [](int, const char* message) { return new Status{{message}}; };
   api.CreateCustomOpDomain = [](auto, auto out) { return give(out, (Domain*)&ops); };
   api.CustomOpDomain_Add = [](auto, auto op) { return give(&ops[op->GetName(op)], op); };
+  api.ReleaseStatus = [](Status* status) { delete status; };
   api.AddCustomOpDomain = nothing;
   api.GetSessionConfigEntry = [](auto, auto, char* text, size_t* size) {
     if (text) std::strcpy(text, name.c_str());
@@ -89,7 +90,7 @@ Api stand_in() {
     return give(out, std::stof(info->at(key)));
   };
   api.KernelInfoGetAttribute_int64 = [](auto info, auto key, auto out) {
-    return give(out, std::stoll(info->at(key)));
+    return info->count(key) ? give(out, std::stoll(info->at(key))) : new Status;
   };
   api.KernelInfo_GetInputCount = [](auto, auto out) { return give(out, 0); };
   api.KernelContext_GetInputCount = [](auto node, auto out) {

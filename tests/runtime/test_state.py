@@ -9,7 +9,7 @@ from edgellm import EdgellmError
 from edgellm.devices import host
 from edgellm.runtime.engine import Step
 from tests.cases import SMALL
-from tests.support import assert_matches, bundle_logits, random_model, token_ids
+from tests.support import assert_matches, bundle_logits, random_model, state_of, token_ids
 
 
 @pytest.fixture(scope="module")
@@ -124,7 +124,7 @@ def test_bad_ids_are_refused_and_change_nothing(ids, message, bundle):
 def test_non_finite_logits_raise(bundle, kernels):
     sequence = edgellm.load(bundle()).start()
     sequence.feed([5])
-    sequence._state.tensors["values.0"][0, 0, 0, 0] = np.inf
+    state_of(sequence).tensors["values.0"][0, 0, 0, 0] = np.inf
     with pytest.raises(EdgellmError, match="not finite"):
         sequence.feed([6])
 

@@ -26,6 +26,7 @@ def fuse(graph: ir.Graph) -> None:
     for node in our_nodes(graph, "Linear"):
         _fold_norm(node)
         _fold_gate(node)
+        _fold_activation(node)
     for node in our_nodes(graph, "Experts"):
         _fold_norm(node)
     # Afterwards, so that no norm is folded away with a residual in it.
@@ -38,6 +39,9 @@ def fuse(graph: ir.Graph) -> None:
     for node in our_nodes(graph, "Attention"):
         _fold_rotary(node, "q")
         _fold_columns(node, "q", "query_offset")
+    for node in our_nodes(graph, "FullAttention"):
+        for name in ("query", "key", "value"):
+            _fold_columns(node, name[0], f"{name}_offset")
     for node in our_nodes(graph, "CausalConv"):
         _fold_columns(node, "x", "x_offset")
     for node in our_nodes(graph, "SelectiveScan"):
@@ -85,6 +89,12 @@ def _fold_gate(linear: ir.Node) -> None:
         _take_over(linear, gate)
 
 
+def _fold_activation(linear: ir.Node) -> None:
+    if (reader := _only_reader(linear)) and _is(reader, "Activation"):
+        set_attributes(linear, activation=attribute(reader, "kind"))
+        _take_over(linear, reader)
+
+
 def _fold_residual(node: ir.Node) -> None:
     add, output = _only_reader(node), node.outputs[0]
     if add is None or not _is(add, "Add", ""):
@@ -98,7 +108,12 @@ def _fold_residual(node: ir.Node) -> None:
 def _fold_step_product(scan: ir.Node) -> None:
     steps = find_input(scan, "steps")
     linear = steps and steps.producer()
-    if not linear or not _is(linear, "Linear") or attribute(linear, "gate"):
+    if (
+        not linear
+        or not _is(linear, "Linear")
+        or attribute(linear, "gate")
+        or attribute(linear, "activation")
+    ):
         return
     if (
         find_input(linear, "norm")

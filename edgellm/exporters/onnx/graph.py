@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 from onnx_ir.passes import common
-from torch.export import ExportedProgram
 
-from edgellm.bundle.manifest import STEP_INPUTS, StateSpec, StoredTensor
+from edgellm.bundle.manifest import StoredTensor
+from edgellm.exporters.capture import Capture
 from edgellm.exporters.onnx.functions import attach_functions
 from edgellm.exporters.onnx.lower import (
     attach_weights,
@@ -19,9 +19,8 @@ from edgellm.exporters.onnx.translate import translate
 _IR_VERSION = 10
 
 
-def translated_step(program: ExportedProgram, state: Sequence[StateSpec]) -> ir.Model:
-    names = [spec.name for spec in state]
-    model = translate(program, [*STEP_INPUTS, *names], ["logits", *(f"{n}.next" for n in names)])
+def translated_step(captured: Capture) -> ir.Model:
+    model = translate(captured.program, captured.inputs, captured.outputs)
     complete_signatures(model.graph)
     name_taps(model.graph)
     fix_reshapes(model.graph)

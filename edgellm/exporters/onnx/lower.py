@@ -26,7 +26,9 @@ _FLOATS = {"fp32": ir.DataType.FLOAT, "fp16": ir.DataType.FLOAT16}
 def complete_signatures(graph: ir.Graph) -> None:
     for node in our_nodes(graph, "Linear"):
         set_inputs(node, scales=None, bias=node.inputs[2] if len(node.inputs) > 2 else None)
-        set_attributes(node, outputs=size(get_input(node, "weight"), 0), gate=0, epsilon=0.0)
+        set_attributes(
+            node, outputs=size(get_input(node, "weight"), 0), gate=0, activation=0, epsilon=0.0
+        )
     for node in our_nodes(graph, "Embedding"):
         table = get_input(node, "weight")
         set_attributes(node, rows=size(table, 0), width=size(table, 1))
@@ -35,6 +37,12 @@ def complete_signatures(graph: ir.Graph) -> None:
     for node in our_nodes(graph, "Attention"):
         heads = size(get_input(node, "q"), 1) // cache_head_size(get_input(node, "keys"))
         set_attributes(node, heads=heads, query_offset=0)
+        buckets, gains = (*node.inputs[5:], None, None)[:2]
+        set_inputs(node, cos=None, sin=None, buckets=buckets, query_gains=gains)
+    for node in our_nodes(graph, "FullAttention"):
+        set_inputs(node)
+        head_size = size(get_input(node, "q"), 1) // attribute(node, "heads")
+        set_attributes(node, head_size=head_size, query_offset=0, key_offset=0, value_offset=0)
     for node in our_nodes(graph, "Experts"):
         set_attributes(node, inner=size(get_input(node, "down"), 1), epsilon=0.0)
     for node in our_nodes(graph, "CausalConv"):
@@ -70,7 +78,9 @@ def attach_weights(
     graph: ir.Graph, plan: dict[str, StoredTensor], host_tables: Sequence[str]
 ) -> None:
     for name, stored in plan.items():
-        value = graph.initializers[PARAMETER_PREFIX + name]
+        value = graph.initializers.get(PARAMETER_PREFIX + name)
+        if value is None:  # it belongs to the bundle's other graph
+            continue
         if name in host_tables:
             _feed_rows(graph, value, name)
             if not value.uses():

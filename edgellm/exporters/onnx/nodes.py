@@ -10,6 +10,7 @@ from edgellm.models.kv_cells import head_size
 
 Value = Any  # a value in a function body, or None for an absent input
 
+_RELATIVE = ("buckets", "query_gains")
 _RECURRENCE = ("x", "state", "slots", "positions")
 # The inputs that a scan can read where they lie, in the columns of a wider tensor.
 SCAN_COLUMNS = ("x", "b", "c", "steps", "gate")
@@ -20,9 +21,11 @@ INPUTS = {
     "RmsNorm": ("x", "weight", "residual"),
     "Columns": ("x",),
     "Gate": ("x",),
+    "Activation": ("x",),
     "Rotary": ("x", "cos", "sin"),
     "StoreKv": ("k", "v", "keys", "values", "slots", "positions", "cos", "sin"),
-    "Attention": ("q", "keys", "values", "slots", "positions", "cos", "sin"),
+    "Attention": ("q", "keys", "values", "slots", "positions", "cos", "sin", *_RELATIVE),
+    "FullAttention": ("q", "k", "v", "starts", "spans", *_RELATIVE, "key_gains"),
     "Experts": (
         "x",
         "chosen",

@@ -62,7 +62,7 @@ def _node_maker(op: Any) -> Callable[..., Any]:
     node = onnxscript.values.Op(onnxscript.values.Opset(DOMAIN, 1), name, schema)
 
     def make(*values: Any) -> Any:
-        return node(**dict(zip(arguments, values, strict=True)))
+        return node(**dict(zip(arguments, values, strict=False)))
 
     return make
 

@@ -9,10 +9,10 @@ import msgspec
 from torch import Tensor
 
 from edgellm.errors import EdgellmError
-from edgellm.models.causal_lm import CausalLM
 from edgellm.models.checkpoint.files import ADAPTER_CONFIG, Files
 from edgellm.models.checkpoint.mapping import find_key
 from edgellm.models.checkpoint.shards import Index, Shards, Tensors
+from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.weighted import Linear
 from edgellm.models.weights import matrices
 
@@ -71,7 +71,7 @@ class Adapter:
             )
         self._tensors = Shards(files, _FILES)
 
-    def merged(self, base: Tensors, model: CausalLM) -> Tensors:
+    def merged(self, base: Tensors, model: LanguageModel) -> Tensors:
         merged = _Merged(base, self._tensors)
         names = (model.table_name, model.head_name)
         table, head = (find_key(model, base, name) for name in names)

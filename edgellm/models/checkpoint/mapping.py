@@ -9,13 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from edgellm.errors import EdgellmError
-from edgellm.models.causal_lm import CausalLM
 from edgellm.models.checkpoint.shards import Tensors
+from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.weighted import Derived, Matrix, Piece
 from edgellm.models.weights import row_slices, tensors
 
+_WITH_HEADS = {"text-generation", "text2text", "fill-mask"}
 
-def _spellings(model: CausalLM, name: str) -> list[str]:
+
+def _spellings(model: LanguageModel, name: str) -> list[str]:
     """Our name, then that name after each of the family's changes to it."""
     names = [name]
     for pattern, replacement in model.spellings:
@@ -23,12 +25,12 @@ def _spellings(model: CausalLM, name: str) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def find_key(model: CausalLM, shards: Tensors, name: str) -> str | None:
+def find_key(model: LanguageModel, shards: Tensors, name: str) -> str | None:
     keys = (prefix + n for n in _spellings(model, name) for prefix in model.key_prefixes)
     return next((key for key in keys if key in shards.shapes), None)
 
 
-def has_distinct_head(model: CausalLM, shards: Tensors) -> bool:
+def has_distinct_head(model: LanguageModel, shards: Tensors) -> bool:
     """Whether a model built as tied meets a head that differs from its table.
 
     transformers then keeps both, whatever the config says, and so do we.
@@ -38,7 +40,7 @@ def has_distinct_head(model: CausalLM, shards: Tensors) -> bool:
         find_key(model, shards, model.table_name),
         find_key(model, shards, model.head_name),
     )
-    if model.head_name in own or not table or not head:
+    if model.head_name in own or model.task not in _WITH_HEADS or not table or not head:
         return False
     parts = (slice(*rows) for rows in row_slices(own[model.table_name]))
     return any(not torch.equal(shards.read(table, p), shards.read(head, p)) for p in parts)
@@ -47,7 +49,7 @@ def has_distinct_head(model: CausalLM, shards: Tensors) -> bool:
 class CheckpointWeights:
     """Refuses a checkpoint that lacks a tensor, has one too many, or has one of another shape."""
 
-    def __init__(self, model: CausalLM, shards: Tensors) -> None:
+    def __init__(self, model: LanguageModel, shards: Tensors) -> None:
         self._model, self._shards = model, shards
         self._tied = model.head_name not in tensors(model)
         self._computed: dict[str, Tensor] = {}
@@ -58,6 +60,9 @@ class CheckpointWeights:
             module = model.get_submodule(path)
             if leaf in getattr(module, "computed", {}):
                 self._computed[name] = vars(module)["computed"][leaf]
+                continue
+            if leaf in getattr(module, "if_absent", {}) and not find_key(model, shards, name):
+                self._computed[name] = vars(module)["if_absent"][leaf]
                 continue
             if isinstance(module, Derived):
                 self._derived[name] = module
@@ -71,8 +76,8 @@ class CheckpointWeights:
                 self.towers_left_out.update(towers)
             elif not re.fullmatch(model.unused_keys, key):
                 raise EdgellmError(
-                    f"The checkpoint has {key}, for which a text generator with its config.json "
-                    "has no place. Check that it is a causal language model, with its own config."
+                    f"The checkpoint has {key}, for which a model with its config.json has no "
+                    "place. Check that it is a language model, with its own config."
                 )
 
     def rows(self, name: str, start: int, stop: int) -> Tensor:
@@ -109,7 +114,7 @@ class CheckpointWeights:
     def _lacking(self, *alternatives: Piece) -> EdgellmError:
         names = " or ".join(_spellings(self._model, piece.key)[-1] for piece in alternatives)
         return EdgellmError(
-            f"The checkpoint lacks {names}. Check that it is a whole causal language model, "
+            f"The checkpoint lacks {names}. Check that it is a whole language model, "
             "with its own config.json."
         )
 
@@ -132,4 +137,4 @@ class CheckpointWeights:
 def _layouts(module: nn.Module, path: str, leaf: str, tensor: Tensor) -> list[list[Piece]]:
     if isinstance(module, Matrix | Derived):
         return list(module.layouts(path, leaf))
-    return [[Piece(f"{path}.{leaf}", tuple(tensor.shape), len(tensor))]]
+    return [[Piece(f"{path}.{leaf}".lstrip("."), tuple(tensor.shape), len(tensor))]]

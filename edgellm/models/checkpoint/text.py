@@ -9,54 +9,73 @@ from typing import Any
 import msgspec
 from transformers import AutoTokenizer
 
-from edgellm.bundle.manifest import CHAT_TEMPLATE, CONFIG, TOKENIZER, GenerationDefaults, Sampling
+from edgellm.bundle.manifest import (
+    CHAT_TEMPLATE,
+    CONFIG,
+    TOKENIZER,
+    Encoding,
+    GenerationDefaults,
+    Sampling,
+)
 from edgellm.errors import EdgellmError, summary
 from edgellm.models.build import quiet_transformers, text_settings
+from edgellm.models.checkpoint.encoding import read_encoding
 from edgellm.models.checkpoint.files import Files
+from edgellm.models.language_model import LanguageModel
+from edgellm.models.layers.encoder import Encoder
 
-_OLDER_TOKENIZER_FILES = ("tokenizer.model", "vocab.json", "merges.txt", "added_tokens.json")
+_VOCABULARIES = (
+    "tokenizer.model",
+    "vocab.txt",
+    "spiece.model",
+    "spm.model",
+    "sentencepiece.bpe.model",
+)
+_OLDER_TOKENIZER_FILES = (*_VOCABULARIES, "vocab.json", "merges.txt", "added_tokens.json")
 _TOKENIZER_SETTINGS = (CHAT_TEMPLATE, "tokenizer_config.json", "special_tokens_map.json")
 
 # Options that would change the text, by the value that turns them off.
-_OFF_AT_ONE = """num_beams num_return_sequences typical_p guidance_scale
+_OFF_AT_ONE = """num_beam_groups num_return_sequences typical_p guidance_scale
     encoder_repetition_penalty"""
-_OFF_AT_ZERO = """min_length min_new_tokens max_time top_h epsilon_cutoff eta_cutoff penalty_alpha
-    dola_layers no_repeat_ngram_size encoder_no_repeat_ngram_size bad_words_ids force_words_ids
+_OFF_AT_ZERO = """max_time diversity_penalty top_h epsilon_cutoff eta_cutoff penalty_alpha
+    dola_layers encoder_no_repeat_ngram_size bad_words_ids force_words_ids
     constraints suppress_tokens begin_suppress_tokens sequence_bias token_healing
     exponential_decay_length_penalty watermarking_config presence_penalty frequency_penalty"""
 _NOT_IMPLEMENTED = {
     **dict.fromkeys(_OFF_AT_ONE.split(), 1),
     **dict.fromkeys(_OFF_AT_ZERO.split(), 0),
-    **dict.fromkeys(["forced_bos_token_id", "forced_eos_token_id"], None),
 }
+_AS_NAMED = """max_new_tokens min_new_tokens min_length no_repeat_ngram_size decoder_start_token_id
+    forced_bos_token_id forced_eos_token_id num_beams length_penalty early_stopping"""
 
 
 @dataclass(frozen=True)
 class TextAssets:
-    files: dict[str, str]  # by their names in a bundle
+    files: dict[str, bytes]  # by their names in a bundle
     special_tokens: dict[str, str]
     generation: GenerationDefaults
+    encoding: Encoding | None
 
 
 def read_text_assets(
-    files: Files, config: dict[str, Any], adapter: Files | None = None
+    files: Files, config: dict[str, Any], model: LanguageModel, adapter: Files | None = None
 ) -> TextAssets:
     # Older checkpoints keep their generation options in config.json.
     own_file = files.read_json("generation_config.json")
     options = config if own_file is None else own_file
     named = (options, config, text_settings(config))
     stop_ids = [token for file in named for token in _listed(file.get("eos_token_id"))]
-    texts, special_tokens = {}, {}
+    texts, special_tokens = dict[str, bytes](), {}
 
     if tokenizer := _load_tokenizer(files, adapter):
         backend = tokenizer.backend_tokenizer
         # Saved training settings, which would cut or pad a prompt without a word.
         backend.no_truncation()
         backend.no_padding()
-        texts[TOKENIZER] = backend.to_str()
+        texts[TOKENIZER] = backend.to_str().encode()
         template = tokenizer.chat_template
         if template := template.get("default") if isinstance(template, dict) else template:
-            texts[CHAT_TEMPLATE] = template
+            texts[CHAT_TEMPLATE] = template.encode()
         special_tokens = {
             name: token
             for name, token in tokenizer.special_tokens_map.items()
@@ -64,8 +83,17 @@ def read_text_assets(
         }
         stop_ids += _listed(tokenizer.eos_token_id)
 
+    if isinstance(model, Encoder):
+        longest = int(tokenizer.model_max_length) if tokenizer else model.context
+        encoding, more = read_encoding(files, config, model, longest)
+        return TextAssets(texts | more, special_tokens, GenerationDefaults(), encoding)
+    if model.task == "text2text":
+        # transformers takes the first of these that is given.
+        keys = ("decoder_start_token_id", "bos_token_id", "pad_token_id")
+        starts = (file[key] for key in keys for file in named if file.get(key) is not None)
+        options = options | {"decoder_start_token_id": next(starts, 0)}
     name = "config.json" if own_file is None else "generation_config.json"
-    return TextAssets(texts, special_tokens, _generation_defaults(name, options, stop_ids))
+    return TextAssets(texts, special_tokens, _generation_defaults(name, options, stop_ids), None)
 
 
 def _load_tokenizer(base: Files, adapter: Files | None) -> Any:
@@ -74,7 +102,7 @@ def _load_tokenizer(base: Files, adapter: Files | None) -> Any:
     files = adapter if adapter and adapter.find(TOKENIZER) else base
     present = (
         files.find(TOKENIZER)
-        or files.find("tokenizer.model")
+        or next(filter(None, map(files.find, _VOCABULARIES)), None)
         or (files.find("vocab.json") and files.find("merges.txt"))
     )
     if not present:
@@ -106,6 +134,11 @@ def _generation_defaults(
                 "checkpoint, and export that."
             )
     sampling = {key: options[key] for key in Sampling.__struct_fields__ if key in options}
+    if options.get("do_sample") and options.get("num_beams", 1) != 1:
+        raise EdgellmError(
+            f"{name} sets both do_sample and num_beams, which edgellm lacks. Remove one from a "
+            "local copy of the checkpoint, and export that."
+        )
     if options.get("do_sample"):
         sampling = {"temperature": 1.0, "top_k": 50} | sampling  # transformers' defaults
     else:
@@ -116,7 +149,7 @@ def _generation_defaults(
         # A negative id is a spelling of "none".
         "stop_ids": [i for i in stop_ids if not (isinstance(i, int) and i < 0)],
         "stop_strings": _listed(options.get("stop_strings")),
-        "max_new_tokens": options.get("max_new_tokens"),
+        **{key: options[key] for key in _AS_NAMED.split() if key in options},
         # 20 is transformers' own default, which older versions wrote into every file.
         "max_length": None if options.get("max_length") == 20 else options.get("max_length"),
         "sampling": sampling,

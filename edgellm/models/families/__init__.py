@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 
-from edgellm.models.causal_lm import CausalLM
+from edgellm.models.language_model import LanguageModel
 from edgellm.models.unsupported import unsupported
 
 
@@ -11,9 +11,9 @@ def model_types() -> list[str]:
     return sorted(module.name for module in pkgutil.iter_modules(__path__))
 
 
-def family(model_type: object) -> type[CausalLM]:
+def family(model_type: object) -> type[LanguageModel]:
     # The text model of a multimodal family has that family's file.
-    name = str(model_type).removesuffix("_text")
+    name = str(model_type).removesuffix("_text").replace("-", "_")
     if name in model_types():
         model = importlib.import_module(f"{__name__}.{name}").Model
         if model_type in {name, model.config_class.model_type}:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from transformers import DbrxConfig
 
 from edgellm.models import ops
-from edgellm.models.causal_lm import CausalLM
+from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.experts import ExpertMatrix, Experts, Router
 from edgellm.models.layers.mlp import kernel_activation
@@ -88,7 +88,7 @@ class Block(nn.Module):
         return x + self.experts(normed, chosen, shares)
 
 
-class Model(CausalLM):
+class Model(LanguageModel):
     config_class = DbrxConfig
     key_prefixes = ("transformer.", "")
     table_name = "wte.weight"

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 from transformers import GPT2Config
 
 from edgellm.models import ops
-from edgellm.models.causal_lm import CausalLM
+from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.mlp import activation
 from edgellm.models.layers.weighted import Embedding, Linear, logits, table_and_head
@@ -58,7 +58,7 @@ class Block(nn.Module):
         return x + self.mlp(self.ln_2(x))
 
 
-class Model(CausalLM):
+class Model(LanguageModel):
     config_class = GPT2Config
     key_prefixes = ("transformer.", "")
     unused_keys = r".*\.attn\.(masked_)?bias"  # the causal mask

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 from transformers import JambaConfig
 
-from edgellm.models.causal_lm import CausalLM
+from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.attention import SelfAttention
 from edgellm.models.layers.decoder import kv_cache
 from edgellm.models.layers.experts import Experts, Router, SparseMlp
@@ -54,7 +54,7 @@ class Block(nn.Module):
         return x + self.feed_forward(self.pre_ff_layernorm(x))
 
 
-class Model(CausalLM):
+class Model(LanguageModel):
     config_class = JambaConfig
 
     def __init__(self, config: JambaConfig) -> None:

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from edgellm.bundle.manifest import Size
 from edgellm.models import ops
-from edgellm.models.causal_lm import CausalLM
+from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.mlp import activation
 from edgellm.models.layers.recurrent import CONTEXT, Memory
 from edgellm.models.layers.weighted import Embedding, Linear
@@ -90,7 +90,7 @@ class Block(nn.Module):
         return self.linear2(self.activate(self.linear1(x)))
 
 
-class Model(CausalLM):
+class Model(LanguageModel):
     config_class = Config
     key_prefixes = ("decoder.", "")
     table_name, head_name = "embedding.weight", "out.weight"

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from edgellm.bundle.manifest import Size
 from edgellm.models import ops
-from edgellm.models.causal_lm import CausalLM
+from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.recurrent import CONTEXT, Memory
 from edgellm.models.layers.weighted import Derived, Linear, logits, parameter, table_and_head
 from edgellm.models.own_config import Layers, OwnConfig
@@ -87,7 +87,7 @@ class Block(nn.Module):
         return x + value * gate.sigmoid()
 
 
-class Model(CausalLM):
+class Model(LanguageModel):
     config_class = Config
     key_prefixes = ("",)
     table_name = "embedding.weight"

@@ -40,9 +40,18 @@ class KvCache(nn.Module):
             k, v, state[self.keys], state[self.values], step.slots, step.positions
         )
 
-    def attend(self, q: Tensor, step: Step, scale: float, angles: Angles | None = None) -> Tensor:
+    def attend(
+        self,
+        q: Tensor,
+        step: Step,
+        scale: float,
+        angles: Angles | None = None,
+        relative: tuple[Tensor | None, ...] = (None, None),
+    ) -> Tensor:
         q, keys, values = self._rotate(q, angles), step.state[self.keys], step.state[self.values]
-        return ops.attention(q, keys, values, step.slots, step.positions, scale, self.window or 0)
+        return ops.attention(
+            q, keys, values, step.slots, step.positions, scale, self.window or 0, *relative
+        )
 
     def _rotate(self, x: Tensor, angles: Angles | None) -> Tensor:
         return x if angles is None else ops.rotary(x, angles.cos, angles.sin, self.head_size)

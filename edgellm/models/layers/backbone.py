@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from edgellm.models.causal_lm import CausalLM
+from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.mlp import kernel_activation
 from edgellm.models.layers.recurrent import CONTEXT, CausalConv
 from edgellm.models.layers.weighted import RmsNorm, logits, table_and_head
@@ -22,7 +22,7 @@ class MixerBlock(nn.Module):
         return select(x, keep) + self.mixer(self.norm(x), step, keep)
 
 
-class Backbone(CausalLM):
+class Backbone(LanguageModel):
     key_prefixes = ("backbone.", "")
     table_name = "embeddings.weight"
     spellings = ((r"^embeddings\.", "embedding."),)

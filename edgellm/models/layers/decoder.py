@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from edgellm.models.causal_lm import CausalLM
+from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.rope import Angles, Rope
 from edgellm.models.layers.weighted import RmsNorm, logits, table_and_head
@@ -27,7 +27,7 @@ class Block(nn.Module):
         return x + self.mlp(self.post_attention_layernorm(x))
 
 
-class Decoder(CausalLM):
+class Decoder(LanguageModel):
     """A family gives it the block for each layer index."""
 
     def __init__(self, config: Any, block: Callable[[int], nn.Module]) -> None:

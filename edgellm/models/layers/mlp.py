@@ -1,4 +1,4 @@
-"""Activations and the gated feed-forward block."""
+"""Activations and the feed-forward blocks."""
 
 from collections.abc import Callable
 from functools import partial
@@ -20,7 +20,12 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu_fast": _gelu_tanh,
     "gelu_pytorch_tanh": _gelu_tanh,
 }
-_IN_KERNELS = {functional.silu: ops.SILU, _gelu_tanh: ops.GELU_TANH, functional.relu: ops.RELU}
+_IN_KERNELS = {
+    functional.silu: ops.SILU,
+    _gelu_tanh: ops.GELU_TANH,
+    functional.relu: ops.RELU,
+    functional.gelu: ops.GELU,
+}
 
 
 def activation(config: object, option: str) -> Callable[[Tensor], Tensor]:
@@ -32,10 +37,9 @@ def activation(config: object, option: str) -> Callable[[Tensor], Tensor]:
 
 def kernel_activation(option: str, name: str) -> int:
     """For the ops that apply their own activation."""
-    kinds = {key: _IN_KERNELS[f] for key, f in _ACTIVATIONS.items() if f in _IN_KERNELS}
-    if name not in kinds:
-        raise unsupported(option, name, ", ".join(kinds))
-    return kinds[name]
+    if name not in _ACTIVATIONS:
+        raise unsupported(option, name, ", ".join(_ACTIVATIONS))
+    return _IN_KERNELS[_ACTIVATIONS[name]]
 
 
 class GatedMlp(nn.Module):
@@ -45,12 +49,17 @@ class GatedMlp(nn.Module):
         super().__init__()
         self.gate_up_proj = Linear(hidden, {"gate_proj": inner, "up_proj": inner}, bias=bias)
         self.down_proj = Linear(inner, hidden, bias=bias)
-        self.activate = activate
-        self.gate = _IN_KERNELS.get(activate)
+        self.gate = _IN_KERNELS[activate]
 
     def forward(self, x: Tensor) -> Tensor:
-        both = self.gate_up_proj(x)
-        if self.gate:
-            return self.down_proj(ops.gate(both, self.gate))
-        gate, up = ops.split(both, self.gate_up_proj.parts.values())
-        return self.down_proj(self.activate(gate) * up)
+        return self.down_proj(ops.gate(self.gate_up_proj(x), self.gate))
+
+
+class PlainMlp(nn.Module):
+    def __init__(self, hidden: int, inner: int, activation: int, *, bias: bool = False) -> None:
+        super().__init__()
+        self.up, self.down = Linear(hidden, inner, bias=bias), Linear(inner, hidden, bias=bias)
+        self.activation = activation
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.down(ops.activation(self.up(x), self.activation))

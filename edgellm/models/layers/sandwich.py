@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from edgellm.models.causal_lm import CausalLM
+from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.rope import Angles, Rope
 from edgellm.models.layers.weighted import RmsNorm, logits, table_and_head
 from edgellm.models.step import Step, select
@@ -33,7 +33,7 @@ class SandwichBlock(nn.Module):
         return self.mlp(self.pre_feedforward_layernorm(x))
 
 
-class SandwichDecoder(CausalLM):
+class SandwichDecoder(LanguageModel):
     """The ends of the stack. A family gives it the blocks, and runs them."""
 
     key_prefixes = (

@@ -51,6 +51,7 @@ class Derived(nn.Module):
     """Holds a `value` that is worked out from `sources`, tensors of the checkpoint by shape."""
 
     value: Tensor
+    borrowed: tuple[str, ...] = ()  # the sources that another module holds too
 
     def __init__(self, sources: dict[str, tuple[int, ...]], *shape: int) -> None:
         super().__init__()

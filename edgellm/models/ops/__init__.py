@@ -6,9 +6,11 @@ padding: `slots` and `positions`, both int64 [tokens], say which sequence each b
 
 from edgellm.models.ops.caches import attention, rotary, store_kv
 from edgellm.models.ops.dense import (
+    GELU,
     GELU_TANH,
     RELU,
     SILU,
+    activation,
     columns,
     embedding,
     gate,
@@ -17,18 +19,22 @@ from edgellm.models.ops.dense import (
     split,
     tap,
 )
+from edgellm.models.ops.full import full_attention
 from edgellm.models.ops.mixture import experts
 from edgellm.models.ops.scans import causal_conv, modal_scan, selective_scan
 
 __all__ = [
+    "GELU",
     "GELU_TANH",
     "RELU",
     "SILU",
+    "activation",
     "attention",
     "causal_conv",
     "columns",
     "embedding",
     "experts",
+    "full_attention",
     "gate",
     "linear",
     "modal_scan",

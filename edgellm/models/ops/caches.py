@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from edgellm.models.kv_cells import from_cells, to_cells
+from edgellm.models.ops.full import bucket_of
 from edgellm.models.ops.registry import define
 
 
@@ -38,10 +39,13 @@ def attention(
     positions: Tensor,
     scale: float,
     window: int,
+    buckets: Tensor | None = None,
+    query_gains: Tensor | None = None,
 ) -> Tensor:
     """Each token attends to itself and the `window` - 1 before it, or to all if `window` is 0.
 
     It only reads the caches, so any layer may read another's, and for any of the step's tokens.
+    Scores may gain by distance, as in `full_attention`, from one row of gains.
     """
     capacity = keys.shape[2]
     y = torch.empty_like(q, memory_format=torch.contiguous_format)
@@ -53,6 +57,9 @@ def attention(
         visible = (seen <= own) & (seen > own - window) if window else seen <= own
         k, v = (from_cells(cache[slot][:, seen % capacity]) for cache in (keys, values))
         queries = q[rows].unflatten(1, (-1, k.shape[2])).transpose(0, 1)
+        if buckets is not None and query_gains is not None:
+            gains = query_gains.view(len(queries), -1)[:, bucket_of(own - seen, buckets)]
+            visible = gains.masked_fill(~visible, -torch.inf)
         attended = functional.scaled_dot_product_attention(
             queries[None], k[None], v[None], visible, scale=scale, enable_gqa=True
         )

@@ -37,13 +37,18 @@ def split(x: Tensor, widths: Iterable[int]) -> list[Tensor]:
     return [columns(x, start, stop) for start, stop in pairwise(accumulate(widths, initial=0))]
 
 
-SILU, GELU_TANH, RELU = 1, 2, 3  # the activations that kernels have; 0 is none
+SILU, GELU_TANH, RELU, GELU = 1, 2, 3, 4  # the activations that kernels have; 0 is none
 
 
 def activate(x: Tensor, kind: int) -> Tensor:
-    if kind == GELU_TANH:
-        return functional.gelu(x, approximate="tanh")
+    if kind in {GELU, GELU_TANH}:
+        return functional.gelu(x, approximate="tanh" if kind == GELU_TANH else "none")
     return functional.silu(x) if kind == SILU else x.relu() if kind == RELU else x
+
+
+@define
+def activation(x: Tensor, kind: int) -> Tensor:
+    return activate(x, kind)
 
 
 def gated_halves(x: Tensor, kind: int) -> Tensor:
@@ -68,5 +73,5 @@ linear.register_fake(lambda x, weight, bias: x.new_empty(x.shape[0], weight.shap
 embedding.register_fake(lambda ids, weight: weight.new_empty(ids.shape[0], weight.shape[1]))
 columns.register_fake(lambda x, start, stop: x.new_empty(x.shape[0], stop - start))
 gate.register_fake(lambda x, kind: x.new_empty(x.shape[0], x.shape[1] // 2))
-for _op in (rms_norm, tap):
+for _op in (activation, rms_norm, tap):
     _op.register_fake(lambda x, *_: x.new_empty(x.shape))

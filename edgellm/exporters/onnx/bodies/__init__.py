@@ -6,7 +6,7 @@ A body takes the builder, its node (for attributes and fixed sizes) and the node
 from collections.abc import Callable
 from typing import Any
 
-from edgellm.exporters.onnx.bodies import caches, dense, mixture, scans
+from edgellm.exporters.onnx.bodies import caches, dense, full, mixture, scans
 
 BODIES: dict[str, Callable[..., Any]] = {
     "Linear": dense.linear,
@@ -14,9 +14,11 @@ BODIES: dict[str, Callable[..., Any]] = {
     "RmsNorm": dense.rms_norm,
     "Columns": dense.columns,
     "Gate": dense.gate,
+    "Activation": dense.activation,
     "Rotary": caches.rotary,
     "StoreKv": caches.store_kv,
     "Attention": caches.attention,
+    "FullAttention": full.full_attention,
     "Experts": mixture.experts,
     "CausalConv": scans.causal_conv,
     "SelectiveScan": scans.selective_scan,

@@ -5,6 +5,7 @@ from typing import Any
 import onnx_ir as ir
 
 from edgellm.exporters.onnx.bodies.cells import from_cells, to_cells
+from edgellm.exporters.onnx.bodies.full import shared_gains
 from edgellm.exporters.onnx.nodes import Value, attribute, cache_head_size, get_input, size
 
 
@@ -73,6 +74,8 @@ def attention(
     positions: Value,
     cos: Value,
     sin: Value,
+    buckets: Value,
+    query_gains: Value,
 ) -> Value:
     stored = get_input(node, "keys")
     kv_heads, head_size = size(stored, 1), cache_head_size(stored)
@@ -99,6 +102,11 @@ def attention(
     slot_ids = op.Unsqueeze(op.Range(op.Squeeze(first), op.Squeeze(end), 1), [1])
     visible = op.And(recent, op.Equal(op.Reshape(slots, [-1, 1, 1]), slot_ids))
     mask = op.Where(op.Reshape(visible, [0, 1, -1]), op.Constant(value_float=0.0), float("-inf"))
+    if buckets is not None:
+        ages = op.Reshape(op.Expand(age, op.Shape(visible)), [0, -1])
+        gains = op.Unsqueeze(shared_gains(op, node, ages, buckets, query_gains), [0])
+        gains = op.Reshape(gains, [kv_heads, group, 0, 0])
+        mask = op.Add(mask, op.Transpose(gains, perm=[0, 2, 1, 3]))
 
     flat = op.Reshape(q, [kv_heads, -1, head_size])
     scores = op.MatMul(flat, op.Transpose(in_use(keys), perm=[0, 2, 1]))

@@ -18,8 +18,8 @@ def normalized(op: Any, x: Value, weight: Value, epsilon: float) -> Value:
 
 
 def activated(op: Any, x: Value, kind: int) -> Value:
-    if kind == ops.GELU_TANH:
-        return op.Gelu(x, approximate="tanh")
+    if kind in {ops.GELU, ops.GELU_TANH}:
+        return op.Gelu(x, approximate="tanh" if kind == ops.GELU_TANH else "none")
     return op.Mul(x, op.Sigmoid(x)) if kind == ops.SILU else op.Relu(x) if kind == ops.RELU else x
 
 
@@ -91,6 +91,7 @@ def linear(
         y = op.Add(y, bias)
     if attribute(node, "gate"):
         y = gated(op, y, attribute(node, "gate"))
+    y = activated(op, y, node.attributes.get_int("activation", 0))
     return y if residual is None else op.Add(y, residual)
 
 
@@ -130,6 +131,10 @@ def rms_norm(op: Any, node: ir.Node, x: Value, weight: Value, residual: Value) -
 
 def columns(op: Any, node: ir.Node, x: Value) -> Value:
     return op.Slice(x, [attribute(node, "start")], [attribute(node, "stop")], [1])
+
+
+def activation(op: Any, node: ir.Node, x: Value) -> Value:
+    return activated(op, x, attribute(node, "kind"))
 
 
 def gate(op: Any, node: ir.Node, x: Value) -> Value:

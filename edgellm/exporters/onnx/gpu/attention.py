@@ -12,9 +12,10 @@ import numpy as np
 import onnx_ir as ir
 
 from edgellm.bundle.manifest import Provider
+from edgellm.exporters.onnx.bodies.full import shared_gains
 from edgellm.exporters.onnx.gpu.dense import MICROSOFT
 from edgellm.exporters.onnx.gpu.emitter import FLOAT, HALF, Emitter
-from edgellm.exporters.onnx.nodes import attribute, get_input, size
+from edgellm.exporters.onnx.nodes import attribute, find_input, get_input, size
 
 _INT32, _INT64 = ir.DataType.INT32, ir.DataType.INT64
 _FLASH_HEAD_SIZES = range(8, 257, 8)
@@ -32,12 +33,15 @@ class Caches:
         """None leaves the node for its first reader to take in."""
         op, keys = self._op, get_input(node, "keys")
         heads, head_size = size(keys, 1), size(keys, 3)
-        window = attribute(node.outputs[0].consumers()[0], "window")
-        if (self._provider, keys.dtype, window) == (
-            "cuda",
-            HALF,
-            0,
-        ) and head_size in _FLASH_HEAD_SIZES:
+        reader = node.outputs[0].consumers()[0]
+        window, plain = attribute(reader, "window"), not find_input(reader, "buckets")
+        if (
+            self._provider == "cuda"
+            and keys.dtype == HALF
+            and plain
+            and not window
+            and head_size in _FLASH_HEAD_SIZES
+        ):
             return None
         cells = op.Reshape(op.input(f"places.{window}", _INT64, "tokens"), [-1, 1, 1])
         places = op.Add(op.Mul(cells, [0, 0, 1]), [[0, head, 0] for head in range(heads)])
@@ -120,8 +124,17 @@ class Caches:
         positions = op.Reshape(op.as_type(get_input(node, "positions"), FLOAT), [-1, 1])
         queries = op.Reshape(op.Add(positions, np.zeros(group)), [1, 1, -1, 1])
         # Negative for a cell that is in the future, or out of the window.
-        margin = op.Sub(queries, op.input(f"held.{window}", FLOAT, f"cells_{window or 'all'}"))
+        margin = ages = op.Sub(
+            queries, op.input(f"held.{window}", FLOAT, f"cells_{window or 'all'}")
+        )
         if window:
             margin = op.Min(margin, op.Add(op.Neg(margin), float(window - 1)))
         # Finite, since a fused softmax may meet a run of cells that are all hidden.
-        return op.as_type(op.Mul(op.Clip(margin, -1.0, 0.0), 6e4 if dtype == HALF else 1e30), dtype)
+        mask = op.Mul(op.Clip(margin, -1.0, 0.0), 6e4 if dtype == HALF else 1e30)
+        if buckets := find_input(node, "buckets"):
+            assert group == 1, "gains need a KV head for each head"
+            distances = op.as_type(op.Squeeze(ages, [0, 1]), _INT64)
+            mask = op.Add(
+                mask, shared_gains(op, node, distances, buckets, get_input(node, "query_gains"))
+            )
+        return op.as_type(mask, dtype)

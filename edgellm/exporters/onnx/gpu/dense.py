@@ -5,7 +5,7 @@ from collections.abc import Collection
 import onnx_ir as ir
 
 from edgellm.bundle.manifest import BLOCK
-from edgellm.exporters.onnx.bodies.dense import gated
+from edgellm.exporters.onnx.bodies.dense import activated, gated
 from edgellm.exporters.onnx.gpu.emitter import FLOAT, HALF, Emitter, narrow_source
 from edgellm.exporters.onnx.nodes import attribute, find_input, get_input, size
 
@@ -15,8 +15,8 @@ MICROSOFT = "com.microsoft"
 class Dense:
     """The products with a weight in `narrow` run in float16, and so do the nodes between them."""
 
-    def __init__(self, op: Emitter, narrow: Collection[str]) -> None:
-        self._op, self._narrow = op, narrow
+    def __init__(self, op: Emitter, narrow: Collection[str], accuracy_level: int = 0) -> None:
+        self._op, self._narrow, self._accuracy_level = op, narrow, accuracy_level
 
     def _is_narrow_product(self, node: ir.Node) -> bool:
         return node.op_type == "Linear" and get_input(node, "weight").name in self._narrow
@@ -33,10 +33,11 @@ class Dense:
                 x,
                 weight,
                 op.as_type(scales, dtype),
-                K=attribute(node, "inputs"),
+                K=size(get_input(node, "x"), 1),
                 N=attribute(node, "outputs"),
                 bits=size(weight, 2) * 8 // BLOCK,
                 block_size=BLOCK,
+                accuracy_level=self._accuracy_level,
                 _domain=MICROSOFT,
             )
         else:
@@ -49,7 +50,7 @@ class Dense:
         readers = {reader.op_type for reader in node.outputs[0].consumers()}
         op, x = self._op, self._x(node, readers <= {"Rotary", "StoreKv", "Attention"})
         weight = get_input(node, "weight")
-        run, width = attribute(node, "run"), size(node.outputs[0], 1)
+        run, width = size(weight, 0), size(node.outputs[0], 1)
         y = op.SimplifiedLayerNormalization(
             x if run == width else op.Reshape(x, [-1, run]),
             op.as_type(weight, x.dtype),
@@ -64,8 +65,10 @@ class Dense:
         return self._op.Slice(self._x(node), [start], [stop], [1])
 
     def gate(self, node: ir.Node) -> ir.Value:
+        """Or a plain activation."""
         narrow = all(map(self._is_narrow_product, node.outputs[0].consumers()))
-        return gated(self._op, self._x(node, narrow), attribute(node, "kind"))
+        apply = gated if node.op_type == "Gate" else activated
+        return apply(self._op, self._x(node, narrow), attribute(node, "kind"))
 
     def rotary(self, node: ir.Node) -> ir.Value:
         op, x, width = self._op, self._x(node), size(node.outputs[0], 1)

@@ -8,6 +8,8 @@ import numpy as np
 import onnx_ir as ir
 
 FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
+_RESULTS = dict.fromkeys(["Equal", "Less", "GreaterOrEqual"], ir.DataType.BOOL)
+_RESULTS["Shape"] = ir.DataType.INT64
 
 
 class Emitter:
@@ -25,16 +27,15 @@ class Emitter:
         source = narrow_source(x)
         if source and dtype == HALF:
             return source
-        return x if x.dtype == dtype else self.Cast(x, to=dtype, _dtype=dtype)
+        return x if x.dtype == dtype else self.Cast(x, to=dtype)
 
-    def input(self, name: str, dtype: ir.DataType, size: int | str) -> ir.Value:
+    def input(self, name: str, dtype: ir.DataType, *shape: int | str) -> ir.Value:
         if name not in self._made:
-            self._made[name] = ir.val(name, dtype, [size])
+            self._made[name] = ir.val(name, dtype, list(shape))
             self.graph.inputs.append(self._made[name])
         return self._made[name]
 
-    def _constant(self, given: Any, like: ir.Value) -> ir.Value:
-        assert like.dtype
+    def _constant(self, given: Any, like: Any) -> ir.Value:
         array = np.asarray(given)
         array = array.astype(like.dtype.numpy()) if array.dtype.kind == "f" else array
         key = (array.dtype, array.shape, array.tobytes())
@@ -50,17 +51,17 @@ class Emitter:
         *given: Any,
         _domain: str = "",
         _outputs: int = 1,
-        _dtype: ir.DataType | None = None,
         **attributes: Any,
     ) -> Any:
-        inputs = [
-            x if x is None or isinstance(x, ir.Value) else self._constant(x, given[0])
-            for x in given
+        like = next(x for x in given if isinstance(x, ir.Value))
+        inputs: list[Any] = [
+            x if x is None or isinstance(x, ir.Value) else self._constant(x, like) for x in given
         ]
         key = (op_type, *inputs, repr(attributes))
         if key not in self._made:
             name = f"{op_type}_{len(self._made)}"
-            outputs = [ir.val(f"{name}.{i}", _dtype or given[0].dtype) for i in range(_outputs)]
+            dtype = attributes.get("to") or _RESULTS.get(op_type) or inputs[0].dtype
+            outputs = [ir.val(f"{name}.{i}", dtype) for i in range(_outputs)]
             self.graph.append(
                 ir.node(op_type, inputs, attributes, domain=_domain, outputs=outputs, name=name)
             )

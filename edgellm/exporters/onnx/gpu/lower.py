@@ -8,11 +8,14 @@ import onnx_ir as ir
 
 from edgellm.bundle.manifest import Provider
 from edgellm.exporters.capture import PARAMETER_PREFIX
+from edgellm.exporters.onnx.bodies.full import full_attention
 from edgellm.exporters.onnx.gpu import webgpu
 from edgellm.exporters.onnx.gpu.attention import Caches
 from edgellm.exporters.onnx.gpu.dense import Dense
 from edgellm.exporters.onnx.gpu.emitter import Emitter
-from edgellm.exporters.onnx.nodes import get_input, our_nodes, set_attributes, size
+from edgellm.exporters.onnx.nodes import get_input, our_nodes
+
+Lowerings = dict[str, Callable[[ir.Node], Any]]  # None keeps the node
 
 
 def lower_for_gpu(
@@ -22,10 +25,6 @@ def lower_for_gpu(
 
     `narrow` names the weights whose products run in float16.
     """
-    for node in our_nodes(graph, "Linear"):
-        set_attributes(node, inputs=size(get_input(node, "x"), 1))
-    for node in our_nodes(graph, "RmsNorm"):
-        set_attributes(node, run=size(get_input(node, "weight"), 0))
     op = Emitter(graph)
     dense, caches = Dense(op, {PARAMETER_PREFIX + name for name in narrow}), Caches(op, provider)
 
@@ -40,12 +39,8 @@ def lower_for_gpu(
         name = str(get_input(node, "up").name).removeprefix(PARAMETER_PREFIX)
         return webgpu.experts(op, node) if name in stock_experts else None
 
-    lowerings: dict[str, Callable[[ir.Node], Any]] = {
-        "Linear": dense.linear,
-        "RmsNorm": dense.rms_norm,
-        "Columns": dense.columns,
-        "Gate": dense.gate,
-        "Rotary": dense.rotary,
+    lowerings = dense_lowerings(dense) | {
+        "FullAttention": lambda node: full_attention(op, node, *node.inputs),
         "StoreKv": caches.store_kv,
         "Attention": attention,
         "Experts": experts,
@@ -53,7 +48,22 @@ def lower_for_gpu(
     if provider == "webgpu":
         lowerings["CausalConv"] = partial(webgpu.causal_conv, op)
         lowerings["SelectiveScan"] = partial(webgpu.selective_scan, op)
-    for node in our_nodes(graph, *lowerings):
+    replace_nodes(op, lowerings)
+
+
+def dense_lowerings(dense: Dense) -> Lowerings:
+    return {
+        "Linear": dense.linear,
+        "RmsNorm": dense.rms_norm,
+        "Columns": dense.columns,
+        "Gate": dense.gate,
+        "Activation": dense.gate,
+        "Rotary": dense.rotary,
+    }
+
+
+def replace_nodes(op: Emitter, lowerings: Lowerings) -> None:
+    for node in our_nodes(op.graph, *lowerings):
         if results := lowerings[node.op_type](node):
             _replace(op, node, results if isinstance(results, list) else [results])
 

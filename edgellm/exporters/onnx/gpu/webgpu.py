@@ -75,7 +75,6 @@ def experts(op: Emitter, node: ir.Node) -> ir.Value:
     is_chosen = op.Equal(
         op.Reshape(op.as_type(chosen, FLOAT), [-1, top, 1]),
         np.arange(count, dtype=float),
-        _dtype=ir.DataType.BOOL,
     )
     spread = op.Mul(op.as_type(is_chosen, FLOAT), op.Reshape(shares, [-1, top, 1]))
     scores = op.Log(op.Add(op.ReduceSum(spread, [1], keepdims=0), 1e-30))

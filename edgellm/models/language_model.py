@@ -3,20 +3,20 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 from transformers import PreTrainedConfig
 
-from edgellm.bundle.manifest import KvDtype, StateSpec
+from edgellm.bundle.manifest import KvDtype, StateSpec, Task
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.recurrent import Memory
 from edgellm.models.own_config import OwnConfig
 from edgellm.models.step import Step
 
 
-class CausalLM(nn.Module):
-    """A decoder. Its modules take the checkpoint's names, and it is built on the meta device."""
+class LanguageModel(nn.Module):
+    """Its modules take the checkpoint's names, and it is built on the meta device."""
 
     config_class: ClassVar[type[PreTrainedConfig] | type[OwnConfig]]
     # Checkpoints put one of these before the names of our modules.
@@ -33,9 +33,21 @@ class CausalLM(nn.Module):
     per_layer_options: ClassVar[tuple[str, ...]] = ()
     table_name: ClassVar[str] = "embed_tokens.weight"
     head_name: ClassVar[str] = "lm_head.weight"
+    step_inputs: ClassVar[tuple[str, ...]] = ("ids", "slots", "positions", "lengths", "wanted")
 
+    task: Task = "text-generation"
     vocab_size: int
     context: int
+
+    @classmethod
+    def prepared(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        """config.json as the config class is to read it."""
+        return settings
+
+    @classmethod
+    def untied(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        """config.json for a checkpoint whose head turns out to differ from its table."""
+        return settings | {"tie_word_embeddings": False}
 
     def forward(self, ids: Tensor, step: Step, wanted: Tensor) -> Tensor:
         """Logits [wanted, vocabulary] for the tokens at the indices `wanted`."""

@@ -1,0 +1,22 @@
+"""BERT, and models in its format such as MiniLM and E5."""
+
+from typing import Any
+
+import torch
+from torch import nn
+from transformers import BertConfig
+
+from edgellm.models.layers.encoder import BERT_NAMES, OLD_NORMS, Encoder, Sizes, renames
+from edgellm.models.layers.heads import SequenceHead
+
+
+class Model(Encoder):
+    config_class = BertConfig
+    key_prefixes = ("bert.", "")
+    spellings = (*renames(BERT_NAMES), *OLD_NORMS)
+
+    def __init__(self, config: BertConfig) -> None:
+        super().__init__(config, Sizes.of(config))
+
+    def make_sequence_head(self, config: Any, sizes: Sizes) -> nn.Module:
+        return SequenceHead(sizes.hidden, config.num_labels, torch.tanh)

@@ -1,0 +1,48 @@
+"""DeBERTa 1: each head's Q, K and V lie together, and K has no bias."""
+
+from collections.abc import Iterator
+
+from torch import nn
+from transformers import DebertaConfig
+
+from edgellm.models.layers.disentangled import (
+    DEBERTA_NAMES,
+    Deberta,
+    DisentangledAttention,
+    distances,
+    relative_positions,
+)
+from edgellm.models.layers.encoder import EncoderBlock, Sizes, renames
+from edgellm.models.layers.weighted import Linear, Piece
+
+
+class HeadByHead(Linear):
+    def __init__(self, name: str, hidden: int, heads: int) -> None:
+        super().__init__(hidden, dict.fromkeys("qkv", hidden), bias=True)
+        self.name, self.heads = name, heads
+
+    def layouts(self, path: str, leaf: str) -> Iterator[list[Piece]]:
+        (rows, hidden), name = self.weight.shape, self.name
+        size = hidden // self.heads
+        if leaf == "bias":
+            q_and_k = Piece(f"{name}.q_bias", (hidden,), hidden, padding=hidden)
+            yield [q_and_k, Piece(f"{name}.v_bias", (hidden,), hidden)]
+            return
+        firsts = ((3 * head + part) * size for part in range(3) for head in range(self.heads))
+        yield [Piece(f"{name}.in_proj.weight", (rows, hidden), size, first=at) for at in firsts]
+
+
+class Model(Deberta):
+    config_class = DebertaConfig
+    spellings = renames(DEBERTA_NAMES)
+
+    def __init__(self, config: DebertaConfig) -> None:
+        def block(sizes: Sizes, layer: int) -> nn.Module:
+            name = f"encoder.layer.{layer}.attention.self"
+            projections = ((f"{name}.pos_proj", False), (f"{name}.pos_q_proj", True))
+            rows = 2 * relative_positions(config)
+            attention = DisentangledAttention(config, distances(config), rows, projections)
+            attention.qkv = HeadByHead(name, sizes.hidden, sizes.heads)
+            return EncoderBlock(sizes, attention)
+
+        super().__init__(config, block)

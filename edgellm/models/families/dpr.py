@@ -1,0 +1,28 @@
+"""DPR's question and passage encoders: BERT's first token, without its pooler."""
+
+from typing import ClassVar
+
+from transformers import DPRConfig
+
+from edgellm.bundle.manifest import Task
+from edgellm.models.layers.encoder import BERT_NAMES, Encoder, Sizes, renames
+from edgellm.models.layers.heads import Dense
+
+_NAMES = {ours: f"bert_model.{theirs}" for ours, theirs in BERT_NAMES.items()}
+
+
+class Model(Encoder):
+    config_class = DPRConfig
+    key_prefixes = ("question_encoder.", "ctx_encoder.", "")
+    spellings = renames(_NAMES | {"embedding_head": "encode_proj"})
+    tasks: ClassVar[dict[str, Task]] = {
+        "QuestionEncoder": "embedding",
+        "ContextEncoder": "embedding",
+    }
+    pooling = ("head",)
+
+    def __init__(self, config: DPRConfig) -> None:
+        super().__init__(config, Sizes.of(config))
+        if config.projection_dim > 0:
+            self.output_size = config.projection_dim
+            self.embedding_head = Dense(config.hidden_size, config.projection_dim)

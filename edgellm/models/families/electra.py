@@ -1,0 +1,48 @@
+"""ELECTRA: its embeddings may be narrower than its layers."""
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import ElectraConfig
+
+from edgellm.bundle.manifest import Task
+from edgellm.models import ops
+from edgellm.models.layers.encoder import BERT_NAMES, Encoder, Sizes, renames
+from edgellm.models.layers.heads import SequenceHead
+from edgellm.models.layers.weighted import Linear
+from edgellm.models.step import Step
+
+_NAMES = {
+    "project": "embeddings_project",
+    "sequence_head.dense": "classifier.dense",
+    "sequence_head.out": "classifier.out_proj",
+    "masked_head.dense": "generator_predictions.dense",
+    "masked_head.norm": "generator_predictions.LayerNorm",
+    "masked_head.bias": "generator_lm_head.bias",
+    "lm_head": "generator_lm_head",
+}
+
+
+class Model(Encoder):
+    config_class = ElectraConfig
+    key_prefixes = ("electra.", "")
+    spellings = renames(BERT_NAMES | _NAMES)
+    unused_keys = rf"{Encoder.unused_keys}|(discriminator|generator)_.*|.*embeddings_project\..*"
+    # A discriminator's own head serves only its training.
+    tasks: ClassVar[dict[str, Task]] = {"ForPreTraining": "embedding"}
+
+    def __init__(self, config: ElectraConfig) -> None:
+        narrow, hidden = config.embedding_size, config.hidden_size
+        super().__init__(config, replace(Sizes.of(config), embedding=narrow))
+        self.project = Linear(narrow, hidden, bias=True) if narrow != hidden else nn.Identity()
+
+    def make_sequence_head(self, config: Any, sizes: Sizes) -> nn.Module:
+        return SequenceHead(sizes.hidden, config.num_labels, functional.gelu)
+
+    def masked_gate(self, sizes: Sizes) -> int:
+        return ops.GELU
+
+    def embed(self, ids: Tensor, step: Step) -> Tensor:
+        return self.project(super().embed(ids, step))

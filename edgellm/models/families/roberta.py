@@ -1,0 +1,38 @@
+"""RoBERTa: positions count on from the padding id."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import nn
+from transformers import PreTrainedConfig, RobertaConfig
+
+from edgellm.models import ops
+from edgellm.models.layers.encoder import BERT_NAMES, Encoder, Sizes, renames
+from edgellm.models.layers.heads import SequenceHead
+
+_NAMES = {
+    "sequence_head.dense": "classifier.dense",
+    "sequence_head.out": "classifier.out_proj",
+    "masked_head.dense": "lm_head.dense",
+    "masked_head.norm": "lm_head.layer_norm",
+    "masked_head.bias": "lm_head.decoder.bias",
+    "lm_head.weight": "lm_head.decoder.weight",
+    "lm_head.decoder.bias": "lm_head.bias",
+}
+
+
+class Model(Encoder):
+    config_class: ClassVar[type[PreTrainedConfig]] = RobertaConfig
+    key_prefixes = ("roberta.", "")
+    spellings = renames({k: v for k, v in BERT_NAMES.items() if k != "lm_head"} | _NAMES)
+
+    def __init__(self, config: Any) -> None:
+        super().__init__(config, Sizes.of(config))
+        self.padding_id = config.pad_token_id
+        self.context -= config.pad_token_id + 1
+
+    def make_sequence_head(self, config: Any, sizes: Sizes) -> nn.Module:
+        return SequenceHead(sizes.hidden, config.num_labels, torch.tanh)
+
+    def masked_gate(self, sizes: Sizes) -> int:
+        return ops.GELU

@@ -1,0 +1,151 @@
+"""T5 and FLAN-T5: no attention scale, and a bias by distance that a stack's layers share."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import T5Config
+
+from edgellm.models import ops
+from edgellm.models.layers.attention import KvCache
+from edgellm.models.layers.encoder import renames
+from edgellm.models.layers.mlp import GatedMlp, PlainMlp, activation, kernel_activation
+from edgellm.models.layers.seq2seq import CrossAttention, Seq2Seq
+from edgellm.models.layers.weighted import Linear, RmsNorm, logits, parameter, table_and_head
+from edgellm.models.step import Step
+
+_CONTEXT = 4096  # nothing in the model limits it, and a reply still needs an end
+
+
+def _names(ours: str, theirs: str, last: int) -> dict[str, str]:
+    own = {f"attention.{part}": f"0.SelfAttention.{part}" for part in "qkv"}
+    own |= {f"cross.{part}": f"1.EncDecAttention.{part}" for part in "qkv"}
+    own |= {"attention.out": "0.SelfAttention.o", "cross.out": "1.EncDecAttention.o"}
+    own |= {"attention_norm": "0.layer_norm", "cross_norm": "1.layer_norm"}
+    own |= {"mlp_norm": f"{last}.layer_norm"}
+    parts = {"up": "wi", "down": "wo", "gate_proj": "wi_0", "up_proj": "wi_1", "down_proj": "wo"}
+    own |= {f"mlp.{part}": f"{last}.DenseReluDense.{name}" for part, name in parts.items()}
+    return {f"{ours}.N.{key}": f"{theirs}.block.N.layer.{name}" for key, name in own.items()}
+
+
+_NAMES = {
+    **_names("encoder_layers", "encoder", 1),
+    **_names("layers", "decoder", 2),
+    "encoder_bias": "encoder.block.0.layer.0.SelfAttention.relative_attention_bias",
+    "decoder_bias": "decoder.block.0.layer.0.SelfAttention.relative_attention_bias",
+    "encoder_norm": "encoder.final_layer_norm",
+    "norm": "decoder.final_layer_norm",
+    "shared": "encoder.embed_tokens",
+}
+
+
+class DistanceBias(nn.Module):
+    buckets: Tensor
+
+    def __init__(self, config: Any, *, both_ways: bool) -> None:
+        super().__init__()
+        count, reach = config.relative_attention_num_buckets, config.relative_attention_max_distance
+        self.weight = parameter(count, config.num_heads)
+        self.register_buffer("buckets", torch.empty(2 * reach + 1))
+        back = torch.arange(-reach, reach + 1, device="cpu")
+        count, gap = (count // 2, back.abs()) if both_ways else (count, back.clamp(min=0))
+        exact = count // 2
+        ratios = (gap / exact).clamp(min=1).log() / math.log(reach / exact)
+        far = (exact + (ratios * (count - exact)).long()).clamp(max=count - 1)
+        ahead = count * (back < 0) if both_ways else 0
+        self.computed = {"buckets": (torch.where(gap < exact, gap, far) + ahead).float()}
+
+    def forward(self) -> tuple[Tensor, Tensor]:
+        return self.buckets, self.weight.T.reshape(1, -1)
+
+
+class Attention(nn.Module):
+    """Causal, if it has a cache."""
+
+    def __init__(self, config: Any, cache: KvCache | None) -> None:
+        super().__init__()
+        width = config.num_heads * config.d_kv
+        self.qkv = Linear(config.d_model, dict.fromkeys("qkv", width))
+        self.out = Linear(width, config.d_model)
+        self.cache, self.heads = cache, config.num_heads
+
+    def forward(self, x: Tensor, step: Step, bias: tuple[Tensor, Tensor]) -> Tensor:
+        q, k, v = ops.split(self.qkv(x), self.qkv.parts.values())
+        if self.cache is None:
+            spans = (step.starts, step.spans)
+            return self.out(ops.full_attention(q, k, v, *spans, *bias, None, self.heads, 1.0))
+        self.cache.store(k, v, step)
+        return self.out(self.cache.attend(q, step, 1.0, relative=bias))
+
+
+class Block(nn.Module):
+    def __init__(self, config: Any, decoder_layer: int | None) -> None:
+        super().__init__()
+        hidden, heads, epsilon = config.d_model, config.num_heads, config.layer_norm_epsilon
+        cache, self.cross = None, None
+        if decoder_layer is not None:
+            cache, self.cross_norm = (
+                KvCache(decoder_layer, heads, config.d_kv),
+                RmsNorm(hidden, epsilon),
+            )
+            self.cross = CrossAttention(decoder_layer, hidden, heads, config.d_kv, 1.0, bias=False)
+        self.attention_norm, self.attention = RmsNorm(hidden, epsilon), Attention(config, cache)
+        self.mlp_norm = RmsNorm(hidden, epsilon)
+        self.mlp = (
+            GatedMlp(hidden, config.d_ff, activation(config, "dense_act_fn"))
+            if config.is_gated_act
+            else PlainMlp(
+                hidden, config.d_ff, kernel_activation("dense_act_fn", config.dense_act_fn)
+            )
+        )
+
+    def forward(self, x: Tensor, step: Step, bias: tuple[Tensor, Tensor]) -> Tensor:
+        x = x + self.attention(self.attention_norm(x), step, bias)
+        if self.cross:
+            x = x + self.cross(self.cross_norm(x), step)
+        return x + self.mlp(self.mlp_norm(x))
+
+
+class Model(Seq2Seq):
+    config_class = T5Config
+    spellings = renames(_NAMES)
+    unused_keys = r".*\.embed_tokens\.weight|.*EncDecAttention\.relative_attention_bias\.weight"
+
+    @classmethod
+    def prepared(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        """The config class always says tied, and reads false as "do not scale the outputs"."""
+        untied = settings.get("tie_word_embeddings") is False
+        return {"separate_head": untied} | settings
+
+    @classmethod
+    def untied(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        return settings | {"separate_head": True}
+
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        hidden, epsilon = config.d_model, config.layer_norm_epsilon
+        self.vocab_size, self.context = config.vocab_size, _CONTEXT
+        self.shared, self.lm_head = table_and_head(
+            self.vocab_size, hidden, not config.separate_head
+        )
+        self.encoder_bias = DistanceBias(config, both_ways=True)
+        self.encoder_layers = nn.ModuleList(Block(config, None) for _ in range(config.num_layers))
+        self.encoder_norm = RmsNorm(hidden, epsilon)
+        self.decoder_bias = DistanceBias(config, both_ways=False)
+        self.layers = nn.ModuleList(Block(config, i) for i in range(config.num_decoder_layers))
+        self.norm = RmsNorm(hidden, epsilon)
+        self.output_scale = hidden**-0.5 if config.scale_decoder_outputs else None
+
+    def encode(self, ids: Tensor, step: Step) -> Tensor:
+        x, bias = self.shared(ids), self.encoder_bias()
+        for layer in self.encoder_layers:
+            x = layer(x, step, bias)
+        return self.encoder_norm(x)
+
+    def decode(self, ids: Tensor, step: Step, wanted: Tensor) -> Tensor:
+        x, bias = self.shared(ids), self.decoder_bias()
+        for layer in self.layers:
+            x = layer(x, step, bias)
+        x = self.norm(x.index_select(0, wanted))
+        return logits(x * self.output_scale if self.output_scale else x, self.shared, self.lm_head)

@@ -1,0 +1,1 @@
+"""What encoders do: embed, rerank, classify, answer and fill in."""

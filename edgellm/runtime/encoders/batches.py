@@ -1,0 +1,58 @@
+"""Texts through an encoder, in packed steps."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgellm.bundle.manifest import Encoding
+from edgellm.bundle.steps import packed_texts
+from edgellm.progress import progress
+
+Floats = NDArray[np.float32]
+# From a step's inputs, the head's outputs for the wanted tokens, and every token's hidden state.
+Run = Callable[[dict[str, NDArray[np.int64]]], tuple[Floats, Floats]]
+
+_BATCH_TOKENS = 512  # more would only push the activations out of the cache
+
+
+@dataclass(frozen=True)
+class Item:
+    ids: Sequence[int]
+    types: Sequence[int]
+    wanted: Sequence[int] = (0,)
+
+
+def run_items(
+    run: Run, encoding: Encoding, items: Sequence[Item]
+) -> Iterator[tuple[int, Floats, Floats]]:
+    """Each item's index, head outputs and hidden states, in no set order."""
+    with progress("Encoding", len(items), "text", delay=1) as bar:
+        for batch in _batches([len(item.ids) for item in items]):
+            own = [items[index] for index in batch]
+            inputs = packed_texts([item.ids for item in own], encoding.padding_id)
+            starts = np.cumsum([0, *(len(item.ids) for item in own)])
+            wanted = [np.add(item.wanted, at) for item, at in zip(own, starts, strict=False)]
+            inputs["wanted"] = np.concatenate(wanted).astype(np.int64)
+            if encoding.types > 1:  # a tokenizer may give types to a model that has only one
+                inputs["types"] = np.concatenate([item.types for item in own]).astype(np.int64)
+            outputs, hidden = run(inputs)
+            outputs_of = np.split(
+                outputs, np.cumsum([len(rows) for rows in wanted[:-1]], dtype=int)
+            )
+            yield from zip(batch, outputs_of, np.split(hidden, starts[1:-1]), strict=True)
+            bar.update(len(batch))
+
+
+def _batches(lengths: list[int]) -> Iterator[list[int]]:
+    """The longest first, so that the first step shows whether memory will do."""
+    batch, tokens = list[int](), 0
+    for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
+        if batch and tokens + lengths[index] > _BATCH_TOKENS:
+            yield batch
+            batch, tokens = [], 0
+        batch.append(index)
+        tokens += lengths[index]
+    if batch:
+        yield batch

@@ -1,0 +1,67 @@
+"""One of a bundle's graphs in ONNX Runtime, and the inputs that it takes from a step."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from edgellm.bundle.folder import Bundle
+from edgellm.bundle.manifest import ENCODER, STEP_INPUTS, Provider, rows_input
+from edgellm.bundle.rows import WeightsReader
+from edgellm.runtime.session import failure, open_session, session_options
+from edgellm.runtime.state import Inputs
+
+_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
+
+
+class Graph:
+    def __init__(
+        self,
+        bundle: Bundle,
+        graph: str | bytes,
+        provider: Provider,
+        library: Path | None,
+        threads: int,
+        copy_weights: bool,
+        cuda_graphs: bool = False,
+    ) -> None:
+        """`graph` is the name of its file, or its content."""
+        manifest = bundle.manifest
+
+        def session(captured: bool) -> Any:
+            options = session_options(manifest.ops, library if manifest.ops else None, threads)
+            if not copy_weights:
+                options.add_session_config_entry("session.disable_prepacking", "1")
+            if isinstance(graph, bytes):
+                options.add_session_config_entry(_WEIGHTS_FOLDER, str(bundle.folder.resolve()))
+            elif graph == ENCODER:  # its threads would spin on the decoder's cores
+                options.add_session_config_entry("session.force_spinning_stop", "1")
+            source = graph if isinstance(graph, bytes) else str(bundle.folder / graph)
+            skipped = None if copy_weights else ["ConstantFolding"]
+            return open_session(source, options, provider, captured, disabled_optimizers=skipped)
+
+        try:
+            try:
+                self.session, self.cuda_graphs = session(cuda_graphs), cuda_graphs
+            except Exception as error:
+                if not cuda_graphs or "graph capture" not in str(error).lower():
+                    raise
+                self.session, self.cuda_graphs = session(False), False  # a node is on the CPU
+        except Exception as error:  # ONNX Runtime's errors share no base class
+            raise failure(provider, f"load {bundle.folder}", error) from error
+
+        names = {value.name for value in self.session.get_inputs()}
+        self._own = [name for name in STEP_INPUTS if name in names]
+        self._reader = WeightsReader(bundle.folder)
+        self._tables = {
+            rows_input(name, key): (manifest.tensors[name], key)
+            for name in manifest.host_tables
+            for key in STEP_INPUTS
+            if name in manifest.tensors and rows_input(name, key) in names
+        }
+        self.other_inputs = names - {*self._own, *self._tables}
+
+    def inputs(self, step: Mapping[str, Any]) -> Inputs:
+        inputs = {name: step[name] for name in self._own}
+        for name, (table, key) in self._tables.items():
+            inputs[name] = self._reader.rows(table, ((i, i + 1) for i in step[key].tolist()))
+        return inputs

@@ -1,0 +1,67 @@
+"""Several sequences that advance together, each in a slot of its own."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edgellm.runtime.engine import Engine, Logits, Step
+from edgellm.runtime.state import Snapshot, Source
+
+OnStep = Callable[[int], object] | None  # told how many tokens each run of the graph took
+
+
+@dataclass(frozen=True)
+class Feed:
+    slot: int
+    start: int  # the position of the first id
+    ids: Sequence[int]
+    end: int  # the sequence's length, once all that is being fed is in
+    wanted: int = 1  # how many of the last tokens get logits
+
+    def step(self, slot: int) -> Step:
+        return Step.of(np.asarray(self.ids, np.int64), self.start, self.end, self.wanted, slot)
+
+
+class Slots:
+    """Where a graph takes only one sequence, as on a GPU, the slots take turns."""
+
+    def __init__(self, engine: Engine, count: int, source: Source | None = None) -> None:
+        self._engine, self._source, self._mixed = engine, source, engine.manifest.mixed_steps
+        shared = engine.new_state(count) if self._mixed else None
+        self._places = [(shared, i) if shared else (engine.new_state(), 0) for i in range(count)]
+
+    def make_room(self, slot: int, length: int, tokens: int) -> None:
+        state, own = self._places[slot]
+        state.make_room(own, length, tokens)
+
+    def snapshot(self, slot: int, length: int) -> Snapshot:
+        state, own = self._places[slot]
+        return replace(state.snapshot(own, length), source=self._source)
+
+    def restore(self, slot: int, snapshot: Snapshot) -> None:
+        state, own = self._places[slot]
+        state.restore(own, snapshot)
+        self._source = snapshot.source
+
+    def run(self, feeds: Sequence[Feed], logits: Logits | None = None) -> Logits:
+        """The wanted logits of each feed in turn. Together, the feeds must fit one step."""
+        if logits is None:
+            rows = sum(feed.wanted for feed in feeds)
+            logits = np.empty((rows, self._engine.manifest.vocab_size), np.float32)
+        done = 0
+        for group in [feeds] if self._mixed else ([feed] for feed in feeds):
+            step = Step.joined([feed.step(self._places[feed.slot][1]) for feed in group])
+            state, rows = self._places[group[0].slot][0], len(step.wanted)
+            self._engine.run(step, state, logits[done : done + rows], source=self._source)
+            done += rows
+        return logits
+
+    def feed(self, slot: int, start: int, ids: Sequence[int], on_step: OnStep = None) -> Logits:
+        """Any count of tokens. Returns the last one's logits."""
+        size, end = self._engine.manifest.step_tokens, start + len(ids)
+        for at in range(0, len(ids), size):
+            logits = self.run([Feed(slot, start + at, ids[at : at + size], end)])
+            if on_step:
+                on_step(len(ids[at : at + size]))
+        return logits[0]

@@ -1,0 +1,142 @@
+"""Every encoder and encoder-decoder against transformers: its definition, then its bundles."""
+
+import functools
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import edgellm
+from edgellm.bundle.steps import packed_texts
+from edgellm.models.checkpoint.files import locate
+from edgellm.models.original import read_checkpoint
+from edgellm.models.reference import Reference
+from edgellm.models.weights import tensors
+from edgellm.quant.activations import activation_rounding
+from edgellm.quant.sources import read_bundle
+from tests.devices.test_gpu_bundles import load
+from tests.encoder_cases import SEQ2SEQ, WITH_ENCODERS
+from tests.support import assert_matches, error_of, pieces, token_errors, token_ids
+
+every_case = pytest.mark.parametrize("name", WITH_ENCODERS)
+ROUNDED = [name for name, case in WITH_ENCODERS.items() if case.rounded]
+# Past a span of the kernel and every bucket, and down to one token. RoBERTa's padding id is 1.
+TEXTS = [token_ids(150), [0, 1, 7, 1, *token_ids(9)], [5]]
+SOURCE, TARGET = token_ids(140)[::-1], token_ids(270)
+
+
+def step_of(encoding):
+    step = packed_texts(TEXTS, encoding.padding_id)
+    step["types"] = step["ids"] % max(encoding.types, 1)
+    return step | {"wanted": np.arange(len(step["ids"]))}
+
+
+def joined(outputs, hidden):
+    return np.concatenate([outputs, hidden], axis=1)
+
+
+@functools.cache
+@torch.no_grad()
+def expected_of(name, folder):
+    """For an encoder: which rows of its head's outputs are known, those, and its hidden states."""
+    model = getattr(transformers, WITH_ENCODERS[name].architecture).from_pretrained(folder)
+    if name in SEQ2SEQ:
+        return (
+            model(torch.tensor([SOURCE]), decoder_input_ids=torch.tensor([TARGET]))
+            .logits[0]
+            .numpy()
+        )
+    rows, outputs, states, start = [], [], [], 0
+    for text in TEXTS:
+        ids, types = torch.tensor([text]), getattr(model.config, "type_vocab_size", 0)
+        given = {"token_type_ids": ids % types} if types else {}
+        result = model(ids, torch.ones_like(ids), output_hidden_states=True, **given)
+        states.append(result.hidden_states[-1][0])
+        if "start_logits" in result:
+            own = torch.stack([result.start_logits[0], result.end_logits[0]], dim=1)
+        else:
+            own = result.get("logits", result.get("last_hidden_state", result.get("pooler_output")))
+            own = own[0] if own.ndim == 3 else own
+        rows += range(start, start + len(own))
+        outputs.append(own)
+        start += len(text)
+    return rows, torch.cat(outputs).numpy(), torch.cat(states).numpy()
+
+
+def in_torch(name, reference, encoding, hook=None):
+    if name in SEQ2SEQ:
+        return reference.logits(TARGET, source=SOURCE, hook=hook).numpy()
+    return joined(*reference.encode(step_of(encoding), hook))
+
+
+def in_bundle(name, model, chunks=(270,)):
+    if name in SEQ2SEQ:
+        sequence = model.start(SOURCE)
+        return np.concatenate([sequence.feed(p, all_logits=True) for p in pieces(TARGET, chunks)])
+    return joined(*model.engine.encode(step_of(model.manifest.encoding)))
+
+
+def assert_matches_transformers(name, folder, actual):
+    if name in SEQ2SEQ:
+        return assert_matches(actual, expected_of(name, folder))
+    rows, outputs, states = expected_of(name, folder)
+    assert_matches(actual[:, -states.shape[1] :], states)
+    np.testing.assert_allclose(actual[rows, : -states.shape[1]], outputs, atol=1e-4, rtol=1e-4)
+
+
+@every_case
+def test_torch_definition_matches_transformers(name, checkpoint):
+    original = read_checkpoint(locate(str(checkpoint(name))))
+    reference = Reference(original.model, original.weights)
+    assert_matches_transformers(
+        name, checkpoint(name), in_torch(name, reference, original.text.encoding)
+    )
+
+
+@pytest.mark.parametrize("name", [name for name, case in WITH_ENCODERS.items() if case.exported])
+def test_every_tensor_moves_the_outputs(name, checkpoint):
+    original = read_checkpoint(locate(str(checkpoint(name))))
+    model, encoding = original.model, original.text.encoding
+    before = in_torch(name, Reference(model, original.weights), encoding)
+    torch.manual_seed(0)
+    for changed in sorted(tensor for tensor in tensors(model) if not tensor.endswith("buckets")):
+
+        def rows(tensor, start, stop, changed=changed):
+            values = original.weights.rows(tensor, start, stop)
+            return values + 0.3 * torch.randn_like(values).sign() if tensor == changed else values
+
+        after = in_torch(name, Reference(model, SimpleNamespace(rows=rows)), encoding)
+        assert error_of(after, before) > 1e-3, changed
+
+
+@pytest.mark.parametrize("name", [name for name, case in WITH_ENCODERS.items() if case.exported])
+def test_fp32_bundle_matches_transformers(name, checkpoint, bundle, kernels):
+    model = edgellm.load(bundle(name))
+    for chunks in [(270,), (7, 1, 1, 21, 240), (1,) * 270] if name in SEQ2SEQ else [None]:
+        assert_matches_transformers(name, checkpoint(name), in_bundle(name, model, chunks))
+
+
+def assert_matches_its_weights(name, model):
+    stored, manifest, engine = read_bundle(model.bundle), model.manifest, model.engine
+    expected = in_torch(name, Reference(stored.model, stored.weights), manifest.encoding)
+    hook = activation_rounding(manifest, engine.provider, engine.native)
+    reference = Reference(stored.model, stored.weights, manifest.kv_dtype)
+    allowed = token_errors(in_torch(name, reference, manifest.encoding, hook), expected)
+    errors = token_errors(in_bundle(name, model, (7, 1, 1, 261)), expected)
+    assert allowed.mean() < 0.1
+    assert errors.mean() < 3 * allowed.mean() + 1e-4
+    assert errors.max() < 3 * allowed.max() + 1e-3
+
+
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+@pytest.mark.parametrize("name", ROUNDED)
+def test_rounded_bundle_matches_torch_on_the_same_weights(name, precision, bundle, kernels):
+    assert_matches_its_weights(name, edgellm.load(bundle(name, precision)))
+
+
+@pytest.mark.parametrize("device", ["cuda", "webgpu"])
+@pytest.mark.parametrize("name", ["bert-masked", "roberta", "deberta-3", "t5", "bart"])
+def test_gpu_bundle_matches_torch_on_the_same_weights(name, device, bundle):
+    assert_matches_its_weights(name, load(bundle(name, "int8", device), device))
