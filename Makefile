@@ -5,7 +5,7 @@ GPU_RUNTIME ?= onnxruntime-gpu[cuda,cudnn]==1.32.0
 GPU_PEER ?= onnxruntime-genai-cuda==0.18.0
 DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 
-.PHONY: setup demo lint test test-gpu bench
+.PHONY: setup demo lint test test-large test-gpu bench
 
 setup: .venv/installed
 
@@ -42,8 +42,11 @@ build/optimum/installed: benchmarks/optimum.txt .venv/requirements
 	touch $@
 
 test: lint build/oldest-runtime/installed build/optimum/installed
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not alone' $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not (alone or large)' $(ARGS)
 	$(if $(ARGS),,$(BIN)/pytest -m alone)
+
+test-large: setup
+	$(BIN)/pytest -m large $(ARGS)
 
 # On a machine with a GPU. It has its own environment, since the two ONNX Runtime wheels conflict.
 build/gpu/installed: requirements-dev.txt pyproject.toml $(KERNELS)

@@ -5,11 +5,13 @@ import shutil
 import sys
 import time
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+_FLOAT = 1  # as ONNX numbers its types
 Work = Callable[[list[str]], Any]
 
 
@@ -37,6 +39,9 @@ def _build(job: dict[str, Any], kind: Any) -> None:
     # AVX2 multiplies signed weights faster, but is safe from overflow only with 7 bits.
     preset = ort.AutoQuantizationConfig.avx512 if job["signed"] else ort.AutoQuantizationConfig.avx2
     settings = preset(is_static=False, per_channel=job["signed"], reduce_range=job["signed"])
+    # After the optimizations, the quantizer cannot infer types, and Optimum cannot tell it one.
+    quantization = import_module("onnxruntime.quantization.onnx_quantizer")
+    quantization.ONNXQuantizer._get_default_tensor_type = lambda *_: _FLOAT
     for graph in floats.glob("*.onnx"):
         quantizer = ort.ORTQuantizer.from_pretrained(floats, file_name=graph.name)
         quantizer.quantize(settings, folder, file_suffix="")
@@ -83,10 +88,14 @@ def _optimum(job: dict[str, Any]) -> Work:
 
 def main(job: dict[str, Any]) -> dict[str, Any]:
     work = (_ours if job["engine"] == "edgellm" else _optimum)(job)
-    work(job["texts"][:: max(1, len(job["texts"]) // 16)][:16])
-    started = time.perf_counter()
-    results = work(job["texts"])
-    return {"seconds": time.perf_counter() - started, "results": np.asarray(results).tolist()}
+    runs = []
+    for size in job.get("batches", [None]):
+        job["batch"] = size
+        work(job["texts"][:: max(1, len(job["texts"]) // 16)][:16])
+        started = time.perf_counter()
+        results = np.asarray(work(job["texts"])).tolist()
+        runs.append({"seconds": time.perf_counter() - started, "results": results})
+    return min(runs, key=lambda run: run["seconds"])
 
 
 if __name__ == "__main__":

@@ -54,18 +54,14 @@ def _print(found: dict[str, tuple[float, Any]], count: int, titles: str, quality
     print(f"| edgellm / the fastest peer | {min(peers) / ours:.2f} | |", flush=True)
 
 
-def _variants(optimized: tuple[bool, ...], **others: tuple[Any, ...]) -> Jobs:
-    ((option, values),) = others.items()
+def _variants(option: str, label: str) -> Jobs:
+    """Each kind of weights, with and without one option."""
+    plain = {"optimized": False, "stop_spinning": False}
+    kinds = {"unsigned 8 bits": False, "signed 7 bits": True}
     return {
-        f"Optimum, {'signed 7' if signed else 'unsigned 8'} bits{', O2' * fused}, {option} {value}": {
-            "optimized": fused,
-            "signed": signed,
-            "stop_spinning": False,
-            option: value,
-        }
-        for fused in optimized
-        for signed in (False, True)
-        for value in values
+        f"Optimum, {kind}{f', {label}' * on}": plain | {"signed": signed, option: on}
+        for kind, signed in kinds.items()
+        for on in (False, True)
     }
 
 
@@ -86,7 +82,12 @@ def compare_encoders(text: str, threads: int, rounds: int) -> None:
     del floats
     print(f"\n## {EMBEDDER}: {len(texts)} texts, {tokens:,} tokens")
     found = _race(
-        EMBEDDER, _variants((False, True), batch=(1, 8, 32)), rounds, texts=texts, threads=threads
+        EMBEDDER,
+        _variants("optimized", "O2"),
+        rounds,
+        batches=[1, 8, 32],
+        texts=texts,
+        threads=threads,
     )
     _print(found, len(texts), "Texts/s | Mean cosine", lambda v: f"{(exact * v).sum(1).mean():.5f}")
 
@@ -98,10 +99,11 @@ def compare_encoders(text: str, threads: int, rounds: int) -> None:
     replies = ["".join(floats.generate(prompt, **limits)) for prompt in prompts]
     del floats
     print(f"\n## {WRITER}: {_PROMPTS} prompts, {_NEW_TOKENS} greedy tokens each")
-    variants = _variants((False,), stop_spinning=(False, True))
+    variants = _variants("stop_spinning", "no idle spinning")
     found = _race(WRITER, variants, rounds, texts=prompts, threads=threads, new_tokens=_NEW_TOKENS)
 
     def same(own: list[str]) -> str:
-        return f"{sum(a.split() == b.split() for a, b in zip(own, replies, strict=True))} of {_PROMPTS}"
+        count = sum(a.split() == b.split() for a, b in zip(own, replies, strict=True))
+        return f"{count} of {_PROMPTS}"
 
     _print(found, _PROMPTS * _NEW_TOKENS, "Tokens/s | Replies as in fp32", same)

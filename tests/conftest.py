@@ -1,7 +1,6 @@
 import functools
 import os
 import shutil
-from unittest import mock
 
 import pytest
 import torch
@@ -9,11 +8,11 @@ from filelock import FileLock
 from hypothesis import settings
 
 import edgellm
-from edgellm.exporters import contents
 from tests.cases import CASES
 from tests.encoder_cases import SEQ2SEQ, WITH_ENCODERS
 from tests.support import (
     ROOT,
+    captured_once,
     edit_tensors,
     export_int5,
     random_model,
@@ -75,16 +74,8 @@ def checkpoint(once):
 
 @pytest.fixture(scope="session")
 def bundle(checkpoint, once):
-    graphs, capture = {}, contents.step_graphs
-
-    def captured_once(original, state):
-        """Capture is most of a tiny export's time, and depends on neither weights nor device."""
-        key = (repr(original.config), state)
-        graphs[key] = graphs.get(key) or capture(original, state)
-        return graphs[key]
-
     def make(name="llama-gqa-tied", precision="fp32", device=None):
-        with mock.patch.object(contents, "step_graphs", captured_once):
+        with captured_once():
             return export(name, precision, device)
 
     def export(name, precision, device):

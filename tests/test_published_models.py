@@ -19,7 +19,7 @@ PROMPT = "The history of the bicycle begins in 1817, when"
 @pytest.fixture
 def published(request, once):
     source = request.param
-    folder = once(source.replace("/", "-"), lambda folder: edgellm.export(source, folder))
+    folder = once(f"{source.replace('/', '-')}-fp32", lambda folder: edgellm.export(source, folder))
     return source, locate(source).folder, folder
 
 

@@ -205,6 +205,7 @@ class Manifest(Record, frozen=True, kw_only=True):
     provider: Provider = "cpu"
     activations: Activations = "fp32"
     fp16_products: tuple[str, ...] = ()  # by their weights; the others would overflow
+    coarse_activations: bool = False  # whether our kernels give INT8 weights 7 bits, and not 16
     required_bytes: Count = 0  # of weights, below which it cannot run without thrashing
     min_onnxruntime: tuple[int, int]
     vocab_size: Size

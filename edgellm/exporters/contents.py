@@ -71,7 +71,9 @@ class Contents:
         for_gpu = partial(
             lower_for_gpu, provider=provider, narrow=self._narrow, stock_experts=stock
         )
-        lower = for_gpu if on_gpu else fuse
+        # An encoder is bound by arithmetic, where a decoder waits for memory.
+        coarse = original.text.encoding is not None and not on_gpu
+        lower = for_gpu if on_gpu else partial(fuse, coarse=coarse)
         graphs = {n: lowered(step, plan, host_tables, lower) for n, step in self._steps.items()}
         ops = (function.name for g in graphs.values() for function in g.functions.values())
         memory = residency(model, self._anatomy, plan)
@@ -87,6 +89,7 @@ class Contents:
             provider=provider,
             activations=recipe.activations,
             fp16_products=self._narrow,
+            coarse_activations=coarse,
             required_bytes=memory.resident if on_gpu else memory.per_token,
             min_onnxruntime=recipe.device.oldest_onnxruntime,
             vocab_size=model.vocab_size,

@@ -15,7 +15,7 @@ def activation_rounding(manifest: Manifest, provider: str, native: bool) -> Acti
 
     def rounded(name: str, x: Tensor) -> Tensor:
         if name in tiled:
-            return as_multiplied(x, tiled[name], native)
+            return as_multiplied(x, tiled[name], native, manifest.coarse_activations)
         return x.half().float() if name in narrow else x
 
     return rounded if tiled or narrow else None

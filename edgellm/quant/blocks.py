@@ -68,15 +68,17 @@ def round_to_nearest(weight: Tensor, bits: int) -> Blocks:
     return Blocks(codes.to(torch.uint8), scales, bits)
 
 
-def round_activations(x: Tensor, bits: int = 8) -> Tensor:
+def round_activations(x: Tensor, limit: int = 127) -> Tensor:
     """`x` as an integer product sees it."""
     blocks = blocked(x)
-    steps = (blocks.abs().amax(2, keepdim=True) / (2 ** (bits - 1) - 1)).clamp(min=1e-30)
+    steps = (blocks.abs().amax(2, keepdim=True) / limit).clamp(min=1e-30)
     return ((blocks / steps).round() * steps).flatten(1)[:, : x.shape[1]]
 
 
-def as_multiplied(x: Tensor, weights: str, native: bool = True) -> Tensor:
+def as_multiplied(x: Tensor, weights: str, native: bool = True, coarse: bool = False) -> Tensor:
     """`x` as it meets weights of this format, in the kernels or in the function bodies."""
     if weights not in BITS:
         return x
-    return round_activations(x, 16 if native and weights == "int8" else 8)
+    if native and weights == "int8":
+        return round_activations(x, 64 if coarse else 32767)
+    return round_activations(x)

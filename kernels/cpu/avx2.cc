@@ -69,15 +69,29 @@ inline __m128i sum_alternate(__m256i v) {
   return _mm_add_epi32(half, _mm_shuffle_epi32(half, 0x4e));
 }
 
+inline __m256i to_bytes(const __m256i* v) {
+  const __m256i bytes =
+      _mm256_packs_epi16(_mm256_packs_epi32(v[0], v[1]), _mm256_packs_epi32(v[2], v[3]));
+  return _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+}
+
+inline void round_block(const float* x, Int7Block& block) {
+  __m256i v[4];
+  block.scale = round_to(x, 64, v);
+  store_bytes(block.values, to_bytes(v));
+  const __m128i halves =
+      sum_alternate(_mm256_add_epi32(_mm256_add_epi32(v[0], v[1]), _mm256_add_epi32(v[2], v[3])));
+  block.zero_point =
+      static_cast<int32_t>(0u - 128u * _mm_cvtsi128_si32(_mm_hadd_epi32(halves, halves)));
+}
+
 // A weight byte holds an even and an odd input, so each eight are stored as 0 2 4 6 1 3 5 7.
 inline void round_block(const float* x, Int8Block& block) {
   __m256i v[4];
   block.scale = round_to(x, 127, v);
-  __m256i bytes =
-      _mm256_packs_epi16(_mm256_packs_epi32(v[0], v[1]), _mm256_packs_epi32(v[2], v[3]));
-  bytes = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
-  bytes = _mm256_shuffle_epi8(bytes, _mm256_broadcastsi128_si256(_mm_setr_epi8(
-                                         0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15)));
+  const __m256i order = _mm256_broadcastsi128_si256(
+      _mm_setr_epi8(0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15));
+  const __m256i bytes = _mm256_shuffle_epi8(to_bytes(v), order);
   store_bytes(block.values, bytes);
 
   const __m256i pairs = _mm256_maddubs_epi16(_mm256_set1_epi8(8), bytes);
@@ -131,6 +145,21 @@ struct Arithmetic<Int16Block> {
   static __m256i widen(__m256i sums) { return sums; }
 };
 
+// These need no splitting: each 32 bytes of a tile are one vector.
+template <>
+struct Arithmetic<Int7Block> : Arithmetic<Int16Block> {
+  static constexpr int kGroups = 4;
+  static __m256i add_products(__m256i sums, __m256i w, __m256i x) {
+    return _mm256_add_epi32(sums,
+                            _mm256_madd_epi16(_mm256_maddubs_epi16(w, x), _mm256_set1_epi16(1)));
+  }
+};
+
+template <class Block>
+constexpr bool kWhole = false;
+template <>
+constexpr bool kWhole<Int7Block> = true;
+
 // For each bit of a nibble, 16 where it is set.
 struct TopBits {
   alignas(32) uint8_t of[4][32] = {};
@@ -143,6 +172,7 @@ struct TopBits {
 // which bit `step` of each byte belongs to this vector's code in that place.
 template <int Bits, class Block>
 [[gnu::always_inline]] inline __m256i split_codes(const uint8_t* codes, int step, int half) {
+  if (kWhole<Block>) return load_bytes(codes + step * 64 + half * 32);
   const __m256i bytes = load_bytes(codes + step / 2 * 64 + half * 32);
   const __m256i w = step % 2 ? Arithmetic<Block>::high(bytes) : Arithmetic<Block>::low(bytes);
   if (Bits != 5) return w;
@@ -170,7 +200,8 @@ template <int Bits, int Tokens, bool Split, class Block>
 #pragma GCC unroll 16
   for (int step = 0; step < 2 * Weights::kGroups; ++step) {
     __m256i w[2];
-    if (!Split && step % 2 == 0) prefetch(codes + step * 32, kPrefetchBytes);
+    if (!Split && kWhole<Block>) prefetch(codes + step * 64, kPrefetchBytes);
+    if (!Split && !kWhole<Block> && step % 2 == 0) prefetch(codes + step * 32, kPrefetchBytes);
     for (int half = 0; half < 2; ++half) {
       w[half] = Split ? load_bytes(codes + step * 64 + half * 32)
                       : split_codes<Bits, Block>(codes, step, half);
@@ -217,7 +248,7 @@ void multiply_tile(Tile tile, const Block* x, int64_t tokens, float* out, float*
   }
   // Many tokens share the work of splitting the tile.
   uint8_t* split = reinterpret_cast<uint8_t*>(scratch);
-  for (int64_t block = 0; block < tile.blocks; ++block) {
+  for (int64_t block = 0; !kWhole<Block> && block < tile.blocks; ++block) {
     const uint8_t* codes = tile.codes + block * Bits * 64;
     for (int line = 0; line < Bits; ++line) prefetch(codes + line * 64, kStreams * kPrefetchBytes);
 #pragma GCC unroll 16
@@ -228,8 +259,8 @@ void multiply_tile(Tile tile, const Block* x, int64_t tokens, float* out, float*
       }
     }
   }
-  tile.codes = split;
-  in_groups<4>(tokens, [&](auto count, int64_t t) {
+  if (!kWhole<Block>) tile.codes = split;
+  in_groups<kWhole<Block> ? 5 : 4>(tokens, [&](auto count, int64_t t) {
     multiply_tokens<Bits, count.value, true>(tile, x + t * tile.blocks, out + t * kTileRows);
   });
 }

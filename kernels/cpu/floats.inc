@@ -71,13 +71,16 @@ inline Vec activate(Gate gate, Vec x) {
   if (gate == Gate::None) return x;
   if (gate == Gate::Relu) return x < 0.0f ? Vec{} : x;
   if (gate == Gate::Gelu) {
-    // Abramowitz and Stegun's 7.1.26 gives the normal distribution's tail to 1e-7.
-    const Vec t = 1.0f / (1.0f + 0.231641888f * (Vec)((Ints)x & INT32_MAX));
-    Vec series = t * 0.5307027145f - 0.7265760135f;
-    series = series * t + 0.7107068705f;
-    series = series * t - 0.142248368f;
-    series = series * t + 0.127414796f;
-    const Vec tail = series * t * exp_nonpositive(-0.5f * x * x);
+    // Abramowitz and Stegun's 7.1.28 gives the normal distribution's tail to 2e-7.
+    const Vec z = (Vec)((Ints)x & INT32_MAX) * 0.707106781f;
+    Vec base = z * 0.0000430638f + 0.0002765672f;
+    base = base * z + 0.0001520143f;
+    base = base * z + 0.0092705272f;
+    base = base * z + 0.0422820123f;
+    base = base * z + 0.0705230784f;
+    base = base * z + 1.0f;
+    for (int i = 0; i < 4; ++i) base *= base;
+    const Vec tail = 0.5f / base;
     return x * (x < 0.0f ? tail : 1.0f - tail);
   }
   // (1 + tanh(z)) / 2 is sigmoid(2z).

@@ -37,6 +37,7 @@ struct Matrix {
   int64_t rows, columns;
   const void* data;
   const Half* scales;
+  bool coarse = false;  // whether INT8 weights meet Int7Blocks
 };
 
 static constexpr int64_t bits_of(Format format) { return static_cast<int64_t>(format); }
@@ -64,9 +65,16 @@ struct Int16Block {
   int32_t zero_point;  // -128 times the sum, for a product that leaves the codes unsigned
 };
 
+// The quicker activations for INT8 weights: within +-64, two 8-bit products cannot overflow.
+struct Int7Block {
+  int8_t values[kBlock];
+  float scale;
+  int32_t zero_point;  // as above
+};
+
 struct Product {
   Matrix weight;
-  const void* x;  // per token: floats, Int16Blocks or Int8Blocks, by the weight's format
+  const void* x;  // per token: floats or blocks, by the weight's format
   const float *bias, *residual;
   Gate gate;      // when set, y = gate(first half of the rows) * second half
   int64_t width;  // of y
@@ -184,7 +192,7 @@ struct Kernels {
                  float* y);
   void (*activate_all)(Gate, float* x, int64_t count);
   void (*add_scaled)(const float* x, float scale, int64_t count, float* y);
-  void (*round_activations)(const float* x, int64_t size, Format weights, void* blocks);
+  void (*round_activations)(const float* x, const Matrix& weight, void* blocks);
   void (*multiply)(const Product&, Range tokens, Range tiles, float* scratch);
   // One token and integer weights: these tiles of every stream.
   void (*multiply_streams)(const Product&, Range tiles);

@@ -10,11 +10,13 @@ void round_blocks(const float* x, int64_t size, Block* blocks) {
   round_block(padded, *blocks);
 }
 
-void round_activations(const float* x, int64_t size, Format weights, void* blocks) {
-  if (weights == Format::Int8) return round_blocks(x, size, static_cast<Int16Block*>(blocks));
+void round_activations(const float* x, const Matrix& weight, void* blocks) {
+  const int64_t size = weight.columns;
+  if (weight.coarse) return round_blocks(x, size, static_cast<Int7Block*>(blocks));
+  if (weight.format == Format::Int8) return round_blocks(x, size, static_cast<Int16Block*>(blocks));
   Int8Block* rounded = static_cast<Int8Block*>(blocks);
   round_blocks(x, size, rounded);
-  for (int64_t i = 0; weights == Format::Int5 && i < ceil_div(size, kBlock); ++i) {
+  for (int64_t i = 0; weight.format == Format::Int5 && i < ceil_div(size, kBlock); ++i) {
     for (int16_t& lane : rounded[i].zero_point) lane = static_cast<int16_t>(2 * lane);
   }
 }
@@ -75,6 +77,9 @@ void sum_tile(const Product& product, int64_t tile, Range tokens, float* out, fl
     case Format::Fp16:
       return multiply_floats<Half>(product, tile, tokens, out);
     case Format::Int8:
+      if (product.weight.coarse) {
+        return multiply_integers<8, Int7Block>(product, tile, tokens, out, scratch);
+      }
       return multiply_integers<8, Int16Block>(product, tile, tokens, out, scratch);
     case Format::Int5:
       return multiply_integers<5, Int8Block>(product, tile, tokens, out, scratch);
@@ -84,8 +89,8 @@ void sum_tile(const Product& product, int64_t tile, Range tokens, float* out, fl
 }
 
 // From one token's sums to its 16 outputs. `up` is the second half's sums, in a gated product.
-inline void finish(const Product& product, int64_t token, int64_t tile, const float* sums,
-                   const float* up) {
+[[gnu::always_inline]] inline void finish(const Product& product, int64_t token, int64_t tile,
+                                          const float* sums, const float* up) {
   const int64_t width = product.width, first = tile * kTileRows;
   for (int64_t i = 0; i < lesser(kTileRows, width - first); i += kLanes) {
     const int64_t left = width - first - i, at = token * width + first + i;
@@ -110,8 +115,10 @@ void multiply(const Product& product, Range tokens, Range tiles, float* scratch)
     if (product.gate != Gate::None) {
       sum_tile(product, tile + product.width / kTileRows, tokens, up, scratch);
     }
+    // A copy, which the stores to y cannot change, so its options are tested only once.
+    const Product own = product;
     for (int64_t i = 0; i < count; ++i) {
-      finish(product, tokens.begin + i, tile, sums + i * kTileRows, up + i * kTileRows);
+      finish(own, tokens.begin + i, tile, sums + i * kTileRows, up + i * kTileRows);
     }
   }
 }
@@ -132,6 +139,8 @@ void multiply_streams(const Product& product, Range steps) {
       multiply_tiles<4>(tiles, static_cast<const Int8Block*>(product.x), sums);
     } else if (product.weight.format == Format::Int5) {
       multiply_tiles<5>(tiles, static_cast<const Int8Block*>(product.x), sums);
+    } else if (product.weight.coarse) {
+      multiply_tiles<8>(tiles, static_cast<const Int7Block*>(product.x), sums);
     } else {
       multiply_tiles<8>(tiles, static_cast<const Int16Block*>(product.x), sums);
     }

@@ -71,6 +71,12 @@ inline void round_block(const float* x, Int16Block& block) {
   }
 }
 
+inline void round_block(const float* x, Int7Block& block) {
+  int16x8_t v[4];
+  block.scale = round_to(x, 64, v);
+  for (int i = 0; i < 2; ++i) vst1q_s8(block.values + 16 * i, low_bytes(v[2 * i], v[2 * i + 1]));
+}
+
 // A block of four rows, as eight vectors. Vector i meets the activations' bytes 4i to 4i + 3.
 template <int Bits>
 [[gnu::always_inline]] inline void split_codes(const uint8_t* codes, int8x16_t* w) {
@@ -112,6 +118,10 @@ template <int Bits>
 [[gnu::always_inline]] inline int32x4_t sum_block(const int8x16_t* w, const Int16Block& x) {
   const int8_t* bytes = reinterpret_cast<const int8_t*>(x.values);
   return add_products(vshlq_n_s32(add_products(vdupq_n_s32(0), w, bytes), 8), w, bytes + kBlock);
+}
+
+[[gnu::always_inline]] inline int32x4_t sum_block(const int8x16_t* w, const Int7Block& x) {
+  return add_products(vdupq_n_s32(0), w, x.values);
 }
 
 // Adds one block of four rows to a token's total.

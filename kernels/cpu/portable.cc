@@ -84,6 +84,12 @@ void round_block(const float* x, Int16Block& block) {
   for (int i = 0; i < kBlock; ++i) block.values[i] = static_cast<int16_t>(rounded[i]);
 }
 
+void round_block(const float* x, Int7Block& block) {
+  int32_t rounded[kBlock];
+  block.scale = round_to(x, 64, rounded);
+  for (int i = 0; i < kBlock; ++i) block.values[i] = static_cast<int8_t>(rounded[i]);
+}
+
 template <class Vector>
 inline Vector load_as(const void* bytes) {
   Vector v;
@@ -121,8 +127,9 @@ inline void sum_block(const uint8_t* codes, const Int8Block& x, Vec* out) {
   }
 }
 
-template <int Bits>
-inline void sum_block(const uint8_t* codes, const Int16Block& x, Vec* out) {
+// The same for INT8 weights.
+template <int Bits, class Block>
+inline void sum_block(const uint8_t* codes, const Block& x, Vec* out) {
   for (int quad = 0; quad < kQuads; ++quad) out[quad] = Vec{};
   for (int group = 0; group < 8; ++group) {
     for (int byte = 0; byte < 4; ++byte) {

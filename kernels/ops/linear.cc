@@ -11,12 +11,14 @@ struct Linear : Kernel {
   const cpu::Kernels& kernels = cpu::select_kernels();
   int64_t outputs;
   cpu::Gate gate, activation;
+  bool coarse;
   float epsilon;
 
   explicit Linear(const Attributes& attributes)
       : outputs(attributes.size("outputs")),
         gate(checked_gate(attributes.size("gate"))),
         activation(checked_gate(attributes.size_or_zero("activation"))),
+        coarse(attributes.size_or_zero("coarse")),
         epsilon(attributes.real("epsilon")) {
     require(gate == cpu::Gate::None || outputs % (2 * cpu::kTileRows) == 0,
             "each half of a gated weight must fill whole tiles");
@@ -28,7 +30,8 @@ struct Linear : Kernel {
     require(x.rank == 2, "x must be [tokens, inputs]");
     const int64_t tokens = x.shape[0], inputs = x.shape[1];
     const int64_t halves = gate == cpu::Gate::None ? 1 : 2, width = outputs / halves;
-    const cpu::Matrix weight = checked_matrix(context.input(1), context.input(2), outputs, inputs);
+    cpu::Matrix weight = checked_matrix(context.input(1), context.input(2), outputs, inputs);
+    weight.coarse = coarse && weight.format == cpu::Format::Int8;
     require(!bias || bias.has_shape({outputs}), "the bias has the wrong shape");
     require(!norm || norm.has_shape({inputs}), "the norm's weight has the wrong shape");
     require(!residual || residual.has_shape({tokens, width}), "the residual has the wrong shape");

@@ -45,6 +45,7 @@ void run_task(const cpu::Kernels& kernels, const Job& job, int64_t task) {
 int64_t prepared_bytes(const cpu::Matrix& weight) {
   const int64_t blocks = ceil_div(weight.columns, cpu::kBlock);
   if (!weight.scales) return weight.columns * sizeof(float);
+  if (weight.coarse) return blocks * sizeof(cpu::Int7Block);
   return blocks *
          (weight.format == Format::Int8 ? sizeof(cpu::Int16Block) : sizeof(cpu::Int8Block));
 }
@@ -57,7 +58,7 @@ void prepare_row(const cpu::Kernels& kernels, const float* row, Norm norm,
     kernels.rms_norm(row, norm.weight, size, norm.epsilon, normed);
     row = normed;
   }
-  if (weight.scales) return kernels.round_activations(row, size, weight.format, prepared);
+  if (weight.scales) return kernels.round_activations(row, weight, prepared);
   std::memcpy(prepared, row, size * sizeof(float));
 }
 

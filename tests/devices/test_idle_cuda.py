@@ -62,6 +62,20 @@ def test_every_node_has_a_cuda_kernel_and_decode_is_one_cuda_graph(version, bund
         assert own["captures_after_growth"] <= 1
 
 
+WITH_ENCODERS = """
+import sys, edgellm
+for folder in sys.argv[1:]:
+    model = edgellm.load(folder, "cuda")
+    model.encode([1, 2, 3]) if model.manifest.encoding else model.start([4, 5]).feed([1, 2, 3])
+"""
+
+
+@every_version
+def test_the_provider_takes_encoders_too(version, bundle):
+    folders = [bundle(name, "int8", "cuda") for name in ("bert-masked", "deberta-3", "t5", "bart")]
+    run_python(WITH_ENCODERS, *folders, IDLE_ZEROS="1", **environment(version))
+
+
 ONE_NODE = """
 import sys, numpy, edgellm.runtime.session as session
 options = session.session_options(["ExpertsPacked_0"], sys.argv[1], 1)

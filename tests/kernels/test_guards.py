@@ -30,6 +30,14 @@ VALID = {
         {"heads": 4, "query_offset": 0, "window": 0, "scale": 1.0},
         {"q": torch.ones(2, 32), **CACHE, **STEP, **ANGLES},
     ),
+    "FullAttention": (
+        {"heads": 2, "head_size": 4, "scale": 1.0}
+        | {"query_offset": 0, "key_offset": 0, "value_offset": 0},
+        {name: torch.ones(3, 8) for name in "qkv"}
+        | {"starts": torch.tensor([0, 0, 2]), "spans": torch.tensor([2, 2, 1])}
+        | {"buckets": torch.tensor([0.0, 1, 2])}
+        | {"query_gains": torch.ones(3, 6), "key_gains": torch.ones(3, 6)},
+    ),
     "Experts": (
         {"count": 2, "inner": 33, "activation": 1, "gated": 1, "epsilon": 0.1},
         {"x": torch.ones(2, 33), "norm": torch.ones(33), "residual": torch.ones(2, 33)}
@@ -92,6 +100,11 @@ def test_each_input_is_refused_when_a_dimension_is_short(op):
         ("CausalConv", "slots", [0, 2]),
         ("SelectiveScan", "slots", [-1, 0]),
         ("ModalScan", "slots", [2, 0]),
+        ("FullAttention", "starts", [0, -1, 2]),
+        ("FullAttention", "spans", [2, 2, 2]),
+        ("FullAttention", "spans", [2, 0, 1]),
+        ("FullAttention", "buckets", [0.0, 1.0, 3.0]),
+        ("FullAttention", "buckets", [0.0, torch.nan, 2.0]),
         ("Attention", "slots", [0, 2]),
         ("Attention", "positions", [6, 0]),
         ("Attention", "positions", [2**63 - 1, 0]),
@@ -105,14 +118,14 @@ def test_indices_out_of_range_are_refused(op, name, values):
     ("op", "attributes"),
     [
         ("Linear", {"outputs": 64}),
-        ("Linear", {"gate": 4}),
+        ("Linear", {"gate": 5}),
         ("Embedding", {"width": 65}),
         ("StoreKv", {"value_offset": 5}),
         ("StoreKv", {"key_offset": -1}),
         ("Attention", {"heads": 3}),
         ("Experts", {"count": 3}),
         ("Experts", {"inner": 49}),
-        ("Experts", {"activation": 4}),
+        ("Experts", {"activation": 5}),
         ("CausalConv", {"x_offset": 2}),
         ("SelectiveScan", {"groups": 0}),
         ("SelectiveScan", {"rank": 5}),

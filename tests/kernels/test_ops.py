@@ -6,6 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
+from edgellm.bundle.steps import packed_texts
 from edgellm.models import ops
 from edgellm.models.kv_cells import from_cells, to_cells
 from edgellm.quant.blocks import round_activations
@@ -26,7 +27,7 @@ def plain(outputs):
     tokens=st.just(1) | st.integers(1, 20) | st.integers(125, 135),
     inputs=st.integers(1, 200),
     width=st.integers(1, 70),
-    gate=st.sampled_from([0, ops.SILU, ops.GELU_TANH]),
+    gate=st.sampled_from([0, ops.SILU, ops.GELU_TANH, ops.GELU]),
     extras=st.sets(st.sampled_from(["bias", "norm", "residual"])),
 )
 @example(seed=0, tokens=1, inputs=2100, width=69, gate=0, extras=set())
@@ -59,6 +60,57 @@ def test_linear(form, precision, seed, tokens, inputs, width, gate, extras):
     else:
         tolerance = 1e-3 if precision == "int8" else 2e-5
         assert_close(actual, finish(normed), atol=tolerance, rtol=tolerance)
+
+
+@given(seed=seeds, tokens=st.just(1) | st.integers(1, 20), inputs=st.integers(1, 200))
+def test_coarse_activations_have_seven_bits(form, seed, tokens, inputs):
+    torch.manual_seed(seed)
+    given_weight, weight = stored(torch.randn(21, inputs) * inputs**-0.5, "int8")
+    x = torch.randn(tokens, inputs)
+    x[0] = x[0].sign()  # the largest products that there can be
+    actual = run_op(form, "Linear", plain(21) | {"coarse": 1}, x=x, **given_weight)
+    errors = (actual - round_activations(x, 127 if form == "0" else 64) @ weight.T).abs().amax(1)
+    # A value on a boundary may round either way.
+    assert errors.min() < 1e-4 and errors.max() < 0.03
+
+
+@pytest.mark.parametrize("kind", [ops.SILU, ops.GELU_TANH, ops.RELU, ops.GELU])
+def test_activations_keep_their_precision(form, kind):
+    x = torch.cat([torch.linspace(-12, 12, 999), torch.tensor([-1e6, 1e6])])[:, None]
+    actual = run_op(form, "Linear", plain(1) | {"activation": kind}, x=x, weight=torch.ones(1, 1))
+    assert_close(actual, ops.activation(x, kind), atol=3e-6, rtol=3e-6)
+
+
+@given(
+    seed=seeds,
+    heads=st.integers(1, 3),
+    size=st.integers(1, 40),
+    lengths=st.lists(st.integers(1, 12) | st.integers(100, 160), min_size=1, max_size=3),
+    kind=st.sampled_from(["plain", "cross", "shared gains", "query gains", "both gains"]),
+)
+def test_full_attention(form, seed, heads, size, lengths, kind):
+    torch.manual_seed(seed)
+    step = {
+        name: torch.from_numpy(x) for name, x in packed_texts([[0] * n for n in lengths]).items()
+    }
+    rows, width, starts, spans = sum(lengths), heads * size, step["starts"], step["spans"]
+    if kind == "cross":
+        asking = torch.randint(rows, (7,)).sort().values
+        starts, spans = starts[asking], spans[asking]
+    q, kv = torch.randn(len(starts), width), torch.randn(rows, 2 * width + 1)
+    relative = dict.fromkeys(["buckets", "query_gains", "key_gains"])
+    if "gains" in kind:
+        relative["buckets"] = torch.randint(5, (21,)).float()
+        relative["query_gains"] = torch.randn(1 if "shared" in kind else rows, heads * 5)
+        relative["key_gains"] = torch.randn(rows, heads * 5) if "both" in kind else None
+    attributes = {"heads": heads, "head_size": size, "scale": 0.3}
+    attributes |= {"query_offset": 0, "key_offset": 1, "value_offset": width + 1}
+    actual = run_op(
+        form, "FullAttention", attributes, q=q, k=kv, v=kv, starts=starts, spans=spans, **relative
+    )
+    k, v = kv[:, 1:].chunk(2, dim=1)
+    expected = ops.full_attention(q, k, v, starts, spans, *relative.values(), heads, 0.3)
+    assert_close(actual, expected, atol=2e-5, rtol=1e-4)
 
 
 @pytest.mark.parametrize("precision", ["int8", "int5", "int4"])
@@ -145,8 +197,13 @@ def test_store_and_attend(form, seed, kv_heads, group, size, window, sequences, 
         assert torch.equal(actual[1], values)
 
     attributes = {"heads": kv_heads * group, "query_offset": 0, "window": window, "scale": 0.3}
-    actual = run_op(form, "Attention", attributes, q=qkv, keys=keys, values=values, **step)
-    expected = ops.attention(q, keys, values, slots, positions, 0.3, window)
+    gains = {
+        "buckets": torch.randint(4, (31,)).float(),
+        "query_gains": torch.randn(1, kv_heads * group * 4),
+    }
+    gains = gains if seed % 2 else {}
+    actual = run_op(form, "Attention", attributes, q=qkv, keys=keys, values=values, **step, **gains)
+    expected = ops.attention(q, keys, values, slots, positions, 0.3, window, *gains.values())
     assert_close(actual, expected, atol=2e-5, rtol=1e-4)
 
 

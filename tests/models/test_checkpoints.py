@@ -173,7 +173,13 @@ def test_sampling_defaults_are_those_that_transformers_would_use(own_checkpoint)
 
 
 @pytest.mark.parametrize(
-    "option", [{"num_beams": 4}, {"forced_bos_token_id": 0}, {"suppress_tokens": [5]}, {"top_p": 7}]
+    "option",
+    [
+        {"num_beams": 4, "do_sample": True},
+        {"num_beam_groups": 2},
+        {"suppress_tokens": [5]},
+        {"top_p": 7},
+    ],
 )
 def test_a_generation_option_that_we_lack_is_refused_by_name(option, own_checkpoint):
     with pytest.raises(EdgellmError, match=next(iter(option))):

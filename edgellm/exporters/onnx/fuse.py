@@ -21,9 +21,10 @@ from edgellm.exporters.onnx.nodes import (
 from edgellm.exporters.onnx.translate import DOMAIN
 
 
-def fuse(graph: ir.Graph) -> None:
+def fuse(graph: ir.Graph, coarse: bool) -> None:
     """Leaves the folded nodes in the graph, unused, and the order to be sorted again."""
     for node in our_nodes(graph, "Linear"):
+        set_attributes(node, coarse=int(coarse))
         _fold_norm(node)
         _fold_gate(node)
         _fold_activation(node)

@@ -89,7 +89,7 @@ def check_folder(folder: Path, original: Original, plan: dict[str, StoredTensor]
     given = {"input_ids": row, "attention_mask": np.ones_like(row), "token_type_ids": row * 0}
     given["position_ids"] = np.arange(len(ids))[None]
     inputs = {
-        value.name: np.empty((1, value.shape[1], 0, value.shape[3]), np.float32)
+        value.name: np.empty((1, 1, 0, 1), np.float32)
         if len(value.shape) == 4
         else given[value.name]
         for value in session.get_inputs()

@@ -109,8 +109,13 @@ class _Batch:
         kv_heads, head_size, layer = size(cache, 1), size(cache, 3), len(self.presents) // 2
         whole = []
         for name, x in (("key", "k"), ("value", "v")):
-            shape = ("batch_size", kv_heads, "past_sequence_length", head_size)
+            # Optimum guesses the heads of the first, empty cache, and for some families wrongly.
+            shape = ("batch_size", "past_heads", "past_sequence_length", "past_head_size")
             past = op.input(f"past_key_values.{layer}.{name}", FLOAT, *shape)
+            batch, length = op.Shape(past, end=1), op.Shape(past, start=2, end=3)
+            past = op.Reshape(
+                past, op.Concat(batch, [kv_heads], length, [head_size], axis=0), allowzero=1
+            )
             new = self.by_row(get_input(store, x), kv_heads, head_size)
             whole.append(op.Concat(past, op.Transpose(new, perm=[0, 2, 1, 3]), axis=2))
             self.presents[f"present.{layer}.{name}"] = whole[-1]

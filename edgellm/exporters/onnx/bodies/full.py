@@ -4,7 +4,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from edgellm.exporters.onnx.nodes import Value, attribute, get_input, size
+from edgellm.exporters.onnx.nodes import Value, attribute, find_input, get_input, size
 
 
 def bucket_of(op: Any, node: ir.Node, distances: Value, buckets: Value) -> Value:
@@ -56,7 +56,7 @@ def attended(
 
 def has_shared_gains(node: ir.Node) -> bool:
     shape = get_input(node, "query_gains").shape
-    return shape is not None and shape[0] == 1
+    return shape is not None and shape[0] == 1 and not find_input(node, "key_gains")
 
 
 def full_attention(
