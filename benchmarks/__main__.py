@@ -11,6 +11,7 @@ from benchmarks.encoders import compare_encoders
 from benchmarks.kernels import compare_kernels
 from benchmarks.quality import compare_drift, plot_drift
 from benchmarks.random_checkpoints import CONFIGS
+from benchmarks.serving import compare_serving
 from benchmarks.speed import compare_speed, time_long_run, time_sampling
 from edgellm.drift.passages import default_text, passages, read_text_file
 from edgellm.models.reference import Reference
@@ -21,7 +22,7 @@ _PUBLISHED = [
     "HuggingFaceTB/SmolLM2-360M-Instruct",
     "ibm-granite/granite-3.1-1b-a400m-instruct",
 ]
-_PARTS = ("speed", "drift", "plain-drift", "kernels", "encoders")
+_PARTS = ("speed", "drift", "plain-drift", "kernels", "encoders", "serving")
 _CALIBRATED_KINDS = ("IQ4_XS", "IQ4_NL", "Q4_K_S", "Q4_K_M")
 
 
@@ -50,6 +51,8 @@ def main(
     content = read_text_file(text, _CHUNKS) if text else default_text()
     if "encoders" in parts:
         compare_encoders(content, threads, rounds)
+    if "serving" in parts:
+        compare_serving(Models(_PUBLISHED[1], reuse), Models(_PUBLISHED[0], reuse), threads, rounds)
     for source in sources:
         if "speed" in parts or (source not in CONFIGS and {"drift", "plain-drift"} & {*parts}):
             print(f"\n## {source}\n")

@@ -1,5 +1,6 @@
 """Each engine behind the same few calls. An adapter imports only its own engine."""
 
+import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -56,6 +57,32 @@ class LlamaCpp:
         pointer = llama_get_logits_ith(self._model.ctx, -1)
         logits = np.ctypeslib.as_array(pointer, (self._model.n_vocab(),))
         self._model.eval([int(logits.argmax())])
+
+    def rate_together(self, prompts: list[list[int]], new_tokens: int) -> float:
+        """Tokens/s for several sequences in each batch, with no server around them."""
+        import llama_cpp as c
+
+        settings = self._model.context_params
+        settings.n_seq_max = len(prompts)
+        context = c.llama_init_from_model(self._model.model, settings)
+        batch = c.llama_batch_init(sum(map(len, prompts)), 0, 1)
+        feeds, ends, started = prompts, [0] * len(prompts), time.perf_counter()
+        for _ in range(new_tokens):
+            rows = [(s, at, t) for s, ids in enumerate(feeds) for at, t in enumerate(ids, ends[s])]
+            ends = [end + len(ids) for end, ids in zip(ends, feeds, strict=True)]
+            for row, (sequence, at, token) in enumerate(rows):
+                batch.token[row], batch.pos[row], batch.n_seq_id[row] = token, at, 1
+                batch.seq_id[row][0], batch.logits[row] = sequence, at == ends[sequence] - 1
+            batch.n_tokens = len(rows)
+            if c.llama_decode(context, batch):
+                raise RuntimeError("llama.cpp could not decode a batch")
+            last = [c.llama_get_logits_ith(context, r) for r in range(len(rows)) if batch.logits[r]]
+            shape = (self._model.n_vocab(),)
+            feeds = [[int(np.ctypeslib.as_array(own, shape).argmax())] for own in last]
+        seconds = time.perf_counter() - started
+        c.llama_batch_free(batch)
+        c.llama_free(context)
+        return len(prompts) * new_tokens / seconds
 
     def all_logits(self, ids: list[int]) -> NDArray[np.float32]:
         self.prefill(ids)

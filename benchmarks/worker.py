@@ -37,6 +37,9 @@ def time_engine(engine: Engine, prompt: list[int], new_tokens: int) -> dict[str,
 
 def main(job: dict[str, Any]) -> dict[str, float]:
     engine = ENGINES[job["engine"]](job["path"], job["threads"], job["context"], **job["settings"])
+    if "prompts" in job:
+        engine.rate_together(job["prompts"], 4)
+        return {"together": engine.rate_together(job["prompts"], job["new_tokens"])}
     if "passages" not in job:
         return time_engine(engine, job["prompt"], job["new_tokens"])
     with Path(job["output"]).open("wb") as file:

@@ -25,11 +25,26 @@ if TYPE_CHECKING:
 Location = str | os.PathLike[str]
 
 
-def load(bundle: Location, provider: str = "auto", threads: int | None = None) -> Model:
-    """Open a bundle. `threads` defaults to the number of physical cores."""
+def load(
+    bundle: Location,
+    provider: str = "auto",
+    threads: int | None = None,
+    *,
+    draft: Location | None = None,
+    slots: int | None = None,
+    cache_bytes: int | None = None,
+) -> Model:
+    """Open a bundle. `threads` defaults to the number of physical cores.
+
+    `draft` is a smaller bundle that guesses tokens, `slots` is how many replies advance together,
+    and `cache_bytes` is the memory for prefixes that later prompts may reuse.
+    """
     from edgellm.runtime.model import Model
 
-    return Model(open_bundle(Path(bundle).expanduser()), provider, threads)
+    own, smaller = open_bundle(Path(bundle).expanduser()), None
+    if draft is not None:
+        smaller = open_bundle(Path(draft).expanduser())
+    return Model(own, provider, threads, smaller, slots, cache_bytes)
 
 
 def export(

@@ -1,10 +1,18 @@
-"""The one error that users see."""
+"""The one error that users see, and the kinds of it that the server tells apart."""
 
 from numbers import Integral
 
 
 class EdgellmError(Exception):
     """A fault that the user can mend. Its message names the cause and the way out."""
+
+
+class TooLong(EdgellmError):
+    """A prompt is past the model's context."""
+
+
+class NoRoom(EdgellmError):
+    """There is too little free memory for a sequence."""
 
 
 def summary(error: BaseException) -> str:

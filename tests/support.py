@@ -171,7 +171,7 @@ def bundle_logits(model, ids, chunks=None):
 
 
 def state_of(sequence):
-    return sequence._slots._places[0][0]
+    return sequence._slots._place(0)[0]
 
 
 def token_errors(actual, expected):

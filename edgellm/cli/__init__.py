@@ -13,6 +13,7 @@ from edgellm.cli.devices import doctor, plan
 from edgellm.cli.drift import drift
 from edgellm.cli.encoders import classify, embed, rerank
 from edgellm.cli.inspect import inspect
+from edgellm.cli.serve import serve
 from edgellm.cli.talk import chat, run
 from edgellm.errors import EdgellmError
 
@@ -39,6 +40,7 @@ class _Commands(click.Group):
         embed,
         rerank,
         classify,
+        serve,
         bench,
         drift,
         inspect,

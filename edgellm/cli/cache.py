@@ -4,7 +4,9 @@ import hashlib
 import re
 import shutil
 from pathlib import Path
-from typing import cast
+from typing import cast, get_args
+
+import click
 
 from edgellm import api
 from edgellm.bundle.folder import cache_folder, fingerprint, is_bundle, open_bundle
@@ -16,6 +18,12 @@ from edgellm.runtime.session import check_provider
 # INT4 needs minutes of calibration, too long to wait for a first answer.
 DEFAULT_PRECISION: Precision = "int8"
 _NAMING = 1  # a new value would leave every earlier export behind
+
+precision_option = click.option(
+    "--precision",
+    type=click.Choice(get_args(Precision)),
+    help=f"For a MODEL that is not a bundle yet.  [default: {DEFAULT_PRECISION}]",
+)
 
 
 def bundle_for(model: str, precision: Precision | None, provider: str) -> Path:

@@ -2,14 +2,14 @@
 
 import sys
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import click
 import msgspec
 
 from edgellm import api
 from edgellm.bundle.manifest import Precision
-from edgellm.cli.cache import DEFAULT_PRECISION, bundle_for
+from edgellm.cli.cache import bundle_for, precision_option
 from edgellm.cli.options import combined, engine_options, json_option, print_json
 from edgellm.errors import EdgellmError
 from edgellm.runtime.model import Model
@@ -24,11 +24,7 @@ _shared_options = combined(
         help="A UTF-8 file with a text on each line.  [default: stdin, if no text is given]",
     ),
     click.option("--truncate", is_flag=True, help="Cut a text that is too long, and go on."),
-    click.option(
-        "--precision",
-        type=click.Choice(get_args(Precision)),
-        help=f"For a MODEL that is not a bundle yet.  [default: {DEFAULT_PRECISION}]",
-    ),
+    precision_option,
     engine_options,
     json_option,
 )

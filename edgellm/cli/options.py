@@ -28,6 +28,11 @@ engine_options = combined(
 )
 
 
+draft_option = click.option(
+    "--draft", metavar="MODEL", help="A smaller model of the same series, which guesses tokens."
+)
+
+
 def print_json(result: object) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(result)).decode())
 

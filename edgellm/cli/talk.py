@@ -4,18 +4,30 @@ import contextlib
 import importlib
 import sys
 from collections.abc import Iterator
-from typing import Any, get_args
+from pathlib import Path
+from typing import Any
 
 import click
 
 from edgellm import api
 from edgellm.bundle.manifest import Precision
-from edgellm.cli.cache import DEFAULT_PRECISION, bundle_for
-from edgellm.cli.options import combined, engine_options, json_option, note, print_json
+from edgellm.cli.cache import bundle_for, precision_option
+from edgellm.cli.options import (
+    combined,
+    draft_option,
+    engine_options,
+    json_option,
+    note,
+    print_json,
+)
 from edgellm.errors import EdgellmError
 from edgellm.progress import progress
 from edgellm.runtime.generation import Generation
 from edgellm.runtime.model import Model
+from edgellm.text_files import read_text
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_MOST_GRAMMAR_CHARACTERS = 4 << 20
 
 _shared_options = combined(
     click.option("--system", metavar="TEXT", help="A system message."),
@@ -29,11 +41,12 @@ _shared_options = combined(
     click.option("--repetition-penalty", type=click.FloatRange(0, min_open=True), help="1 is off."),
     click.option("--seed", type=click.IntRange(0), help="Makes sampling repeatable."),
     click.option("--stop", multiple=True, metavar="TEXT", help="End at this text. Repeatable."),
-    click.option(
-        "--precision",
-        type=click.Choice(get_args(Precision)),
-        help=f"For a MODEL that is not a bundle yet.  [default: {DEFAULT_PRECISION}]",
-    ),
+    click.option("--json-schema", type=_FILE, help="A JSON Schema that each reply will meet."),
+    click.option("--regex", metavar="PATTERN", help="A pattern that each whole reply will match."),
+    click.option("--grammar", type=_FILE, help="A Lark or GBNF grammar for each reply."),
+    click.option("--speculate/--no-speculate", default=True, help="Guess tokens, for speed."),
+    draft_option,
+    precision_option,
     engine_options,
 )
 
@@ -53,7 +66,7 @@ def run(
     """
     if raw and system is not None:
         raise click.UsageError("--system needs the chat template, so it cannot go with --raw.")
-    loaded, options = _load(model, **options)
+    loaded, options = _load(model, cache_bytes=0, **options)
     if not raw and system is None and not loaded.has_chat_template:
         if loaded.manifest.task == "text-generation":
             note("This model has no chat template, so it continues the prompt as it is.")
@@ -103,9 +116,22 @@ def chat(model: str, system: str | None, **options: Any) -> None:
 
 
 def _load(
-    model: str, precision: Precision | None, provider: str, threads: int | None, **generation: Any
+    model: str,
+    draft: str | None,
+    precision: Precision | None,
+    provider: str,
+    threads: int | None,
+    cache_bytes: int | None = None,
+    **generation: Any,
 ) -> tuple[Model, dict[str, Any]]:
-    return api.load(bundle_for(model, precision, provider), provider, threads), generation
+    for kind in ("json_schema", "grammar"):
+        if path := generation[kind]:
+            generation[kind] = read_text(path, _MOST_GRAMMAR_CHARACTERS + 1)
+            if len(generation[kind]) > _MOST_GRAMMAR_CHARACTERS:
+                raise EdgellmError(f"{path} has over {_MOST_GRAMMAR_CHARACTERS:,} characters.")
+    bundle = bundle_for(model, precision, provider)
+    smaller = bundle_for(draft, None, provider) if draft else None
+    return api.load(bundle, provider, threads, draft=smaller, cache_bytes=cache_bytes), generation
 
 
 def _opening(system: str | None) -> list[dict[str, str]]:

@@ -1,15 +1,16 @@
 """Beam search, with the results of transformers'."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from itertools import takewhile
 
 import numpy as np
 
+from edgellm.runtime.choosing import Token
 from edgellm.runtime.engine import Logits
 from edgellm.runtime.rules import Rules
 from edgellm.runtime.sampling import penalized
-from edgellm.runtime.slots import Feed, OnStep, Slots
+from edgellm.runtime.slots import Feed, Slots
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,8 @@ class _Beam:
 
 
 def search(
-    slots: Slots, prompt: list[int], rules: Rules, on_step: OnStep
-) -> Generator[int, None, None]:
+    slots: Slots, prompt: list[int], rules: Rules, on_step: Callable[[int], object]
+) -> Generator[Token, None, None]:
     """Yields each token once every beam that could still win has it, and then the winner's rest."""
     settings, given = rules.settings, 0
     width = settings.num_beams
@@ -40,11 +41,12 @@ def search(
             break
         columns = zip(*(beam.ids for beam in running + finished[:1]), strict=False)
         agreed = [column[0] for column in takewhile(lambda ids: len(set(ids)) == 1, columns)]
-        yield from agreed[given:]
+        yield from map(Token, agreed[given:])
+        on_step(0)
         given, start = max(given, len(agreed)), len(prompt) + length - 1
         running = _in_own_slots(slots, running, start, width)
         logits = slots.run([Feed(beam.slot, start, beam.ids[-1:], start + 1) for beam in running])
-    yield from finished[0].ids[given:] if finished else []
+    yield from map(Token, finished[0].ids[given:] if finished else [])
 
 
 def _candidates(

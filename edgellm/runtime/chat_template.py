@@ -50,10 +50,10 @@ class ChatTemplate:
                 f"The model's chat template is not valid Jinja: {summary(error)}. Use a raw prompt."
             ) from error
 
-    def render(self, messages: Sequence[Mapping[str, Any]]) -> str:
+    def render(self, messages: Sequence[Mapping[str, Any]], tools: object = None) -> str:
         try:
             return self._template.render(
-                messages=messages, add_generation_prompt=True, tools=None, documents=None
+                messages=messages, add_generation_prompt=True, tools=tools, documents=None
             )
         except Exception as error:  # a template can raise anything that Python can
             raise EdgellmError(

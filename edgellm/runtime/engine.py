@@ -64,14 +64,19 @@ class Overflowed(EdgellmError):
     pass
 
 
-def open_engine(bundle: Bundle, provider: str, threads: int | None) -> "Engine":
+def open_engine(
+    bundle: Bundle, provider: str, threads: int | None, *, shares_cores: bool = False
+) -> "Engine":
     """`auto` is the bundle's own provider, or the CPU where that cannot run."""
     built_for = bundle.manifest.provider
     if provider not in PROVIDERS:
         raise EdgellmError(f"Unknown provider {provider!r}. Choose from {', '.join(PROVIDERS)}.")
     try:
         return _open_on(
-            bundle, built_for if provider == "auto" else cast(Provider, provider), threads
+            bundle,
+            built_for if provider == "auto" else cast(Provider, provider),
+            threads,
+            shares_cores,
         )
     except Unavailable as error:
         if provider != "auto":
@@ -79,10 +84,12 @@ def open_engine(bundle: Bundle, provider: str, threads: int | None) -> "Engine":
         logging.getLogger("edgellm").warning(
             "Using the CPU, which is slow for a bundle built for %s. %s", built_for, error
         )
-        return _open_on(bundle, "cpu", threads)
+        return _open_on(bundle, "cpu", threads, shares_cores)
 
 
-def _open_on(bundle: Bundle, provider: Provider, threads: int | None) -> "Engine":
+def _open_on(
+    bundle: Bundle, provider: Provider, threads: int | None, shares_cores: bool
+) -> "Engine":
     manifest = bundle.manifest
     check_provider(provider)
     if provider not in {"cpu", manifest.provider}:
@@ -96,7 +103,7 @@ def _open_on(bundle: Bundle, provider: Provider, threads: int | None) -> "Engine
             f"{bundle.folder} needs {manifest.required_bytes:,} bytes for its weights, and "
             f"{free:,} are free. Free some memory, or see what fits with `edgellm plan`."
         )
-    engine = Engine(bundle, provider, threads)
+    engine = Engine(bundle, provider, threads, shares_cores=shares_cores)
     if provider != "cpu":
         engine.try_once()
     return engine
@@ -111,10 +118,12 @@ class Engine:
         *,
         copy_weights: bool = True,
         graph: bytes | None = None,
+        shares_cores: bool = False,
     ) -> None:
         """Without `copy_weights`, ONNX Runtime may not repack weights for its own operators.
 
-        `graph` stands in for the bundle's own, on the same weights.
+        `graph` stands in for the bundle's own, on the same weights. `shares_cores` is for an engine
+        that takes turns with another.
         """
         self.manifest = manifest = bundle.manifest
         self.provider: Provider = provider
@@ -134,8 +143,12 @@ class Engine:
             provider == "cuda" and generates and not graph and (self.native or not manifest.ops)
         )
         settings = (provider, library, self.threads, copy_weights)
-        self._graph = Graph(bundle, graph or GRAPH, *settings, capture)
-        self._encoder = Graph(bundle, ENCODER, *settings) if manifest.task == "text2text" else None
+        self._graph = Graph(bundle, graph or GRAPH, *settings, shares_cores, capture)
+        self._encoder = (
+            Graph(bundle, ENCODER, *settings, shares_cores=True)
+            if manifest.task == "text2text"
+            else None
+        )
         self.cuda_graphs, self._device = self._graph.cuda_graphs, None
         if manifest.provider != "cpu":
             self._device = Device(manifest, self._graph.session, provider, self.cuda_graphs)

@@ -3,35 +3,59 @@
 from collections.abc import Callable, Generator, Iterator
 from typing import Literal
 
+from edgellm.runtime.batching.job import Job
+from edgellm.runtime.choosing import Token
 from edgellm.runtime.rules import Rules
 from edgellm.runtime.streaming import Detokenizer, StopStrings
 
-# Given a function to tell of each step of prefill, gives the reply's tokens and any stop token.
-Tokens = Callable[[Callable[[int], object] | None], Generator[int, None, None]]
+# Gives the reply's tokens and any stop token, and tells a function of each step's prompt tokens.
+Tokens = Callable[[Callable[[int], object]], Generator[Token, None, None]]
+
+
+class _Cancelled(Exception):
+    pass
 
 
 class Generation(Iterator[str]):
-    """A reply, as text pieces. `ids` and `finish_reason` fill in as it is read."""
+    """A reply, as text pieces. `tokens`, `ids` and `finish_reason` fill in as it is read."""
 
     def __init__(
-        self, prompt_ids: list[int], tokens: Tokens, detokenizer: Detokenizer, rules: Rules
+        self,
+        prompt_ids: list[int],
+        tokens: Tokens,
+        detokenizer: Detokenizer,
+        rules: Rules,
+        job: Job | None = None,
     ) -> None:
         self.prompt_ids = prompt_ids
-        self.ids: list[int] = []
+        self.tokens: list[Token] = []
         self.finish_reason: Literal["stop", "length"] | None = None
         self.on_prefill: Callable[[int], object] | None = None  # told of each step's tokens
+        self.cancelled: Callable[[], bool] = bool  # asked often, even in the queue; true ends it
         self._start: Tokens | None = tokens
-        self._tokens: Generator[int, None, None] | None = None
-        self._detokenizer, self._rules = detokenizer, rules
+        self._source: Generator[Token, None, None] | None = None
+        self._detokenizer, self._rules, self._job = detokenizer, rules, job
         self._stops = StopStrings(rules.settings.stop_strings)
+
+    @property
+    def ids(self) -> list[int]:
+        return [token.id for token in self.tokens]
+
+    @property
+    def reused_tokens(self) -> int:
+        """The prompt's tokens that came from an earlier sequence's state."""
+        return self._job.reused if self._job else 0
 
     def __next__(self) -> str:
         if self._start:
-            self._tokens, self._start = self._start(self.on_prefill), None
+            # It holds no reference to this reply, so that dropping the reply frees its slot.
+            self._source, self._start = self._start(_watcher(self.on_prefill, self.cancelled)), None
         try:
-            while self._tokens:
-                if piece := self._advance(self._tokens):
+            while self._source:
+                if piece := self._advance(self._source):
                     return piece
+        except _Cancelled:
+            self.close()
         except BaseException:
             self.close()
             raise
@@ -39,23 +63,25 @@ class Generation(Iterator[str]):
 
     def close(self) -> None:
         """End the reply here, and give its state back."""
-        tokens, self._tokens, self._start = self._tokens, None, None
-        if tokens:
-            tokens.close()
+        source, self._source, self._start = self._source, None, None
+        if source:
+            source.close()
 
-    def _advance(self, tokens: Iterator[int]) -> str:
-        settings, left = self._rules.settings, self._rules.new_tokens - len(self.ids)
-        token = next(tokens, None) if left else None
+    def _advance(self, source: Iterator[Token]) -> str:
+        settings, left = self._rules.settings, self._rules.new_tokens - len(self.tokens)
+        token = next(source, None) if left else None
         if token is None:
             return self._finish("length")
-        if token in settings.stop_ids:
+        if token.id in settings.stop_ids:
             forced = left == 1 and settings.forced_eos_token_id is not None
             return self._finish("length" if forced else "stop")
-        self.ids.append(token)
-        piece = self._stops.push(self._detokenizer.push(token))
+        self.tokens.append(token)
+        piece = self._stops.push(self._detokenizer.push(token.id))
         if self._stops.stopped:
             self.finish_reason = "stop"
             self.close()
+        elif token.completes:
+            piece += self._finish("stop")
         return piece
 
     def _finish(self, reason: Literal["stop", "length"]) -> str:
@@ -63,3 +89,15 @@ class Generation(Iterator[str]):
         self.finish_reason = "stop" if self._stops.stopped else reason
         self.close()
         return rest
+
+
+def _watcher(
+    on_prefill: Callable[[int], object] | None, cancelled: Callable[[], bool]
+) -> Callable[[int], None]:
+    def on_step(tokens: int) -> None:
+        if cancelled():
+            raise _Cancelled
+        if tokens and on_prefill:
+            on_prefill(tokens)
+
+    return on_step

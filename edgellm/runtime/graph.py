@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from edgellm.bundle.folder import Bundle
-from edgellm.bundle.manifest import ENCODER, STEP_INPUTS, Provider, rows_input
+from edgellm.bundle.manifest import STEP_INPUTS, Provider, rows_input
 from edgellm.bundle.rows import WeightsReader
 from edgellm.runtime.session import failure, open_session, session_options
 from edgellm.runtime.state import Inputs
@@ -22,6 +22,7 @@ class Graph:
         library: Path | None,
         threads: int,
         copy_weights: bool,
+        shares_cores: bool,
         cuda_graphs: bool = False,
     ) -> None:
         """`graph` is the name of its file, or its content."""
@@ -33,7 +34,7 @@ class Graph:
                 options.add_session_config_entry("session.disable_prepacking", "1")
             if isinstance(graph, bytes):
                 options.add_session_config_entry(_WEIGHTS_FOLDER, str(bundle.folder.resolve()))
-            elif graph == ENCODER:  # its threads would spin on the decoder's cores
+            if shares_cores:  # its threads would spin while the other graph runs
                 options.add_session_config_entry("session.force_spinning_stop", "1")
             source = graph if isinstance(graph, bytes) else str(bundle.folder / graph)
             skipped = None if copy_weights else ["ConstantFolding"]

@@ -1,45 +1,87 @@
 """What `edgellm.load` returns."""
 
 import logging
+import re
 from collections import abc
-from functools import partial
+from dataclasses import fields
+from functools import cached_property, partial
 from typing import Any
 
 from numpy.typing import ArrayLike
 
 from edgellm.bundle.folder import Bundle
-from edgellm.bundle.manifest import CHAT_TEMPLATE, PROJECTIONS, TOKENIZER
+from edgellm.bundle.manifest import CHAT_TEMPLATE, CONFIG, PROJECTIONS, TOKENIZER
 from edgellm.devices import host
-from edgellm.errors import EdgellmError
-from edgellm.runtime import beams
+from edgellm.errors import EdgellmError, whole_number
+from edgellm.runtime import beams, constraints
+from edgellm.runtime.batching.drafts import Drafter, DraftModel, Lookup
+from edgellm.runtime.batching.job import Job
+from edgellm.runtime.batching.scheduler import Scheduler
+from edgellm.runtime.choosing import Chooser, Extras
+from edgellm.runtime.constraints import Constraint, Vocabulary
 from edgellm.runtime.encoders.tasks import EncoderCalls, wrong_task
-from edgellm.runtime.engine import open_engine
-from edgellm.runtime.generation import Generation, Tokens
+from edgellm.runtime.engine import Engine, open_engine
+from edgellm.runtime.generation import Generation
 from edgellm.runtime.libraries import wheel_conflict
 from edgellm.runtime.options import rules_for
-from edgellm.runtime.rules import Rules
-from edgellm.runtime.sampling import Sampler
 from edgellm.runtime.sequence import Sequence
-from edgellm.runtime.slots import OnStep, Slots
+from edgellm.runtime.slots import Slots
 from edgellm.runtime.streaming import Detokenizer
 from edgellm.runtime.text import Message, Text, checked_ids
 
+DEFAULT_SLOTS, MOST_SLOTS = 8, 64
+_MOST_DEFAULT_CACHE = 1 << 30
+# Its keys depend on the length that they were fed with, so no other feed would give the same.
+_DYNAMIC_ROPE = re.compile(rb'"(rope_)?type":\s*"dynamic"')
+
 
 class Model(EncoderCalls):
-    """A loaded bundle. Threads may share it; each sequence and generation has its own state."""
+    """A loaded bundle. Threads may share it, and their replies then advance together."""
 
-    def __init__(self, bundle: Bundle, provider: str = "auto", threads: int | None = None) -> None:
+    def __init__(
+        self,
+        bundle: Bundle,
+        provider: str = "auto",
+        threads: int | None = None,
+        draft: Bundle | None = None,
+        slots: int | None = None,
+        cache_bytes: int | None = None,
+    ) -> None:
         self.bundle, manifest = bundle, bundle.manifest
         if conflict := wheel_conflict():
             logging.getLogger("edgellm").warning(conflict)
-        self.engine = open_engine(bundle, provider, threads)
+        self.engine = open_engine(bundle, provider, threads, shares_cores=draft is not None)
         # Read now, since an export may replace the folder.
         tokenizer, template = bundle.read(TOKENIZER), bundle.read(CHAT_TEMPLATE)
         variables, context = manifest.special_tokens, manifest.context
         text = Text(tokenizer, template, variables, context) if tokenizer else None
         super().__init__(manifest, text, bundle.read(PROJECTIONS), self.engine.encode)
         self.has_chat_template = template is not None
+        self._draft = self._open_draft(draft, provider) if draft else None
+        self._repeatable = not _DYNAMIC_ROPE.search(bundle.read(CONFIG) or b"")
+        if cache_bytes is None:
+            cache_bytes = min(_MOST_DEFAULT_CACHE, host.available_memory() // 8)
+        self.scheduler = Scheduler(
+            self.engine,
+            whole_number("slots", DEFAULT_SLOTS if slots is None else slots, 1, MOST_SLOTS),
+            whole_number("cache_bytes", cache_bytes, 0) * self._repeatable,
+        )
         host.release_freed_memory()  # parsing a large tokenizer leaves some 200 MB
+
+    def _open_draft(self, draft: Bundle, provider: str) -> Engine:
+        if {self.manifest.task, draft.manifest.task} != {"text-generation"}:
+            raise EdgellmError("A draft and its model must both be decoders that generate text.")
+        if not self.text.has_tokens_of(draft.read(TOKENIZER)):
+            raise EdgellmError(
+                f"The draft {draft.folder} has another tokenizer. Choose a smaller model of the "
+                "same series."
+            )
+        return open_engine(draft, provider, self.engine.threads, shares_cores=True)
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        manifest = self.manifest
+        return Vocabulary(self.text.definition, manifest.vocab_size, manifest.generation.stop_ids)
 
     def start(self, source_ids: ArrayLike | None = None) -> Sequence:
         """An encoder-decoder takes its source here. Its decoder's start token is yours to feed."""
@@ -53,9 +95,10 @@ class Model(EncoderCalls):
     def generate(self, prompt: str, **options: Any) -> Generation:
         """Continue `prompt`, or with an encoder-decoder, answer it.
 
-        The options are `max_tokens`, `min_tokens`, `stop`, `seed`, `temperature`, `top_k`, `top_p`,
-        `min_p`, `repetition_penalty` and `num_beams`. One that is left out or None takes the
-        checkpoint's default.
+        The options `max_tokens`, `min_tokens`, `stop`, `temperature`, `top_k`, `top_p`, `min_p`,
+        `repetition_penalty` and `num_beams` default to the checkpoint's. The others are `seed`,
+        `logprobs`, `logit_bias`, `frequency_penalty`, `presence_penalty`, `speculate`, and one of
+        `json_schema`, `regex` and `grammar`.
         """
         self._check_generates()
         if not isinstance(prompt, str):
@@ -65,10 +108,15 @@ class Model(EncoderCalls):
         continued = ids if self.manifest.task == "text-generation" else ()
         return self._generate(ids, Detokenizer(self.text.decode, continued), **options)
 
-    def chat(self, messages: abc.Iterable[Message], **options: Any) -> Generation:
-        """Write the assistant's next message. The options are those of `generate`."""
+    def chat(
+        self, messages: abc.Iterable[Message], tools: abc.Sequence[Message] | None = None, **options: Any
+    ) -> Generation:
+        """Write the assistant's next message, with the options of `generate`.
+
+        `tools` go to the chat template.
+        """
         self._check_generates()
-        ids = self.text.encode_chat(messages)
+        ids = self.text.encode_chat(messages, tools)
         return self._generate(ids, Detokenizer(self.text.decode), **options)
 
     def _check_generates(self) -> None:
@@ -79,33 +127,49 @@ class Model(EncoderCalls):
         return checked_ids(ids, self.manifest.vocab_size, self.manifest.context).tolist()
 
     def _generate(
-        self, ids: list[int], detokenizer: Detokenizer, *, seed: int | None = None, **options: Any
+        self,
+        ids: list[int],
+        detokenizer: Detokenizer,
+        *,
+        seed: int | None = None,
+        speculate: bool = True,
+        **options: Any,
     ) -> Generation:
         if not ids:
             raise EdgellmError("The prompt is empty. Give the model some text to continue.")
-        prompt, source = self._checked(ids), None
+        prompt, source_ids = self._checked(ids), None
         if self.manifest.task == "text2text":
-            prompt, source = [self.manifest.generation.decoder_start_token_id or 0], prompt
+            prompt, source_ids = [self.manifest.generation.decoder_start_token_id or 0], prompt
+        extras = Extras(**_taken(options, [field.name for field in fields(Extras)]))
+        extras.check(self.manifest.vocab_size)
+        constraint = self._constraint(_taken(options, constraints.KINDS))
+        if constraint or extras != Extras():
+            if options.get("num_beams") not in {None, 1}:
+                raise EdgellmError(
+                    "Beam search takes no constraint, logprobs, logit_bias, frequency_penalty or "
+                    "presence_penalty. Leave out num_beams."
+                )
+            options["num_beams"] = 1
         rules = rules_for(self.manifest, len(prompt), **options)
-        sampler = Sampler(rules.settings.sampling, seed, prompt)
-        slots = Slots(
-            self.engine,
-            rules.settings.num_beams,
-            self.engine.read_source(source) if source else None,
-        )
-        slots.make_room(0, 0, len(prompt))
-        tokens: Tokens = partial(_sampled, slots, prompt, rules, sampler)
-        if rules.settings.num_beams > 1:
-            tokens = partial(beams.search, slots, prompt, rules)
-        return Generation(ids, tokens, detokenizer, rules)
+        chooser = Chooser(prompt, rules, seed, extras, constraint)
+        source = self.engine.read_source(source_ids) if source_ids else None
+        if (width := rules.settings.num_beams) > 1:
+            search = partial(beams.search, Slots(self.engine, width, source), prompt, rules)
+            return Generation(ids, search, detokenizer, rules)
+        # A step has one source, so an encoder-decoder's replies share none.
+        scheduler = Scheduler(self.engine, 1, 0, source) if source else self.scheduler
+        job = Job(chooser, self._drafter() if speculate and self._repeatable else None)
+        return Generation(ids, partial(scheduler.tokens, job), detokenizer, rules, job)
+
+    def _constraint(self, given: dict[str, Any]) -> Constraint | None:
+        if len(given) > 1:
+            raise EdgellmError(f"Give only one of {' and '.join(given)}.")
+        return Constraint(self.vocabulary, *given.popitem()) if given else None
+
+    def _drafter(self) -> Drafter:
+        return DraftModel(self._draft, self.manifest.vocab_size) if self._draft else Lookup()
 
 
-def _sampled(
-    slots: Slots, prompt: list[int], rules: Rules, sampler: Sampler, on_step: OnStep
-) -> abc.Generator[int, None, None]:
-    ids, logits = list(prompt), slots.feed(0, 0, prompt, on_step)
-    while True:
-        ids.append(sampler.sample(rules.applied(ids, logits)))
-        yield ids[-1]
-        slots.make_room(0, len(ids) - 1, len(ids))
-        logits = slots.feed(0, len(ids) - 1, ids[-1:])
+def _taken(options: dict[str, Any], names: abc.Iterable[str]) -> dict[str, Any]:
+    """Remove these options, and return the ones that are set."""
+    return {name: value for name in names if (value := options.pop(name, None)) is not None}

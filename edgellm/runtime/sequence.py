@@ -3,7 +3,6 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edgellm.bundle.manifest import RecurrentState
 from edgellm.errors import EdgellmError
 from edgellm.runtime.engine import Engine, Logits
 from edgellm.runtime.slots import Feed, OnStep, Slots
@@ -14,7 +13,6 @@ from edgellm.runtime.text import checked_ids
 class Sequence:
     def __init__(self, engine: Engine, source: Source | None = None) -> None:
         self._engine, self._slots = engine, Slots(engine, 1, source)
-        self._recurrent = any(isinstance(spec, RecurrentState) for spec in engine.manifest.state)
         self._whole = True  # false while a step may have changed only part of the state
         self.length = 0
 
@@ -61,7 +59,7 @@ class Sequence:
             feed = Feed(0, self.length, chunk, end, len(chunk) if all_logits else 1)
             out = logits[start : start + len(chunk)] if all_logits else logits
             # Writing KV a second time is harmless, but a recurrence would take the tokens twice.
-            self._whole = not self._recurrent
+            self._whole = not self._slots.recurrent
             self._slots.run([feed], out)
             self.length, self._whole = self.length + len(chunk), True
             if on_step:

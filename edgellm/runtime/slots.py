@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from edgellm.bundle.manifest import RecurrentState
+from edgellm.runtime.device_state import DeviceState
 from edgellm.runtime.engine import Engine, Logits, Step
-from edgellm.runtime.state import Snapshot, Source
+from edgellm.runtime.state import Snapshot, Source, State
 
 OnStep = Callable[[int], object] | None  # told how many tokens each run of the graph took
 
@@ -24,23 +26,45 @@ class Feed:
 
 
 class Slots:
-    """Where a graph takes only one sequence, as on a GPU, the slots take turns."""
+    """The slots take turns if they are `apart`, or if the graph takes one sequence, as on a GPU."""
 
-    def __init__(self, engine: Engine, count: int, source: Source | None = None) -> None:
-        self._engine, self._source, self._mixed = engine, source, engine.manifest.mixed_steps
-        shared = engine.new_state(count) if self._mixed else None
-        self._places = [(shared, i) if shared else (engine.new_state(), 0) for i in range(count)]
+    def __init__(
+        self, engine: Engine, count: int, source: Source | None = None, *, apart: bool = False
+    ) -> None:
+        self._engine, self._count, self._source = engine, count, source
+        self._mixed = engine.manifest.mixed_steps and not apart
+        self._states: dict[int, State | DeviceState] = {}
+        self.recurrent = any(isinstance(spec, RecurrentState) for spec in engine.manifest.state)
+
+    def _place(self, slot: int) -> tuple[State | DeviceState, int]:
+        key, own = (0, slot) if self._mixed else (slot, 0)
+        if key not in self._states:
+            self._states[key] = self._engine.new_state(self._count if self._mixed else 1)
+        return self._states[key], own
 
     def make_room(self, slot: int, length: int, tokens: int) -> None:
-        state, own = self._places[slot]
+        state, own = self._place(slot)
         state.make_room(own, length, tokens)
 
+    def release(self, slot: int) -> None:
+        if not self._mixed:
+            self._states.pop(slot, None)
+        elif isinstance(shared := self._states.get(0), State):
+            shared.release(slot)
+
     def snapshot(self, slot: int, length: int) -> Snapshot:
-        state, own = self._places[slot]
+        state, own = self._place(slot)
         return replace(state.snapshot(own, length), source=self._source)
 
+    def mark(self, slot: int, length: int) -> Snapshot | None:
+        """What to restore to undo the next step. KV needs nothing, as it is only written again."""
+        if not self.recurrent:
+            return None
+        # The CPU restores only what a snapshot has, and one token's has every recurrent tensor.
+        return self.snapshot(slot, 1 if isinstance(self._place(slot)[0], State) else length)
+
     def restore(self, slot: int, snapshot: Snapshot) -> None:
-        state, own = self._places[slot]
+        state, own = self._place(slot)
         state.restore(own, snapshot)
         self._source = snapshot.source
 
@@ -51,8 +75,8 @@ class Slots:
             logits = np.empty((rows, self._engine.manifest.vocab_size), np.float32)
         done = 0
         for group in [feeds] if self._mixed else ([feed] for feed in feeds):
-            step = Step.joined([feed.step(self._places[feed.slot][1]) for feed in group])
-            state, rows = self._places[group[0].slot][0], len(step.wanted)
+            step = Step.joined([feed.step(self._place(feed.slot)[1]) for feed in group])
+            state, rows = self._place(group[0].slot)[0], len(step.wanted)
             self._engine.run(step, state, logits[done : done + rows], source=self._source)
             done += rows
         return logits

@@ -5,16 +5,16 @@ import math
 import mmap
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edgellm.bundle.manifest import Manifest, state_bytes
+from edgellm.bundle.manifest import KvState, Manifest, state_bytes
 from edgellm.devices import host
-from edgellm.errors import EdgellmError
+from edgellm.errors import EdgellmError, NoRoom
 from edgellm.runtime.libraries import onnxruntime
 
 # Python names this flag only from 3.13.
@@ -58,6 +58,12 @@ class Snapshot:
             )
         return cls(length, manifest, copy())
 
+    def cut(self, length: int) -> "Snapshot":
+        """Its first tokens. The caller knows that the state can go back so far."""
+        kv = {spec.name for spec in self.manifest.state if isinstance(spec, KvState)}
+        tensors = {n: t[:, :length] if n in kv else t for n, t in self.tensors.items()}
+        return replace(self, length=length, tensors=tensors)
+
     def fits(self, manifest: Manifest) -> bool:
         return (self.manifest.files, self.manifest.state) == (manifest.files, manifest.state)
 
@@ -74,9 +80,11 @@ class State:
         self._bytes = partial(state_bytes, manifest.state, step_tokens=manifest.step_tokens)
         self._granted = [0] * slots
         self.tensors: dict[str, NDArray[Any]] = {}
+        self._memory: dict[str, mmap.mmap] = {}
         for spec in manifest.state:
             shape = (slots, *spec.shape(spec.cells(manifest.context, manifest.step_tokens)))
             memory = _reserve(math.prod(shape) * np.dtype(spec.dtype).itemsize)
+            self._memory[spec.name] = memory
             self.tensors[spec.name] = np.frombuffer(memory, spec.dtype).reshape(shape)
             value = onnxruntime().OrtValue.ortvalue_from_numpy(self.tensors[spec.name])
             self._binding.bind_ortvalue_input(spec.name, value)
@@ -107,6 +115,18 @@ class State:
         for name, part in self._in_use(slot, snapshot.length):
             part[...] = snapshot.tensors[name]
 
+    def release(self, slot: int) -> None:
+        """Give a slot's pages back to the system. Those that it shares with the next are zeroed."""
+        self._granted[slot] = 0
+        for name, tensor in self.tensors.items():
+            own = tensor[slot].reshape(-1).view(np.uint8)
+            start = slot * own.size
+            head = min(-start % mmap.PAGESIZE, own.size)
+            whole = (own.size - head) // mmap.PAGESIZE * mmap.PAGESIZE
+            own[:head] = own[head + whole :] = 0
+            if whole:
+                self._memory[name].madvise(mmap.MADV_DONTNEED, start + head, whole)
+
     def _in_use(self, slot: int, length: int) -> Iterator[tuple[str, NDArray[Any]]]:
         for spec in self._manifest.state:
             if cells := spec.cells(length, self._manifest.step_tokens):
@@ -125,7 +145,7 @@ class State:
 
 def check_room(tokens: int, needed: int, available: int) -> None:
     if needed > available:
-        raise EdgellmError(
+        raise NoRoom(
             f"{tokens:,} tokens need {needed:,} more bytes of state, and {available:,} are "
             "available. Shorten the prompt or free some memory."
         )

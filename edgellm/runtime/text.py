@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from tokenizers import Encoding, Tokenizer, normalizers
 
-from edgellm.errors import EdgellmError
+from edgellm.errors import EdgellmError, TooLong
 from edgellm.runtime.chat_template import ChatTemplate
 
 Message = Mapping[str, Any]
@@ -64,6 +64,15 @@ class Text:
     def decode(self, ids: list[int]) -> str:
         return self._tokenizer.decode(ids, skip_special_tokens=True)
 
+    @property
+    def definition(self) -> str:
+        return self._tokenizer.to_str()
+
+    def has_tokens_of(self, other: bytes | None) -> bool:
+        """Whether another tokenizer.json gives each token the same id, added tokens aside."""
+        own = self._tokenizer.get_vocab(with_added_tokens=False)
+        return other is not None and own == Tokenizer.from_buffer(other).get_vocab(False)
+
     def start_ids(self) -> list[int]:
         """What the tokenizer puts before a raw prompt."""
         prompt, plain = self.encode("a"), self.encode("a", add_special_tokens=False)
@@ -73,25 +82,32 @@ class Text:
         """Refuse, without tokenizing it, text that even the longest tokens could not fit."""
         context = self._context
         if len(text) > context and len(text) > context * self._longest_token:
-            raise EdgellmError(
+            raise TooLong(
                 f"{len(text):,} characters do not fit the model's context of {context:,} tokens. "
                 "Shorten the prompt."
             )
 
-    def encode_chat(self, messages: Iterable[Message]) -> list[int]:
+    def encode_chat(
+        self, messages: Iterable[Message], tools: Sequence[Message] | None = None
+    ) -> list[int]:
         """The prompt for the assistant's next turn. The template alone supplies any BOS."""
         messages = checked_messages(messages)
         # A message that spells a special token must not end its turn or start another. Such
         # spellings wear a mask through the template, and are then encoded as ordinary text.
         mask = secrets.token_hex(8)
         spelled = re.compile("|".join(map(re.escape, self.special.values())) or "(?!)")
-        masked = [
-            m | {"content": spelled.sub(lambda s: s[0][0] + mask + s[0][1:], m["content"])}
-            if m["role"] != "assistant"
-            else m
-            for m in messages
-        ]
-        prompt = self._template.render(masked)
+
+        def masked(value: Any) -> Any:
+            if isinstance(value, str):
+                return spelled.sub(lambda s: s[0][0] + mask + s[0][1:], value)
+            if isinstance(value, Mapping):
+                return {masked(key): masked(item) for key, item in value.items()}
+            return list(map(masked, value)) if isinstance(value, list | tuple) else value
+
+        # What the assistant wrote itself may hold special tokens.
+        own = [{"content": m["content"]} if m["role"] == "assistant" else {} for m in messages]
+        messages = [masked(message) | kept for message, kept in zip(messages, own, strict=True)]
+        prompt = self._template.render(messages, masked(tools))
         self.check_fits(prompt)
         if mask not in prompt:
             return self.encode(prompt, add_special_tokens=False)
@@ -162,7 +178,7 @@ def checked_ids(ids: ArrayLike, vocab_size: int, context: int, after: int = 0) -
     if tokens.min() < 0 or tokens.max() >= vocab_size:
         raise EdgellmError(f"Token ids must be from 0 to {vocab_size - 1}.")
     if (end := after + len(tokens)) > context:
-        raise EdgellmError(
+        raise TooLong(
             f"{end:,} tokens do not fit the model's context of {context:,}. Shorten the prompt."
         )
     return tokens.astype(np.int64)

@@ -37,7 +37,7 @@ for folder in sys.argv[2:]:
     for token in range(5):
         sequence.feed([token])
     found[folder] = {name: count - before[name] for name, count in counts().items()}
-    state = sequence._slots._places[0][0]
+    state = sequence._slots._place(0)[0]
     found[folder]["places"] = sorted({value.device_name() for value in state.tensors.values()})
     if model.manifest.context > 300:
         sequence.feed([1] * 260), sequence.feed([2])

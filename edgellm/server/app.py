@@ -1,0 +1,150 @@
+"""The routes, their limits, and running them."""
+
+import asyncio
+import signal
+import socket
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from threading import BoundedSemaphore
+from typing import Any
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from edgellm.errors import EdgellmError
+from edgellm.runtime.model import Model
+from edgellm.server import bodies, encoding, writing
+from edgellm.server.access import check_access, is_loopback
+from edgellm.server.errors import Json, Refusal
+from edgellm.server.work import Work, json_response
+
+MOST_BODY_BYTES = 4 << 20
+_BODY_SECONDS = 30
+_DRAIN_SECONDS = 120
+_WORK: dict[str, tuple[type[bodies.Body], Callable[..., writing.Chunks]]] = {
+    "/v1/chat/completions": (bodies.Chat, writing.chat),
+    "/v1/completions": (bodies.Completion, writing.complete),
+    "/v1/embeddings": (bodies.Embeddings, encoding.embed),
+    "/v1/rerank": (bodies.Rerank, encoding.rerank),
+}
+
+
+class _Routes:
+    def __init__(self, models: Mapping[str, Model], api_key: str | None, queue: int) -> None:
+        self._models, self._api_key, self._started = models, api_key, int(time.time())
+        self._queue, self._places = queue, BoundedSemaphore(queue)
+
+    async def health(self, request: Request) -> Response:
+        try:
+            check_access(request.headers, self._api_key)
+        except Refusal:  # a supervisor needs no key to see that it is up
+            return json_response({"status": "ok"})
+        loads = {name: model.scheduler.load for name, model in self._models.items()}
+        return json_response({"status": "ok", "models": loads})
+
+    async def models(self, request: Request) -> Response:
+        check_access(request.headers, self._api_key)
+        if name := request.path_params.get("name"):
+            return json_response(self._described(name))
+        return json_response({"object": "list", "data": list(map(self._described, self._models))})
+
+    async def work(self, request: Request) -> Response:
+        check_access(request.headers, self._api_key)
+        if not self._places.acquire(blocking=False):
+            message = f"The server has its limit of {self._queue} requests. Try again shortly."
+            raise Refusal(429, message, "rate_limit_exceeded")
+        try:
+            kind, answer = _WORK[request.scope["path"]]
+            body = bodies.parsed(await _content(request), kind)
+            chunks = partial(answer, self._model(body.model), body)
+            return Work(chunks, self._places.release, stream=getattr(body, "stream", False))
+        except BaseException:
+            self._places.release()
+            raise
+
+    def _model(self, name: str) -> Model:
+        if name not in self._models:
+            message = f"There is no model {name[:200]!r}. There is {', '.join(self._models)}."
+            raise Refusal(404, message, "model_not_found")
+        return self._models[name]
+
+    def _described(self, name: str) -> Json:
+        manifest = self._model(name).manifest
+        standard = {"id": name, "object": "model", "created": self._started, "owned_by": "edgellm"}
+        return standard | {"task": manifest.task, "context": manifest.context}
+
+
+async def _content(request: Request) -> bytes:
+    too_large = Refusal(413, f"A request's body may have {MOST_BODY_BYTES:,} bytes.")
+    if int(request.headers.get("content-length", 0)) > MOST_BODY_BYTES:
+        raise too_large
+
+    async def read() -> bytes:
+        content = bytearray()
+        async for part in request.stream():
+            content += part
+            if len(content) > MOST_BODY_BYTES:
+                raise too_large
+        return bytes(content)
+
+    try:
+        return await asyncio.wait_for(read(), _BODY_SECONDS)
+    except (asyncio.TimeoutError, ClientDisconnect) as error:
+        raise Refusal(408, f"The body did not arrive in {_BODY_SECONDS} seconds.") from error
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        error = Refusal(error.status_code, f"{error.detail}: {request.method} {request.url.path}")
+    refusal = Refusal.of(error)
+    return json_response(refusal.body, refusal.status)
+
+
+def listen(host: str, port: int, api_key: str | None) -> socket.socket:
+    """Done before the models load, so that a bad address is found at once."""
+    if not api_key and not is_loopback(host):
+        raise EdgellmError(
+            f"Other machines could reach {host or 'that address'}, so it needs an API key. Set "
+            "EDGELLM_API_KEY."
+        )
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise EdgellmError(
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another address or "
+            "--port."
+        ) from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # a token is a small packet
+    return listener
+
+
+def serve(
+    models: Mapping[str, Model], listener: socket.socket, api_key: str | None, queue: int
+) -> None:
+    """Returns after SIGTERM or Ctrl-C, once the requests in hand are answered."""
+    own = _Routes(models, api_key, queue)
+    routes = [
+        Route("/health", own.health),
+        Route("/v1/models", own.models),
+        Route("/v1/models/{name:path}", own.models),
+        *(Route(path, own.work, methods=["POST"]) for path in _WORK),
+    ]
+    handlers: dict[Any, Any] = dict.fromkeys((EdgellmError, HTTPException), _refuse)
+    config = uvicorn.Config(
+        Starlette(routes=routes, exception_handlers=handlers),
+        log_level="warning",
+        lifespan="off",
+        ws="none",
+        timeout_graceful_shutdown=_DRAIN_SECONDS,
+    )
+    server = uvicorn.Server(config)
+    # uvicorn raises the signal again when it has drained, which would end us with an error.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+    server.run([listener])

@@ -1,0 +1,127 @@
+"""Telling a model of tools, and finding its calls in a reply."""
+
+import json
+import secrets
+from contextlib import suppress
+
+from edgellm.errors import EdgellmError
+from edgellm.runtime.streaming import StopStrings
+from edgellm.runtime.text import Text
+from edgellm.server.bodies import Function
+from edgellm.server.errors import Json
+
+OPEN, CLOSE = "<tool_call>", "</tool_call>"
+_MOST_CALLS = 8
+_INSTRUCTIONS = (
+    "You may call these functions:\n{tools}\n\nTo call one, reply with "
+    f'{OPEN}{{{{"name": NAME, "arguments": {{{{...}}}}}}}}{CLOSE}'
+)
+
+
+def described(function: Function) -> Json:
+    own = {key: getattr(function, key) for key in ("name", "description", "parameters")}
+    return {"type": "function", "function": own}
+
+
+def knows_tools(text: Text) -> bool:
+    """Whether the chat template shows tools, and writes a call as JSON that `calls_in` reads."""
+    tool = described(Function(name="probe", description="Described here"))
+    call = {"id": "a" * 9, "type": "function", "function": {"name": "probe", "arguments": {"x": 1}}}
+    messages: list[Json] = [
+        {"role": "user", "content": "Hi"},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "content": "Returned here", "tool_call_id": call["id"]},
+    ]
+    with suppress(EdgellmError):
+        prompt = text.decode(text.encode_chat(messages, [tool]))
+        return all(part in prompt for part in ("Described here", '{"x": 1}', "Returned here"))
+    return False
+
+
+def in_plain_messages(messages: list[Json], tools: list[Json]) -> list[Json]:
+    """For any other template: tools, calls and results as ordinary text."""
+    plain: list[Json] = []
+    if tools:
+        listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
+        plain.append({"role": "system", "content": _INSTRUCTIONS.format(tools=listed)})
+    for index, message in enumerate(messages):
+        role, content = message["role"], message["content"]
+        for call in message.get("tool_calls", ()):
+            content += OPEN + json.dumps(call["function"], ensure_ascii=False) + CLOSE
+        # Templates want one system message, and users and the assistant in turns.
+        joins = role == ("tool" if index else "system") and plain
+        if role == "tool":
+            role, content = "user", f"<tool_response>{content}</tool_response>"
+        if joins and plain[-1]["role"] == role:
+            plain[-1]["content"] += f"\n\n{content}"
+        else:
+            plain.append({"role": role, "content": content})
+    return plain
+
+
+def call_schema(functions: list[Function], *, several: bool) -> Json:
+    """A list of calls, each with arguments that its function's schema allows."""
+    # With an id of its own, a schema keeps its references when it is inside another.
+    own = {
+        f"f{index}": {"type": "object"} | function.parameters | {"$id": f"urn:tool:{index}"}
+        for index, function in enumerate(functions)
+    }
+    calls = [
+        {
+            "type": "object",
+            "properties": {"name": {"const": function.name}, "arguments": {"$ref": schema["$id"]}},
+            "required": ["name", "arguments"],
+            "additionalProperties": False,
+        }
+        for function, schema in zip(functions, own.values(), strict=True)
+    ]
+    limits = {"minItems": 1, "maxItems": _MOST_CALLS if several else 1}
+    return {"type": "array", "items": {"anyOf": calls}, "$defs": own} | limits
+
+
+def calls_in(text: str, functions: list[Function]) -> list[Json] | None:
+    """The calls in OpenAI's form, or None unless all of the text is well-formed calls."""
+    names, found, rest = [function.name for function in functions], list[Json](), text
+    while rest := rest.lstrip().removeprefix(CLOSE).lstrip().removeprefix(OPEN).lstrip():
+        try:
+            value, end = json.JSONDecoder().raw_decode(rest)
+        except (ValueError, RecursionError):
+            return None
+        rest = rest[end:]
+        for call in value if isinstance(value, list) else [value]:
+            if not isinstance(call, dict) or call.get("name") not in names:
+                return None
+            if not isinstance(arguments := call.get("arguments", call.get("parameters")), dict):
+                return None
+            called = {"name": call["name"], "arguments": json.dumps(arguments, ensure_ascii=False)}
+            # Mistral's template takes only ids of nine letters and digits.
+            found.append({"id": secrets.token_hex(5)[:9], "type": "function", "function": called})
+    return found or None
+
+
+class CallSplitter:
+    """Lets a reply's text through, until a call may have begun.
+
+    That is at the opening tag, or at JSON that starts the reply: a special token before it is
+    never shown.
+    """
+
+    def __init__(self) -> None:
+        self._tag, self._whole, self._shown = StopStrings([OPEN]), "", 0
+
+    @property
+    def held(self) -> str:
+        return self._whole[self._shown :]
+
+    @property
+    def tagged(self) -> bool:
+        return OPEN in self.held
+
+    def push(self, piece: str) -> str:
+        unseen = "" if self._whole.strip() else self._whole
+        self._whole += piece
+        if self._whole.lstrip()[:1] in "{[" or self._tag.stopped:
+            return ""
+        shown = self._tag.push(unseen + piece)
+        self._shown += len(shown)
+        return shown
