@@ -109,7 +109,10 @@ class Model(EncoderCalls):
         return self._generate(ids, Detokenizer(self.text.decode, continued), **options)
 
     def chat(
-        self, messages: abc.Iterable[Message], tools: abc.Sequence[Message] | None = None, **options: Any
+        self,
+        messages: abc.Iterable[Message],
+        tools: abc.Sequence[Message] | None = None,
+        **options: Any,
     ) -> Generation:
         """Write the assistant's next message, with the options of `generate`.
 

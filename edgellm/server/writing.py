@@ -47,6 +47,8 @@ class _Usage:
             for piece in reply:
                 tokens, told = reply.tokens[told:], len(reply.tokens)
                 yield piece, tokens
+            if reply.tokens[told:]:
+                yield "", reply.tokens[told:]
         finally:
             reply.close()
 

@@ -195,13 +195,15 @@ template <int Bits, int Tokens, bool Split, class Block>
   for (int t = 0; t < Tokens; ++t) {
     sums[t][0] = sums[t][1] = broadcast_four_bytes(&x[t * stride].zero_point);
   }
-  if (!Split) prefetch(scales, kPrefetchBytes / 4);
-  if (!Split && Bits == 5) prefetch(codes + 4 * 64, kPrefetchBytes);
+  // Several tokens read one run of tiles, where one token reads kStreams.
+  constexpr int kAhead = Tokens == 1 ? kPrefetchBytes : kStreams * kPrefetchBytes;
+  if (!Split) prefetch(scales, kAhead / 4);
+  if (!Split && Bits == 5) prefetch(codes + 4 * 64, kAhead);
 #pragma GCC unroll 16
   for (int step = 0; step < 2 * Weights::kGroups; ++step) {
     __m256i w[2];
-    if (!Split && kWhole<Block>) prefetch(codes + step * 64, kPrefetchBytes);
-    if (!Split && !kWhole<Block> && step % 2 == 0) prefetch(codes + step * 32, kPrefetchBytes);
+    if (!Split && kWhole<Block>) prefetch(codes + step * 64, kAhead);
+    if (!Split && !kWhole<Block> && step % 2 == 0) prefetch(codes + step * 32, kAhead);
     for (int half = 0; half < 2; ++half) {
       w[half] = Split ? load_bytes(codes + step * 64 + half * 32)
                       : split_codes<Bits, Block>(codes, step, half);

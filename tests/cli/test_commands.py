@@ -27,6 +27,13 @@ def user(content):
     return {"role": "user", "content": content}
 
 
+def test_constraints_come_from_files_as_people_save_them(bundle, tmp_path):
+    (tmp_path / "schema").write_text('{"enum":\r\n[7]}\r\n', "utf-8-sig")
+    (tmp_path / "grammar").write_text('start: "7"\r\n\r\n', "utf-8-sig")
+    for option in (("--json-schema", tmp_path / "schema"), ("--grammar", tmp_path / "grammar")):
+        assert as_json("run", bundle(), "the", *option, "--draft", bundle("jamba"))["text"] == "7"
+
+
 def test_from_checkpoint_to_drift(own_checkpoint, tmp_path):
     floats, small = tmp_path / "floats", tmp_path / "small"
     assert as_json("export", own_checkpoint, "-o", floats)["precision"] == "fp32"

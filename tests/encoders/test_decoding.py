@@ -77,7 +77,7 @@ def test_the_encoder_runs_once_and_the_reply_streams(beams, bundle, monkeypatch)
         monkeypatch.setattr(
             model.engine, name, lambda *a, n=name, f=own, **k: calls.append(n) or f(*a, **k)
         )
-    reply = model.generate(PROMPT, max_tokens=60, min_tokens=60, num_beams=beams)
+    reply = model.generate(PROMPT, max_tokens=60, min_tokens=60, num_beams=beams, speculate=False)
     next(reply)
     assert calls.count("run") < 60
     "".join(reply)

@@ -74,8 +74,8 @@ def test_an_interrupted_step_is_never_taken_twice(bundle, monkeypatch):
     sequence.feed([5, 6])
     snapshot = sequence.snapshot()
 
-    def interrupted(*arguments):
-        run(*arguments)
+    def interrupted(*arguments, **options):
+        run(*arguments, **options)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

@@ -50,7 +50,7 @@ def test_a_long_prompt_goes_in_steps_with_one_row_of_logits_each(bundle, monkeyp
     model, steps = edgellm.load(bundle()), []
     run = model.engine.run
     monkeypatch.setattr(
-        model.engine, "run", lambda step, *rest: (steps.append(step), run(step, *rest))
+        model.engine, "run", lambda step, *rest, **k: (steps.append(step), run(step, *rest, **k))
     )
     model.start().feed(token_ids(600))
     assert [(len(step.ids), len(step.wanted)) for step in steps] == [(256, 1), (256, 1), (88, 1)]
