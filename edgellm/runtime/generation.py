@@ -42,6 +42,11 @@ class Generation(Iterator[str]):
         return [token.id for token in self.tokens]
 
     @property
+    def runs_alone(self) -> bool:
+        """Whether it has state of its own, outside the model's slots."""
+        return self._job is None
+
+    @property
     def reused_tokens(self) -> int:
         """The prompt's tokens that came from an earlier sequence's state."""
         return self._job.reused if self._job else 0

@@ -17,7 +17,7 @@ from edgellm.runtime import beams, constraints
 from edgellm.runtime.batching.drafts import Drafter, DraftModel, Lookup
 from edgellm.runtime.batching.job import Job
 from edgellm.runtime.batching.scheduler import Scheduler
-from edgellm.runtime.choosing import Chooser, Extras
+from edgellm.runtime.choosing import Chooser, Extras, Token
 from edgellm.runtime.constraints import Constraint, Vocabulary
 from edgellm.runtime.encoders.tasks import EncoderCalls, wrong_task
 from edgellm.runtime.engine import Engine, open_engine
@@ -155,14 +155,19 @@ class Model(EncoderCalls):
             options["num_beams"] = 1
         rules = rules_for(self.manifest, len(prompt), **options)
         chooser = Chooser(prompt, rules, seed, extras, constraint)
-        source = self.engine.read_source(source_ids) if source_ids else None
-        if (width := rules.settings.num_beams) > 1:
-            search = partial(beams.search, Slots(self.engine, width, source), prompt, rules)
-            return Generation(ids, search, detokenizer, rules)
-        # A step has one source, so an encoder-decoder's replies share none.
-        scheduler = Scheduler(self.engine, 1, 0, source) if source else self.scheduler
-        job = Job(chooser, self._drafter() if speculate and self._repeatable else None)
-        return Generation(ids, partial(scheduler.tokens, job), detokenizer, rules, job)
+        width, drafts = rules.settings.num_beams, speculate and self._repeatable
+        job = Job(chooser, self._drafter() if drafts else None)
+        if width == 1 and not source_ids:
+            return Generation(ids, partial(self.scheduler.tokens, job), detokenizer, rules, job)
+
+        # A step has one source, and a beam search has slots of its own.
+        def alone(on_step: abc.Callable[[int], object]) -> abc.Generator[Token, None, None]:
+            source = self.engine.read_source(source_ids) if source_ids else None
+            if width > 1:
+                return beams.search(Slots(self.engine, width, source), prompt, rules, on_step)
+            return Scheduler(self.engine, 1, 0, source).tokens(job, on_step)
+
+        return Generation(ids, alone, detokenizer, rules)
 
     def _constraint(self, given: dict[str, Any]) -> Constraint | None:
         if len(given) > 1:

@@ -14,6 +14,7 @@ from edgellm.errors import EdgellmError, TooLong
 from edgellm.runtime.chat_template import ChatTemplate
 
 Message = Mapping[str, Any]
+_CUT_MARGIN = 32  # cutting a word changes its tokens
 
 
 class Text:
@@ -34,10 +35,21 @@ class Text:
     def encode_all(
         self, texts: Sequence[str | tuple[str, str]], cut_to: int | None, lower_case: bool
     ) -> list[Encoding]:
-        for text in texts:
-            self._check("".join(text) if isinstance(text, tuple) else text)
+        sides = {side for text in texts if isinstance(text, tuple) for side in text}
+        for text in (*sides, *(text for text in texts if isinstance(text, str))):
+            self._check(text)
+        if cut_to and sides:
+            # The tokenizer would pair every part that it cuts from one side with each of the other.
+            head = {side: self._head(side, cut_to + _CUT_MARGIN) for side in sides}
+            texts = [(head[t[0]], head[t[1]]) if isinstance(t, tuple) else t for t in texts]
         tokenizer = self._variant(cut_to, 0, "longest_first", lower_case)
         return tokenizer.encode_batch(list(texts))
+
+    def _head(self, text: str, tokens: int) -> str:
+        if len(text) <= tokens:
+            return text
+        beyond = self._tokenizer.encode(text, add_special_tokens=False).token_to_chars(tokens)
+        return text[: beyond[0]] if beyond else text
 
     def windows(self, question: str, context: str, length: int) -> list[Encoding]:
         """The question beside each stretch of the context. The stretches overlap."""
@@ -106,8 +118,12 @@ class Text:
 
         # What the assistant wrote itself may hold special tokens.
         own = [{"content": m["content"]} if m["role"] == "assistant" else {} for m in messages]
-        messages = [masked(message) | kept for message, kept in zip(messages, own, strict=True)]
-        prompt = self._template.render(messages, masked(tools))
+        try:
+            messages, tools = masked(messages), masked(tools)
+        except RecursionError as error:
+            raise EdgellmError("A message or a tool is nested too deeply.") from error
+        messages = [message | kept for message, kept in zip(messages, own, strict=True)]
+        prompt = self._template.render(messages, tools)
         self.check_fits(prompt)
         if mask not in prompt:
             return self.encode(prompt, add_special_tokens=False)

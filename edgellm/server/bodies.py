@@ -1,6 +1,7 @@
 """What each route takes. A field that is not here is refused by name."""
 
 import json
+from contextlib import suppress
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -32,8 +33,8 @@ class StreamOptions(Part):
 class Schema(Part):
     schema: Json
     name: str = ""
-    description: str = ""
-    strict: bool = False
+    description: str | None = None
+    strict: bool | None = None
 
 
 class ResponseFormat(Part):
@@ -75,9 +76,9 @@ class Completion(Writing, kw_only=True):
 
 class Function(Part):
     name: Annotated[str, Meta(pattern=r"^[\w.-]{1,128}$")]
-    description: str = ""
-    parameters: Json = msgspec.field(default_factory=lambda: {"type": "object", "properties": {}})
-    strict: bool = False
+    description: str | None = None
+    parameters: Json | None = None
+    strict: bool | None = None
 
 
 class Tool(Part):
@@ -157,7 +158,7 @@ def template_messages(given: list[Json]) -> list[Json]:
         try:
             own = msgspec.convert(raw, _Message)
             calls = [_template_call(call) for call in own.tool_calls or ()]
-        except (msgspec.ValidationError, ValueError, RecursionError) as error:
+        except (msgspec.ValidationError, RecursionError) as error:
             raise EdgellmError(f"Message {number} is not valid: {error}.") from error
         if own.content is None and own.role != "assistant":
             raise EdgellmError(f"Message {number} has no content.")
@@ -171,7 +172,9 @@ def template_messages(given: list[Json]) -> list[Json]:
 
 
 def _template_call(call: _Call) -> Json:
-    arguments: Any = json.loads(call.function.arguments or "{}")
+    arguments: Any = call.function.arguments
+    with suppress(ValueError):  # an agent may show the model its own bad call
+        arguments = json.loads(arguments or "{}")
     function = {"name": call.function.name, "arguments": arguments}
     return {"id": call.id, "type": "function", "function": function}
 

@@ -3,8 +3,11 @@
 import json
 import secrets
 from contextlib import suppress
+from itertools import groupby
 
 from edgellm.errors import EdgellmError
+from edgellm.runtime.constraints import Constraint
+from edgellm.runtime.model import Model
 from edgellm.runtime.streaming import StopStrings
 from edgellm.runtime.text import Text
 from edgellm.server.bodies import Function
@@ -19,7 +22,12 @@ _INSTRUCTIONS = (
 
 
 def described(function: Function) -> Json:
-    own = {key: getattr(function, key) for key in ("name", "description", "parameters")}
+    parameters = function.parameters or {"type": "object", "properties": {}}
+    own = {
+        "name": function.name,
+        "description": function.description or "",
+        "parameters": parameters,
+    }
     return {"type": "function", "function": own}
 
 
@@ -40,43 +48,55 @@ def knows_tools(text: Text) -> bool:
 
 def in_plain_messages(messages: list[Json], tools: list[Json]) -> list[Json]:
     """For any other template: tools, calls and results as ordinary text."""
-    plain: list[Json] = []
+    turns = []
     if tools:
         listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
-        plain.append({"role": "system", "content": _INSTRUCTIONS.format(tools=listed)})
-    for index, message in enumerate(messages):
+        turns.append(("system", _INSTRUCTIONS.format(tools=listed)))
+    for message in messages:
         role, content = message["role"], message["content"]
-        for call in message.get("tool_calls", ()):
-            content += OPEN + json.dumps(call["function"], ensure_ascii=False) + CLOSE
-        # Templates want one system message, and users and the assistant in turns.
-        joins = role == ("tool" if index else "system") and plain
-        if role == "tool":
-            role, content = "user", f"<tool_response>{content}</tool_response>"
-        if joins and plain[-1]["role"] == role:
-            plain[-1]["content"] += f"\n\n{content}"
-        else:
-            plain.append({"role": role, "content": content})
-    return plain
+        calls = (
+            json.dumps(c["function"], ensure_ascii=False) for c in message.get("tool_calls", ())
+        )
+        content += "".join(OPEN + call + CLOSE for call in calls)
+        is_result = role == "tool"
+        turns.append(
+            ("user", f"<tool_response>{content}</tool_response>") if is_result else (role, content)
+        )
+    # Templates want one system message, and users and the assistant in turns.
+    return [
+        {"role": role, "content": "\n\n".join(content for _, content in own)}
+        for role, own in groupby(turns, key=lambda turn: turn[0])
+    ]
 
 
-def call_schema(functions: list[Function], *, several: bool) -> Json:
+def call_schema(model: Model, functions: list[Function], *, several: bool) -> Json:
     """A list of calls, each with arguments that its function's schema allows."""
-    # With an id of its own, a schema keeps its references when it is inside another.
-    own = {
-        f"f{index}": {"type": "object"} | function.parameters | {"$id": f"urn:tool:{index}"}
-        for index, function in enumerate(functions)
-    }
     calls = [
         {
             "type": "object",
-            "properties": {"name": {"const": function.name}, "arguments": {"$ref": schema["$id"]}},
+            "properties": {
+                "name": {"const": function.name},
+                # With an id of its own, a schema keeps its references when it is inside another.
+                "arguments": _enforceable(model, function) | {"$id": f"urn:tool:{index}"},
+            },
             "required": ["name", "arguments"],
             "additionalProperties": False,
         }
-        for function, schema in zip(functions, own.values(), strict=True)
+        for index, function in enumerate(functions)
     ]
     limits = {"minItems": 1, "maxItems": _MOST_CALLS if several else 1}
-    return {"type": "array", "items": {"anyOf": calls}, "$defs": own} | limits
+    return {"type": "array", "items": {"anyOf": calls}} | limits
+
+
+def _enforceable(model: Model, function: Function) -> Json:
+    schema = {"type": "object"} | (function.parameters or {"additionalProperties": False})
+    try:
+        Constraint(model.vocabulary, "json_schema", schema)
+    except EdgellmError as error:
+        if function.strict:
+            raise EdgellmError(f"The function {function.name} is strict. {error}") from error
+        return {"type": "object"}
+    return schema
 
 
 def calls_in(text: str, functions: list[Function]) -> list[Json] | None:

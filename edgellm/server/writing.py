@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from threading import BoundedSemaphore
 from typing import Any
 
 from edgellm.errors import EdgellmError
@@ -26,6 +27,8 @@ from edgellm.server.errors import Json
 Cancelled = Callable[[], bool]
 Chunks = Generator[Json, None, None]
 
+# Each of these replies has its own state and uses every core, so more at once would gain nothing.
+_ALONE = BoundedSemaphore(2)
 _PASSED_ON = (
     *("max_tokens", "min_tokens", "stop", "num_beams", "speculate", "regex", "grammar"),
     *("temperature", "top_k", "top_p", "min_p"),
@@ -43,6 +46,9 @@ class _Usage:
         """Each piece of text, and the tokens since the last."""
         reply.cancelled, told = self.cancelled, 0
         self.replies.append(reply)
+        while reply.runs_alone and not _ALONE.acquire(timeout=0.2):
+            if self.cancelled():
+                return
         try:
             for piece in reply:
                 tokens, told = reply.tokens[told:], len(reply.tokens)
@@ -51,6 +57,8 @@ class _Usage:
                 yield "", reply.tokens[told:]
         finally:
             reply.close()
+            if reply.runs_alone:
+                _ALONE.release()
 
     @property
     def counts(self) -> Json:
@@ -67,6 +75,8 @@ class _Usage:
 def _options(body: Writing, choice: int) -> Json:
     options = {name: getattr(body, name) for name in _PASSED_ON}
     options["seed"] = None if body.seed is None else (body.seed + choice) % 2**64
+    if body.top_p == 0:  # OpenAI allows it, and it leaves one token
+        options |= {"top_p": None, "temperature": 0}
     if (wanted := body.response_format) and wanted.type == "json_object":
         options["json_schema"] = {"type": "object"}
     elif wanted and wanted.type == "json_schema":
@@ -196,9 +206,18 @@ def _message(
         logprobs = {"content": [_logprobs(model, own) for own in tokens]} if body.logprobs else None
         return {"delta": {"content": text}, "logprobs": logprobs}
 
-    calls = None
+    calls, strict = None, {function.name for function in functions if function.strict}
+    several = body.parallel_tool_calls and not isinstance(body.tool_choice, Tool)
+    call_schema = partial(tools.call_schema, model, several=several)
+    if strict:  # refused now, and not halfway through a stream
+        call_schema([function for function in functions if function.strict])
     if not functions or body.tool_choice == "auto":
-        reply, splitter, unsent = start(), tools.CallSplitter(), list[Token]()
+        either = {}
+        if functions and (answer := _options(body, 0).get("json_schema")) is not None:
+            either = {
+                "json_schema": {"anyOf": [answer | {"$id": "urn:answer"}, call_schema(functions)]}
+            }
+        reply, splitter, unsent = start(**either), tools.CallSplitter(), list[Token]()
         for piece, tokens in usage.read(reply):
             unsent += tokens
             if text := splitter.push(piece) if functions else piece:
@@ -210,11 +229,8 @@ def _message(
             return
 
     # A call that is demanded, malformed or strict is written under its schema.
-    strict = {function.name for function in functions if function.strict}
     if not calls or any(call["function"]["name"] in strict for call in calls):
-        several = body.parallel_tool_calls and not isinstance(body.tool_choice, Tool)
-        schema = tools.call_schema(functions, several=several)
-        reply = start(json_schema=schema, regex=None, grammar=None, stop=None)
+        reply = start(json_schema=call_schema(functions), regex=None, grammar=None, stop=None)
         calls = tools.calls_in("".join(piece for piece, _ in usage.read(reply)), functions)
     if not calls:
         yield {"delta": {}, "finish_reason": "length"}

@@ -256,3 +256,23 @@ def test_dynamic_rope_is_never_reused(own_checkpoint, tmp_path):
     model = edgellm.load(edgellm.export(own_checkpoint, tmp_path / "out"))
     read(model.generate(letters(40), max_tokens=2))
     assert read(model.generate(letters(40) + "uv" * 20, max_tokens=2)).reused_tokens == 0
+
+
+def test_prompts_that_fit_only_one_at_a_time_wait(bundle, monkeypatch):
+    model = edgellm.load(bundle(), cache_bytes=0)
+    sequence = model.start()
+    sequence.feed(model.text.encode(letters(900)))
+    room = int(1.2 * sequence.snapshot().nbytes)
+    monkeypatch.setattr(edgellm.devices.host, "available_memory", lambda: room)
+    first, second = (model.generate(letters(900, seed), max_tokens=1) for seed in range(2))
+    loads = []
+
+    def start_second(_):
+        if not loads:
+            loads.append(None)
+            second.cancelled = lambda: loads.append(model.scheduler.load)
+            read(second)
+
+    first.on_prefill = start_second
+    assert len(read(first).ids) == len(second.ids) == 1
+    assert Load(1, 1, 0) in loads[2:]

@@ -219,3 +219,50 @@ def test_errors_name_their_cause(path, body, status, message, server):
     actual, answer = server.ask(path, body)
     assert actual == status
     assert message in answer["error"]["message"]
+
+
+def answer_to(model, **changes):
+    body = json.dumps({"model": "m", "messages": HELLO} | changes).encode()
+    return next(writing.chat(model, bodies.parsed(body, bodies.Chat), bool))["choices"][0]
+
+
+def test_tools_beside_a_response_format_leave_both_open(model):
+    wanted = {"type": "json_schema", "json_schema": {"schema": PARAMETERS, "strict": None}}
+    choices = [
+        answer_to(model, tools=TOOLS, response_format=wanted, temperature=2, seed=seed)
+        for seed in range(20)
+    ]
+    assert {choice["finish_reason"] for choice in choices} == {"stop", "tool_calls"}
+
+
+def test_only_a_strict_function_needs_a_schema_that_can_be_enforced(model):
+    parameters = {"properties": {"x": {"type": "array", "uniqueItems": True}}}
+    function = {"name": "f", "description": None, "parameters": parameters, "strict": None}
+    tool, closing = (
+        {"type": "function", "function": function},
+        {ord("}") + 4: 100, ord("]") + 4: 100},
+    )
+    choice = answer_to(model, tools=[tool], tool_choice="required", logit_bias=closing)
+    assert choice["finish_reason"] == "tool_calls"
+    function["strict"] = True
+    with pytest.raises(edgellm.EdgellmError, match=r"f is strict.*uniqueItems"):
+        answer_to(model, tools=[tool])
+
+
+def test_a_history_of_calls_becomes_turns_that_alternate():
+    call = {"id": "1", "function": {"name": "a", "arguments": "{bad"}}
+    result = {"role": "tool", "content": "No"}
+    given = [*HELLO, {"role": "assistant", "tool_calls": [call]}, result, result, *HELLO]
+    plain = tools.in_plain_messages(bodies.template_messages(given), TOOLS)
+    assert [message["role"] for message in plain] == ["system", "user", "assistant", "user"]
+    assert "{bad" in plain[2]["content"]
+
+
+def test_a_top_p_of_zero_is_greedy(model):
+    assert answer_to(model, top_p=0, max_tokens=9) == answer_to(model, temperature=0, max_tokens=9)
+
+
+def test_a_long_query_beside_a_long_document_is_cut_without_pairing_the_rest(bundle):
+    ranker, long = edgellm.load(bundle("bert-reranker")), "a b " * 2000
+    (tokens,) = ranker.text.encode_all([(long, long)], 64, False)
+    assert (len(tokens), len(tokens.overflowing) < 30) == (64, True)

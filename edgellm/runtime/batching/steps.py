@@ -2,7 +2,10 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
+from edgellm.bundle.manifest import state_bytes
+from edgellm.devices import host
 from edgellm.errors import EdgellmError
 from edgellm.runtime.batching.job import Job
 from edgellm.runtime.batching.prefixes import Prefixes, rewinds
@@ -61,7 +64,7 @@ class Stepper:
         idle = next((other for other in jobs if other.slot is not None and other.paused), None)
         if not self._free and idle and job.waiting:
             self.unseat(idle, keep=True)
-        if not self._free:
+        if not self._free or not self._fits_beside(job, jobs):
             return
         job.slot, length = self._free.pop(), len(job.ids)
         try:
@@ -84,6 +87,13 @@ class Stepper:
         job.keep_at = sorted(
             at for at in places if at > job.fed and not rewinds(self._manifest, at, end)
         )
+
+    def _fits_beside(self, job: Job, jobs: list[Job]) -> bool:
+        """Free memory does not yet show the pages that other prompts are about to touch."""
+        size = partial(state_bytes, self._manifest.state, step_tokens=self._manifest.step_tokens)
+        reading = [other for other in jobs if other.slot is not None and other.unfed > 1]
+        owed = sum(size(len(other.ids)) - size(other.fed) for other in reading if not other.paused)
+        return not owed or owed + size(len(job.ids)) <= host.available_memory()
 
     def _make_room(self, job: Job, tokens: int) -> None:
         assert job.slot is not None

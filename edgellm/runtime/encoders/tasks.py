@@ -101,7 +101,9 @@ class EncoderCalls:
                 "Use `classify`."
             )
         prompt = encoding.prompts.get(encoding.default_prompt or "", "")
-        pairs = [(prompt + _strings([query])[0], passage) for passage in _strings(passages)]
+        query = prompt + _strings([query])[0]
+        pairs = [(query, passage) for passage in _strings(passages)]
+        self._tokenized(pairs[:1], truncate)  # a query that is too long is read only once
         return self.scores(pairs, truncate)[:, -1]
 
     def classify(
