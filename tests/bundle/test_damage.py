@@ -46,7 +46,7 @@ def test_a_file_is_hashed_once_and_again_when_it_changes(own_bundle, monkeypatch
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format_version": 3, "state": "new"}, "format 3.*Upgrade edgellm"),
+        ({"format_version": 99, "state": "new"}, "format 99.*Upgrade edgellm"),
         ({"min_onnxruntime": [99, 1]}, "needs ONNX Runtime 99.1"),
         ({"files": {"../secret": {"size": 1, "sha256": ""}}}, "damaged"),
         ({"files": {}}, "does not list model.onnx"),

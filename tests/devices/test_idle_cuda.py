@@ -17,18 +17,18 @@ from tests.support import needs, run_python
 
 every_version = pytest.mark.parametrize("version", VERSIONS)
 DRY_RUN = """
-import ctypes, json, sys, edgellm, edgellm.runtime.engine as engine
+import ctypes, json, sys, edgellm, edgellm.runtime.engine as engine, edgellm.runtime.graph as graph
 
 def counts():
     names = "launches captures replays waits_in_capture bytes_to_host".split()
     return {n: ctypes.c_int.in_dll(ctypes.CDLL("libcuda.so.1"), n).value for n in names}
 
-def strictly(*arguments, make=engine.session_options):
+def strictly(*arguments, make=graph.session_options):
     options = make(*arguments)
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     return options
 
-engine.kernel_library, engine.session_options = lambda _: sys.argv[1], strictly
+engine.kernel_library, graph.session_options = lambda _: sys.argv[1], strictly
 found = {}
 for folder in sys.argv[2:]:
     model = edgellm.load(folder, "cuda")

@@ -9,7 +9,8 @@ from transformers import AutoModelForCausalLM
 
 import edgellm
 from edgellm import EdgellmError
-from edgellm.exporters.onnx import fuse, graph
+from edgellm.exporters import contents
+from edgellm.exporters.onnx import fuse
 from edgellm.exporters.onnx.nodes import our_nodes, set_attributes
 from tests.cases import SMALL
 from tests.support import (
@@ -49,11 +50,11 @@ def test_a_llama_layer_is_six_nodes(bundle):
 
 @pytest.mark.parametrize("precision", ["fp32", "int4"])
 def test_a_wrong_graph_fails_the_export(precision, checkpoint, tmp_path, monkeypatch):
-    def faulty(nodes):
-        fuse.fuse(nodes)
+    def faulty(nodes, **options):
+        fuse.fuse(nodes, **options)
         set_attributes(next(our_nodes(nodes, "Attention")), window=20)
 
-    monkeypatch.setattr(graph, "fuse", faulty)
+    monkeypatch.setattr(contents, "fuse", faulty)
     with pytest.raises(EdgellmError, match="does not match Torch"):
         edgellm.export(checkpoint("llama-gqa-tied"), tmp_path / "out", precision, "rtn")
     assert list(tmp_path.iterdir()) == []

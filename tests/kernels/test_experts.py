@@ -27,7 +27,7 @@ def stack(matrices, outputs, inputs):
     sizes=st.tuples(st.integers(1, 80), st.integers(1, 70)),
     count=st.integers(1, 7),
     top=st.integers(1, 3),
-    activation=st.sampled_from([ops.SILU, ops.GELU_TANH, ops.RELU]),
+    activation=st.sampled_from([ops.SILU, ops.GELU_TANH, ops.RELU, ops.GELU]),
     extras=st.sets(st.sampled_from(["gated", "norm", "residual"])),
 )
 @example(seed=0, tokens=300, sizes=(700, 100), count=2, top=2, activation=1, extras={"gated"})

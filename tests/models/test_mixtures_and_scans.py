@@ -61,7 +61,7 @@ def test_dbrx_takes_its_theta_from_the_published_place(checkpoint, tmp_path):
 @pytest.mark.parametrize(
     ("name", "changes", "named"),
     [
-        ("mixtral", {"hidden_act": "gelu"}, "hidden_act"),
+        ("mixtral", {"hidden_act": "mish"}, "hidden_act"),
         ("mixtral", {"num_experts_per_tok": 7}, "experts for each token"),
         ("mixtral", {"num_local_experts": 10**9}, "num_local_experts"),
         ("dbrx", {"ffn_config": {"ffn_act_fn": {"name": "silu", "x": 1}}}, "ffn_act_fn's x"),
