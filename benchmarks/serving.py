@@ -108,7 +108,12 @@ def compare_serving(models: Models, smaller: Models, threads: int, rounds: int) 
                         _ask(port, name, prompt, speculate=on)[2],
                     )
     with _server(bundle, "--threads", threads) as port:
+        _rate_together(port, name, _PROSE[:1])
         for number in range(rounds):
+            # New prompts, so that only the template's system message is reused.
+            for key, count in (("one by default", 1), ("four by default", 4)):
+                fresh = [f"{number}{count}. {own}" for own in _PROSE[:count]]
+                record(key, _rate_together(port, name, fresh))
             first = f"{number}. {long_turn}"
             reply, cold, _ = _ask(port, name, first, max_tokens=16)
             record("cold", cold * 1000)
@@ -119,7 +124,8 @@ def compare_serving(models: Models, smaller: Models, threads: int, rounds: int) 
             for on in (True, False):
                 record(f"draft {on}", _ask(port, name, prompt, speculate=on)[2])
 
-    _row("Four clients beside one, tokens/s", found["four"], found["one"])
+    _row("Four clients beside one, tokens/s", found["four by default"], found["one by default"])
+    _row("The same without prefix reuse, tokens/s", found["four"], found["one"])
     for peer in peers:
         _row(f"Four clients beside {peer.label}, tokens/s", found["four"], found[peer.label])
     _row("First token cold, beside the next turn's, ms", found["cold"], found["next"], 0)

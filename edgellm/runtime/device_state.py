@@ -18,6 +18,8 @@ T = TypeVar("T")
 _LEAST_GROWTH = 256
 _RING_ALIGNMENT = 16  # CUDA's fused attention takes a mask only if its rows are aligned
 _NOT_YET = 2.0**30  # the position of an empty cell
+# CUDA graphs belong to the thread that captured them, and no other model may run during a capture.
+_THREAD = ThreadPoolExecutor(1, "edgellm-device")
 
 
 def capacity_for(tokens: int, context: int) -> int:
@@ -37,11 +39,9 @@ class Device:
         self.cuda_graphs, self.graph_ids = cuda_graphs, itertools.count(1)
         self.inputs = {value.name for value in session.get_inputs()}
         self.spare: list[_Buffers] = []
-        # CUDA graphs belong to the thread that captured them.
-        self._thread = ThreadPoolExecutor(1, "edgellm-device")
 
     def call(self, function: Callable[..., T], *arguments: object) -> T:
-        return self._thread.submit(function, *arguments).result()
+        return _THREAD.submit(function, *arguments).result()
 
     def give_back(self, buffers: "_Buffers") -> None:
         if buffers.sound:

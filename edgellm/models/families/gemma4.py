@@ -94,7 +94,9 @@ class ScaledRouter(nn.Module):
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         weight = self.scale * len(self.scale) ** -0.5
         chosen, shares = self.proj(ops.rms_norm(x, weight, self.epsilon))
-        return chosen, shares * self.per_expert_scale[chosen]
+        # Plain indexing would export as GatherND, which a CUDA graph cannot hold.
+        scales = self.per_expert_scale.index_select(0, chosen.flatten())
+        return chosen, shares * scales.view_as(chosen)
 
 
 class SparseBlock(Block):
