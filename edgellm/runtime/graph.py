@@ -37,7 +37,9 @@ class Graph:
             if shares_cores:  # its threads would spin while the other graph runs
                 options.add_session_config_entry("session.force_spinning_stop", "1")
             source = graph if isinstance(graph, bytes) else str(bundle.folder / graph)
-            skipped = None if copy_weights else ["ConstantFolding"]
+            skipped = [] if copy_weights else ["ConstantFolding"]
+            if captured:  # an uneven Split copies from the host, which a CUDA graph cannot
+                skipped.append("GatherSliceToSplitFusion")
             return open_session(source, options, provider, captured, disabled_optimizers=skipped)
 
         try:
