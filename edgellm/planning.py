@@ -14,6 +14,7 @@ from edgellm.bundle.manifest import (
     state_bytes,
 )
 from edgellm.devices import host, nvidia
+from edgellm.devices.detection import available_memory
 from edgellm.devices.profiles import Profile
 from edgellm.errors import EdgellmError, whole_number
 from edgellm.exporters.recipe import Recipe, checked_recipe
@@ -98,7 +99,7 @@ def _memory(device: Profile) -> int:
     if device.memory_gb:
         return int(device.memory_gb * 1e9)
     try:
-        return nvidia.available_memory() if device.provider == "cuda" else host.available_memory()
+        return available_memory(device.provider)
     except nvidia.NoGpu as error:
         raise EdgellmError(
             f"The profile {device.name} gives no memory_gb, and {error}. Name a board, a GPU or "

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from edgellm.bundle.manifest import Provider
 from edgellm.devices import host, nvidia
 from edgellm.devices.profiles import Profile, built_in, read_profile
 
@@ -62,3 +63,8 @@ def _matching(name: str) -> Profile | None:
 
 def find_profile(device: str) -> Profile:
     return detect().profile if device == "auto" else read_profile(device)
+
+
+def available_memory(provider: Provider) -> int:
+    # WebGPU has no way to ask, and most of its GPUs share the host's memory.
+    return nvidia.available_memory() if provider == "cuda" else host.available_memory()

@@ -9,7 +9,7 @@ import numpy as np
 from edgellm.runtime.choosing import Token
 from edgellm.runtime.engine import Logits
 from edgellm.runtime.rules import Rules
-from edgellm.runtime.sampling import penalized
+from edgellm.runtime.sampling import log_softmax, penalized
 from edgellm.runtime.slots import Feed, Slots
 
 
@@ -54,8 +54,7 @@ def _candidates(
 ) -> list[_Beam]:
     """The best continuations, first. There are enough to fill the beams even if some stop."""
     settings = rules.settings
-    scores = logits - logits.max(1, keepdims=True)
-    scores -= np.log(np.exp(scores).sum(1, keepdims=True))
+    scores = log_softmax(logits)
     for row, beam in enumerate(running):
         ids = prompt + beam.ids
         own = penalized(scores[row], ids, settings.sampling.repetition_penalty)

@@ -11,7 +11,7 @@ from edgellm.errors import EdgellmError, whole_number
 from edgellm.runtime.constraints import Constraint
 from edgellm.runtime.engine import Logits
 from edgellm.runtime.rules import Rules
-from edgellm.runtime.sampling import Sampler
+from edgellm.runtime.sampling import Sampler, log_softmax
 
 MOST_ALTERNATIVES = 20
 
@@ -84,8 +84,7 @@ class Chooser:
         self.done = completes or not self.left or token in self._rules.settings.stop_ids
         if (count := self._extras.logprobs) is None:
             return Token(token, completes=completes)
-        logprobs = logits - logits.max()
-        logprobs -= np.log(np.exp(logprobs).sum())
+        logprobs = log_softmax(logits)
         best = np.argpartition(-logprobs, min(count, len(logits) - 1))[:count].tolist()
         alternatives = sorted(((i, float(logprobs[i])) for i in best), key=lambda pair: -pair[1])
         return Token(token, float(logprobs[token]), tuple(alternatives), completes)

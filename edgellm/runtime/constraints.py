@@ -30,6 +30,9 @@ class Vocabulary:
         # A model's head may have rows that no token has.
         return self.tokenizer.decode_bytes([token]) if token < self.tokenizer.vocab_size else b""
 
+    def spelling(self, token: int) -> str:
+        return self.bytes_of(token).decode(errors="backslashreplace")
+
 
 class Constraint:
     def __init__(self, vocabulary: Vocabulary, kind: str, definition: Any) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgellm.bundle.manifest import KvState, Manifest, Provider, StateSpec, state_bytes
-from edgellm.devices import host, nvidia
+from edgellm.devices.detection import available_memory
 from edgellm.runtime.libraries import onnxruntime
 from edgellm.runtime.state import Inputs, Snapshot, bind_inputs, check_room
 
@@ -53,10 +53,6 @@ class Device:
         )
         value.update_inplace(np.ascontiguousarray(array))
         return value
-
-    def available_memory(self) -> int:
-        # WebGPU has no way to ask, and most of its GPUs share the host's memory.
-        return nvidia.available_memory() if self.name == "cuda" else host.available_memory()
 
     def cells(self, spec: StateSpec, tokens: int) -> int:
         step_tokens = self.manifest.step_tokens
@@ -159,9 +155,9 @@ class DeviceState:
             state_bytes(manifest.state, size, manifest.step_tokens)
             for size in (buffers.capacity, capacity)
         )
-        if new - old > device.available_memory():
+        if new - old > available_memory(device.name):
             device.spare.clear()
-        check_room(tokens, new - old, device.available_memory())
+        check_room(tokens, new - old, available_memory(device.name))
         if buffers.tensors and old == new and not self._windows():
             buffers.capacity = capacity
             return

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from edgellm.bundle.folder import Bundle, damaged
 from edgellm.bundle.manifest import ENCODER, GRAPH, WEIGHTS, Provider
 from edgellm.bundle.steps import packed_texts
-from edgellm.devices import host, nvidia
+from edgellm.devices import host
+from edgellm.devices.detection import available_memory
 from edgellm.devices.profiles import version_of
 from edgellm.errors import EdgellmError, whole_number
 from edgellm.runtime.device_state import Device, DeviceState
@@ -97,7 +98,7 @@ def _open_on(
             f"{bundle.folder} is built for {manifest.provider}. Rebuild it with "
             f"`edgellm export {bundle.folder} -o DIR --device {provider}`."
         )
-    free = nvidia.available_memory() if provider == "cuda" else host.available_memory()
+    free = available_memory(provider)
     if manifest.required_bytes > free:
         raise EdgellmError(
             f"{bundle.folder} needs {manifest.required_bytes:,} bytes for its weights, and "

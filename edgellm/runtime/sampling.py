@@ -83,6 +83,11 @@ class Sampler:
         return start + int(np.searchsorted(totals, self._random.random() * totals[-1], "right"))
 
 
+def log_softmax(logits: Logits) -> Logits:
+    shifted = logits - logits.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
 def penalized(scores: Logits, seen: Iterable[int], penalty: float) -> Logits:
     if penalty == 1:
         return scores

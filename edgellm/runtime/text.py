@@ -64,7 +64,7 @@ class Text:
         if not length and not lower_case:
             return self._tokenizer
         if (key := (length, overlap, cut, lower_case)) not in self._variants:
-            own = Tokenizer.from_str(self._tokenizer.to_str())
+            own = Tokenizer.from_str(self.definition)
             if length:
                 own.enable_truncation(length, stride=overlap, strategy=cut)
             if lower_case:
@@ -151,7 +151,7 @@ class Text:
     def _literal(self, *, at_start: bool) -> Tokenizer:
         """The tokenizer without special tokens, for a part of a prompt."""
         if at_start not in self._literals:
-            definition = self._tokenizer.to_str()
+            definition = self.definition
             if not at_start:  # some tokenizers put a space before a whole text, and only there
                 definition = definition.replace(
                     '"prepend_scheme":"first"', '"prepend_scheme":"never"'

@@ -3,6 +3,7 @@
 import json
 import secrets
 from contextlib import suppress
+from functools import cache
 from itertools import groupby
 
 from edgellm.errors import EdgellmError
@@ -31,6 +32,7 @@ def described(function: Function) -> Json:
     return {"type": "function", "function": own}
 
 
+@cache
 def knows_tools(text: Text) -> bool:
     """Whether the chat template shows tools, and writes a call as JSON that `calls_in` reads."""
     tool = described(Function(name="probe", description="Described here"))

@@ -143,9 +143,7 @@ def complete(model: Model, body: Completion, cancelled: Cancelled) -> Chunks:
 
 
 def _listed_logprobs(model: Model, tokens: list[Token], offset: int) -> Json:
-    def spelled(token: int) -> str:
-        return model.vocabulary.bytes_of(token).decode(errors="backslashreplace")
-
+    spelled = model.vocabulary.spelling
     return {
         "tokens": [spelled(token.id) for token in tokens],
         "token_logprobs": [token.logprob for token in tokens],
@@ -243,9 +241,8 @@ def _message(
 
 def _logprobs(model: Model, token: Token) -> Json:
     def entry(token_id: int, logprob: float | None) -> Json:
-        spelled = model.vocabulary.bytes_of(token_id)
-        text = spelled.decode(errors="backslashreplace")
-        return {"token": text, "bytes": list(spelled), "logprob": logprob}
+        text, own = model.vocabulary.spelling(token_id), model.vocabulary.bytes_of(token_id)
+        return {"token": text, "bytes": list(own), "logprob": logprob}
 
     alternatives = [entry(*pair) for pair in token.alternatives]
     return entry(token.id, token.logprob) | {"top_logprobs": alternatives}

@@ -153,11 +153,11 @@ class Stepper:
 
     def _isolate(self, parts: list[_Part], error: EdgellmError) -> None:
         """Find whose fault a step was, by feeding each sequence again, alone and with no draft."""
+        if len(parts) == 1 and not parts[0].draft:
+            parts[0].job.error = error
+            return
         for job in (part.job for part in parts):
             assert job.slot is not None
-            if len(parts) == 1 and not parts[0].draft:
-                job.error = error
-                return
             self._slots.release(job.slot)
             job.fed, job.keep_at = 0, []
             try:
