@@ -15,7 +15,7 @@ setup: .venv/installed
 	touch $@
 
 .venv/installed: .venv/requirements pyproject.toml $(KERNELS)
-	$(BIN)/pip install --quiet --no-build-isolation -c requirements-dev.txt -e '.[export,serve]'
+	$(BIN)/pip install --quiet --no-build-isolation -c requirements-dev.txt -e '.[export,mlir,serve]'
 	touch $@
 
 demo: setup

@@ -1,7 +1,7 @@
 """Export, quantize and run Hugging Face language models on small machines."""
 
 from edgellm import testing
-from edgellm.api import export, inspect, load, measure_drift, plan, quantize
+from edgellm.api import export, inspect, load, measure_drift, plan, quantize, trust
 from edgellm.errors import EdgellmError
 
 __all__ = [
@@ -13,4 +13,5 @@ __all__ = [
     "plan",
     "quantize",
     "testing",
+    "trust",
 ]

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 from edgellm.bundle.folder import is_bundle, open_bundle, open_config
-from edgellm.bundle.manifest import KvPrecision, Method, Precision
+from edgellm.bundle.manifest import Dialect, KvPrecision, Method, Precision
 from edgellm.bundle.staging import check_destination
+from edgellm.bundle.trust import trust as vouch_for
 from edgellm.devices.detection import find_profile
 from edgellm.errors import EdgellmError, one_of
 from edgellm.exporters.recipe import FolderFormat, checked_recipe
@@ -47,6 +48,11 @@ def load(
     return Model(own, provider, threads, smaller, slots, cache_bytes)
 
 
+def trust(bundle: Location) -> None:
+    """Allow an MLIR bundle from another machine to run here. It holds machine code."""
+    vouch_for(open_bundle(Path(bundle).expanduser()))
+
+
 def export(
     source: Location,
     output: Location,
@@ -59,6 +65,7 @@ def export(
     adapter: Location | None = None,
     device: Location | None = None,
     format: FolderFormat = "onnx",
+    dialect: Dialect | None = None,
 ) -> Exported:
     """Write a hub model, a checkpoint folder or a float bundle to `output`, as a bundle.
 
@@ -69,7 +76,8 @@ def export(
 
     `device` is a profile's name or file, or "auto" for this machine, and defaults to "cpu". With
     it, `source` may be a quantized bundle, whose rounded weights are kept. The same holds for
-    the `format` "optimum", which writes a folder for Optimum's ORTModel classes, and no bundle.
+    the other values of `format`: "mlir" writes a bundle for IREE, in the `dialect` "linalg" or
+    "torch", and "optimum" writes a folder for Optimum's ORTModel classes, and no bundle.
     """
     profile, rebuilds = find_profile(os.fspath(device or "cpu")), False
     if (device or format != "onnx") and is_bundle(folder := Path(source).expanduser()):
@@ -78,7 +86,9 @@ def export(
         if rebuilds := asked == (own.precision, own.method, None, None):
             precision, method = own.precision, own.method
     text = None if calibration is None else Path(calibration).expanduser()
-    recipe = checked_recipe(precision or "fp32", method, kv_cache, text, max_size, profile, format)
+    recipe = checked_recipe(
+        precision or "fp32", method, kv_cache, text, max_size, profile, format, dialect
+    )
     destination = Path(output).expanduser()
     check_destination(destination)
     if is_bundle(destination) and destination.resolve() == Path(source).expanduser().resolve():
@@ -87,9 +97,11 @@ def export(
         from edgellm.calibration.passages import read_documents
         from edgellm.exporters.write import write_bundle
         from edgellm.quant.sources import read_model
+        from edgellm.runtime.iree.packages import check_can_export
         from edgellm.runtime.libraries import onnxruntime
 
-    onnxruntime()  # the self-check needs it, so say so before the long work
+    # The self-check needs the runtime, so say so before the long work.
+    (check_can_export if format == "mlir" else onnxruntime)()
     documents = read_documents(text) if text else None
     original = read_model(
         os.fspath(source), None if adapter is None else os.fspath(adapter), rebuilds
@@ -109,6 +121,7 @@ def quantize(
     adapter: Location | None = None,
     device: Location | None = None,
     format: FolderFormat = "onnx",
+    dialect: Dialect | None = None,
 ) -> Exported:
     """`export`, to int8 or int4."""
     one_of("precision", precision, ("int8", "int4"))
@@ -123,6 +136,7 @@ def quantize(
         adapter=adapter,
         device=device,
         format=format,
+        dialect=dialect,
     )
 
 

@@ -14,7 +14,8 @@ from edgellm.bundle.manifest import (
     FORMAT_VERSION,
     GRAPH,
     MANIFEST,
-    WEIGHTS,
+    MLIR,
+    MODULE,
     FileDigest,
     Manifest,
 )
@@ -29,6 +30,10 @@ _REMEMBER_BYTES = 16 << 20
 class Bundle:
     folder: Path
     manifest: Manifest
+
+    @property
+    def weights(self) -> Path:
+        return self.folder / self.manifest.weights_file
 
     def read(self, name: str) -> bytes | None:
         """A file that the manifest lists, or None."""
@@ -109,7 +114,8 @@ def _read_manifest(folder: Path) -> Manifest:
             f"{MANIFEST} cannot be read ({error})",
             "Mend that file, or copy the bundle again",
         ) from error
-    for name in (GRAPH, WEIGHTS, CONFIG):
+    graphs = (MLIR, MODULE) if manifest.compiled else (GRAPH,)
+    for name in (*graphs, manifest.weights_file, CONFIG):
         if name not in manifest.files:
             raise damaged(folder, f"{MANIFEST} does not list {name}")
     return manifest

@@ -7,12 +7,15 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 MANIFEST = "edgellm.json"
 GRAPH = "model.onnx"
 ENCODER = "encoder.onnx"  # of an encoder-decoder
 WEIGHTS = "weights.bin"
+MLIR = "model.mlir"
+MODULE = "model.vmfb"  # the MLIR, compiled
+PARAMETERS = "weights.safetensors"  # in the place of WEIGHTS, beside MLIR
 CONFIG = "config.json"
 TOKENIZER = "tokenizer.json"
 CHAT_TEMPLATE = "chat_template.jinja"
@@ -31,7 +34,8 @@ Precision = Literal["fp32", "fp16", "int8", "int4"]
 Format = Literal["fp32", "fp16", "int8", "int5", "int4"]  # of one tensor
 Method = Literal["gptq", "rtn"]
 Provider = Literal["cpu", "cuda", "webgpu"]
-Target = Provider | Literal["optimum"]  # what reads the weights
+Target = Provider | Literal["optimum", "iree"]  # what reads the weights
+Dialect = Literal["linalg", "torch"]
 Activations = Literal["fp32", "fp16"]
 KvPrecision = Literal["fp32", "fp16", "int8"]
 KvDtype = Literal["float32", "float16", "int8"]
@@ -45,6 +49,11 @@ STEP_TOKENS = 256
 MAX_BEAMS = 64
 STEP_INPUTS = ("ids", "slots", "positions", "lengths", "wanted", "starts", "spans", "types")
 HIDDEN = "hidden"  # an encoder's second output
+# A module's entry points: for any count of tokens, for one, and for an encoder.
+STEP, DECODE, ENCODE = "step", "decode", "encode"
+SEEN = "seen"  # a module's input: the sequence's positions so far
+PARAMETER_SCOPE = "model"
+ARCHITECTURE = r"^(x86-64-v[23]|aarch64|sm_\d{2,3}|vulkan)$"
 
 Size = Annotated[int, Meta(ge=1, lt=2**31)]
 Count = Annotated[int, Meta(ge=0)]
@@ -195,6 +204,20 @@ class Encoding(Record, frozen=True):
     default_prompt: str | None
 
 
+class EntryPoint(Record, frozen=True):
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
+class Compiled(Record, frozen=True):
+    """An MLIR bundle's module."""
+
+    dialect: Dialect
+    architecture: Annotated[str, Meta(pattern=ARCHITECTURE)]
+    iree: tuple[int, int]  # the version that compiled it
+    entry_points: dict[str, EntryPoint]
+
+
 class Manifest(Record, frozen=True, kw_only=True):
     format_version: int = FORMAT_VERSION
     source: Source
@@ -207,7 +230,8 @@ class Manifest(Record, frozen=True, kw_only=True):
     fp16_products: tuple[str, ...] = ()  # by their weights; the others would overflow
     coarse_activations: bool = False  # whether our kernels give INT8 weights 7 bits, and not 16
     required_bytes: Count = 0  # of weights, below which it cannot run without thrashing
-    min_onnxruntime: tuple[int, int]
+    min_onnxruntime: tuple[int, int] | None
+    compiled: Compiled | None = None
     vocab_size: Size
     context: Size
     step_tokens: Size  # the most tokens in one run of the graph
@@ -220,6 +244,10 @@ class Manifest(Record, frozen=True, kw_only=True):
     host_tables: tuple[str, ...]  # tensors whose rows the runtime reads and feeds to the graph
     tensors: dict[str, StoredTensor]
     files: dict[Annotated[str, Meta(pattern=r"^\w[\w.-]*$")], FileDigest]
+
+    @property
+    def weights_file(self) -> str:
+        return PARAMETERS if self.compiled else WEIGHTS
 
     @property
     def kv_dtype(self) -> KvDtype:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from edgellm.bundle.folder import damaged
-from edgellm.bundle.manifest import BITS, BLOCK, FLOATS, WEIGHTS, StoredTensor
+from edgellm.bundle.manifest import BITS, BLOCK, FLOATS, StoredTensor
 
 Runs = Iterable[tuple[int, int]]  # each a start and a stop
 
@@ -23,10 +23,10 @@ def row_shapes(shape: tuple[int, ...], bits: int) -> tuple[tuple[int, ...], tupl
 
 
 class WeightsReader:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, path: Path) -> None:
         # Opened once, since an export may replace the folder.
-        self._descriptor = os.open(folder / WEIGHTS, os.O_RDONLY)
-        self._folder, self._size = folder, os.fstat(self._descriptor).st_size
+        self._descriptor = os.open(path, os.O_RDONLY)
+        self._path, self._size = path, os.fstat(self._descriptor).st_size
         weakref.finalize(self, os.close, self._descriptor)
 
     def rows(self, stored: StoredTensor, runs: Runs) -> NDArray[np.float32]:
@@ -53,10 +53,10 @@ class WeightsReader:
         content = bytearray()
         for start, stop in runs:
             if not 0 <= start <= stop <= shape[0] or offset + stop * row_bytes > self._size:
-                raise damaged(self._folder, f"a tensor lies outside {WEIGHTS}")
+                raise damaged(self._path.parent, f"a tensor lies outside {self._path.name}")
             size = (stop - start) * row_bytes
             piece = os.pread(self._descriptor, size, offset + start * row_bytes)
             if len(piece) != size:
-                raise damaged(self._folder, f"{WEIGHTS} was cut short while in use")
+                raise damaged(self._path.parent, f"{self._path.name} was cut short while in use")
             content += piece
         return np.frombuffer(content, dtype).reshape(-1, *shape[1:])

@@ -75,7 +75,7 @@ def _calibrate(
         write_weights(path, model, original.weights, plan)
     rounded = Streamed(
         model,
-        BundleWeights(journal.folder, plan),
+        BundleWeights(path, plan),
         lambda name, x: as_multiplied(x, plan[name].format) if plan[name].layout == "tiles" else x,
         device,
     )

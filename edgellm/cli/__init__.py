@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from edgellm.cli.bench import bench
-from edgellm.cli.convert import export, quantize
+from edgellm.cli.convert import export, quantize, trust
 from edgellm.cli.devices import doctor, plan
 from edgellm.cli.drift import drift
 from edgellm.cli.encoders import classify, embed, rerank
@@ -46,6 +46,7 @@ class _Commands(click.Group):
         inspect,
         plan,
         doctor,
+        trust,
     ],
 )
 @click.version_option(package_name="edgellm")

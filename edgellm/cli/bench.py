@@ -31,7 +31,7 @@ def bench(
     decode = f"{speed.decode_tokens_per_second:,.1f} tokens/s over {new_tokens:,} more"
     print_table(
         {
-            "Engine": f"{speed.provider}, {speed.threads} threads, {kernels}",
+            "Engine": f"{speed.engine}, {speed.provider}, {speed.threads} threads, {kernels}",
             "Prefill": f"{speed.prefill_tokens_per_second:,.1f} tokens/s over {prompt_tokens:,}",
             "Decode": decode if speed.new_tokens else "none, in an encoder",
             "Peak memory": f"{speed.peak_memory_bytes / 1e6:,.0f} MB",

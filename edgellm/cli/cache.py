@@ -10,7 +10,7 @@ import click
 
 from edgellm import api
 from edgellm.bundle.folder import cache_folder, fingerprint, is_bundle, open_bundle
-from edgellm.bundle.manifest import WEIGHTS, Precision, Provider, Source
+from edgellm.bundle.manifest import MODULE, WEIGHTS, Precision, Provider, Source
 from edgellm.cli.options import note
 from edgellm.errors import EdgellmError
 from edgellm.runtime.session import check_provider
@@ -29,7 +29,7 @@ precision_option = click.option(
 def bundle_for(model: str, precision: Precision | None, provider: str) -> Path:
     """`model` itself if it is a bundle, or else its export in the user's cache."""
     path = Path(model).expanduser()
-    if is_bundle(path) or (path / WEIGHTS).exists():
+    if is_bundle(path) or any((path / name).exists() for name in (WEIGHTS, MODULE)):
         if precision and precision != (actual := open_bundle(path).manifest.precision):
             raise EdgellmError(
                 f"{model} is a bundle in {actual}. Omit --precision, or use `edgellm quantize`."

@@ -1,4 +1,4 @@
-"""`export` and `quantize`."""
+"""`export`, `quantize` and `trust`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import click
 
 from edgellm import api
-from edgellm.bundle.manifest import KvPrecision, Method, Precision
+from edgellm.bundle.manifest import Dialect, KvPrecision, Method, Precision
 from edgellm.cli.options import combined, json_option, print_json, print_table
 from edgellm.exporters.recipe import FolderFormat
 
@@ -27,7 +27,11 @@ _shared_options = combined(
         type=click.Choice(get_args(FolderFormat)),
         default="onnx",
         show_default=True,
-        help="onnx is a bundle, and optimum a folder for Optimum's ORTModel classes.",
+        help="onnx is a bundle for ONNX Runtime, mlir one for IREE, and optimum a folder for "
+        "Optimum's ORTModel classes.",
+    ),
+    click.option(
+        "--dialect", type=click.Choice(get_args(Dialect)), help="Of the MLIR.  [default: linalg]"
     ),
     click.option(
         "--method",
@@ -82,6 +86,14 @@ def quantize(model: str, output: str, as_json: bool, **options: Any) -> None:
     _report(api.quantize(model, output, **options), as_json)
 
 
+@click.command()
+@click.argument("bundle")
+def trust(bundle: str) -> None:
+    """Allow BUNDLE, an MLIR export from another machine, to run here. It holds machine code."""
+    api.trust(bundle)
+    click.echo(f"{bundle} may now run here.")
+
+
 def _report(exported: Exported, as_json: bool) -> None:
     if as_json:
         return print_json(exported)
@@ -97,6 +109,8 @@ def _report(exported: Exported, as_json: bool) -> None:
         "Self-check": f"passed: logits differ from Torch by {check.error:.2g} of their spread "
         f"(limit {check.tolerance:.2g})",
     }
+    if exported.architecture:
+        rows["Compiled for"] = exported.architecture
     if used := exported.calibration:
         resumed = ", going on from an earlier run" if used.resumed else ""
         rows["Calibrated on"] = f"{used.tokens:,} tokens of {used.text}{resumed}"

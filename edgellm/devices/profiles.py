@@ -6,12 +6,13 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta
 
-from edgellm.bundle.manifest import Activations, Provider
+from edgellm.bundle.manifest import ARCHITECTURE, Activations, Provider
 from edgellm.errors import EdgellmError
 from edgellm.text_files import read_text
 
 # The first versions that have the operators of each provider's graph.
 _OLDEST = {"cpu": (1, 23), "cuda": (1, 23), "webgpu": (1, 32)}
+_RUNS_ON = {"sm": "cuda", "vu": "webgpu"}  # by an architecture's first letters
 _MOST_CHARACTERS = 1 << 16
 
 _Positive = Annotated[float, Meta(gt=0, le=1e6)]
@@ -26,10 +27,13 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     bandwidth_gb_s: _Positive | None = None
     shared_memory: bool = False  # between the CPU and the GPU
     matches: str | None = None  # a pattern for the name of the board or the GPU
+    architecture: Annotated[str, Meta(pattern=ARCHITECTURE)] | None = None  # to compile MLIR for
 
     def __post_init__(self) -> None:
         if self.provider == "cpu" and self.activations != "fp32":
             raise ValueError("the CPU has only fp32 activations")
+        if self.architecture and _RUNS_ON.get(self.architecture[:2], "cpu") != self.provider:
+            raise ValueError(f"{self.provider} does not run {self.architecture}")
         if self.oldest_onnxruntime < (oldest := _OLDEST[self.provider]):
             raise ValueError(f"{self.provider} needs onnxruntime {oldest[0]}.{oldest[1]} or later")
 

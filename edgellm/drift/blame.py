@@ -91,6 +91,8 @@ def blame(model: Model, original: Original, passages: list[list[int]]) -> list[B
 
 
 def _tapped_engine(model: Model, layers: int) -> Engine:
+    if model.manifest.compiled:  # its entry points return the residual stream
+        return model.engine
     graph = onnx.load(model.bundle.folder / GRAPH, load_external_data=False)
     names = [residual_name(count) for count in range(layers + 1)]
     if not set(names) <= {name for node in graph.graph.node for name in node.output}:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from dataclasses import dataclass
 from functools import partial
 
 import onnx_ir as ir
@@ -13,13 +14,18 @@ from edgellm.bundle.manifest import (
     GRAPH,
     KV_DTYPES,
     MANIFEST,
+    MLIR,
+    MODULE,
+    PARAMETERS,
     STEP_TOKENS,
     WEIGHTS,
+    Compiled,
     FileDigest,
     Manifest,
     StateSpec,
     StoredTensor,
 )
+from edgellm.devices.architectures import architecture_of
 from edgellm.exporters.capture import capture
 from edgellm.exporters.onnx.fuse import fuse
 from edgellm.exporters.onnx.gpu.lower import lower_for_gpu
@@ -35,6 +41,7 @@ from edgellm.models.weights import matrices
 from edgellm.progress import progress
 from edgellm.quant.layouts import stock_experts
 from edgellm.quant.weights_file import file_bytes
+from edgellm.runtime.iree.compiler import compile_module, compiler_version
 
 
 def step_graphs(original: Original, state: tuple[StateSpec, ...]) -> dict[str, ir.Model]:
@@ -44,6 +51,15 @@ def step_graphs(original: Original, state: tuple[StateSpec, ...]) -> dict[str, i
         return {name: translated_step(captured) for name, captured in captures.items()}
 
 
+@dataclass(frozen=True)
+class _Graphs:
+    files: dict[str, bytes]
+    host_tables: tuple[str, ...]
+    ops: tuple[str, ...] = ()
+    coarse: bool = False
+    compiled: Compiled | None = None
+
+
 class Contents:
     def __init__(self, original: Original, recipe: Recipe) -> None:
         self._original, self._recipe = original, recipe
@@ -51,18 +67,16 @@ class Contents:
         self._anatomy = dissect(original.model, self._state)
         if recipe.format == "optimum":
             check_fits_optimum(original, self._anatomy)
-        self._steps = step_graphs(original, self._state)
+        if recipe.format == "mlir":
+            self._captures = capture(original.model, self._state)
+        else:
+            self._steps = step_graphs(original, self._state)
         self._narrow = narrow_products(original) if recipe.activations == "fp16" else ()
+        self.weights_file = PARAMETERS if recipe.format == "mlir" else WEIGHTS
 
-    def files(self, plan: dict[str, StoredTensor], weights: FileDigest) -> dict[str, bytes]:
-        original, recipe, model = self._original, self._recipe, self._original.model
-        config = {CONFIG: json.dumps(original.config, indent=1).encode()}
-        if recipe.format == "optimum":
-            batched = partial(lower_for_optimum, task=model.task, encoding=original.text.encoding)
-            graph = ir.to_proto(lowered(self._steps[GRAPH], plan, (), batched))
-            return config | optimum_files(original) | {GRAPH: graph.SerializeToString()}
-
-        provider, on_gpu = recipe.device.provider, recipe.provider != "cpu"
+    def _for_onnxruntime(self, plan: dict[str, StoredTensor]) -> _Graphs:
+        model, provider = self._original.model, self._recipe.device.provider
+        on_gpu = provider != "cpu"
         # A GPU looks nothing up: no table then takes its memory, or meets a limit on size.
         looked_up = {id(table) for table in self._anatomy.lookups if on_gpu}
         own = matrices(model).items()
@@ -72,13 +86,35 @@ class Contents:
             lower_for_gpu, provider=provider, narrow=self._narrow, stock_experts=stock
         )
         # An encoder is bound by arithmetic, where a decoder waits for memory.
-        coarse = original.text.encoding is not None and not on_gpu
+        coarse = self._original.text.encoding is not None and not on_gpu
         lower = for_gpu if on_gpu else partial(fuse, coarse=coarse)
         graphs = {n: lowered(step, plan, host_tables, lower) for n, step in self._steps.items()}
         ops = (function.name for g in graphs.values() for function in g.functions.values())
-        memory = residency(model, self._anatomy, plan)
-        files = config | original.text.files
-        files |= {name: ir.to_proto(graph).SerializeToString() for name, graph in graphs.items()}
+        files = {name: ir.to_proto(graph).SerializeToString() for name, graph in graphs.items()}
+        return _Graphs(files, host_tables, tuple(dict.fromkeys(ops)), coarse)
+
+    def _for_iree(self, plan: dict[str, StoredTensor]) -> _Graphs:
+        from edgellm.exporters.mlir.module import build_module  # it needs the `mlir` extra
+
+        dialect, architecture = self._recipe.dialect, architecture_of(self._recipe.device)
+        host_tables = tuple(name for name, m in matrices(self._original.model).items() if m.on_host)
+        with progress("Building the module", 1, "module"):
+            text, entries = build_module(self._captures, self._state, plan, host_tables, dialect)
+        files = {MLIR: text.encode(), MODULE: compile_module(text.encode(), architecture)}
+        compiled = Compiled(dialect, architecture, compiler_version(), entries)
+        return _Graphs(files, host_tables, compiled=compiled)
+
+    def files(self, plan: dict[str, StoredTensor], weights: FileDigest) -> dict[str, bytes]:
+        original, recipe, model = self._original, self._recipe, self._original.model
+        config = {CONFIG: json.dumps(original.config, indent=1).encode()}
+        if recipe.format == "optimum":
+            batched = partial(lower_for_optimum, task=model.task, encoding=original.text.encoding)
+            graph = ir.to_proto(lowered(self._steps[GRAPH], plan, (), batched))
+            return config | optimum_files(original) | {GRAPH: graph.SerializeToString()}
+
+        graphs = self._for_iree(plan) if recipe.format == "mlir" else self._for_onnxruntime(plan)
+        provider, memory = recipe.device.provider, residency(model, self._anatomy, plan)
+        files = config | original.text.files | graphs.files
         digests = {n: FileDigest(len(b), hashlib.sha256(b).hexdigest()) for n, b in files.items()}
         manifest = Manifest(
             source=original.source,
@@ -89,21 +125,22 @@ class Contents:
             provider=provider,
             activations=recipe.activations,
             fp16_products=self._narrow,
-            coarse_activations=coarse,
-            required_bytes=memory.resident if on_gpu else memory.per_token,
-            min_onnxruntime=recipe.device.oldest_onnxruntime,
+            coarse_activations=graphs.coarse,
+            required_bytes=memory.resident if provider != "cpu" else memory.per_token,
+            min_onnxruntime=None if graphs.compiled else recipe.device.oldest_onnxruntime,
+            compiled=graphs.compiled,
             vocab_size=model.vocab_size,
             context=model.context,
             step_tokens=model.context if original.text.encoding else STEP_TOKENS,
-            mixed_steps=not (on_gpu and self._state),
+            mixed_steps=recipe.provider == "cpu" or not self._state,
             generation=original.text.generation,
             encoding=original.text.encoding,
             special_tokens=original.text.special_tokens,
-            ops=tuple(dict.fromkeys(ops)),
+            ops=graphs.ops,
             state=self._state,
-            host_tables=host_tables,
+            host_tables=graphs.host_tables,
             tensors=plan,
-            files=dict(sorted((digests | {WEIGHTS: weights}).items())),
+            files=dict(sorted((digests | {self.weights_file: weights}).items())),
         )
         return files | {MANIFEST: manifest_bytes(manifest)}
 

@@ -6,11 +6,11 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Literal, get_args
 
-from edgellm.bundle.manifest import Activations, KvPrecision, Method, Precision, Target
+from edgellm.bundle.manifest import Activations, Dialect, KvPrecision, Method, Precision, Target
 from edgellm.devices.profiles import Profile
 from edgellm.errors import EdgellmError, one_of, whole_number
 
-FolderFormat = Literal["onnx", "optimum"]
+FolderFormat = Literal["onnx", "mlir", "optimum"]
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 
 
@@ -22,14 +22,17 @@ class Recipe:
     max_bytes: int | None  # of the whole folder
     device: Profile
     format: FolderFormat
+    dialect: Dialect
 
     @property
     def provider(self) -> Target:
-        return "optimum" if self.format == "optimum" else self.device.provider
+        if self.format == "onnx":
+            return self.device.provider
+        return "iree" if self.format == "mlir" else "optimum"
 
     @property
     def activations(self) -> Activations:
-        return _activations(self.precision, self.device)
+        return "fp32" if self.format == "mlir" else _activations(self.precision, self.device)
 
 
 def _activations(precision: Precision, device: Profile) -> Activations:
@@ -44,8 +47,12 @@ def checked_recipe(
     max_size: int | str | None,
     device: Profile,
     folder_format: FolderFormat = "onnx",
+    dialect: Dialect | None = None,
 ) -> Recipe:
     one_of("format", folder_format, get_args(FolderFormat))
+    one_of("dialect", dialect or "linalg", get_args(Dialect))
+    if dialect and folder_format != "mlir":
+        raise EdgellmError("Only MLIR has a dialect. Add --format mlir, or leave out --dialect.")
     if folder_format == "optimum":
         if device.provider != "cpu" or (kv_cache or "fp32") != "fp32":
             raise EdgellmError(
@@ -53,7 +60,7 @@ def checked_recipe(
                 "and --kv-cache."
             )
         kv_cache = "fp32"
-    if device.provider != "cpu":
+    if device.provider != "cpu" and folder_format == "onnx":
         activations = _activations(precision, device)
         if kv_cache and kv_cache != activations:
             raise EdgellmError(
@@ -78,7 +85,9 @@ def checked_recipe(
             "precision int4 and the method gptq."
         )
     max_bytes = None if max_size is None else parse_size(max_size)
-    return Recipe(precision, method, kv_cache, max_bytes, device, folder_format)
+    return Recipe(
+        precision, method, kv_cache, max_bytes, device, folder_format, dialect or "linalg"
+    )
 
 
 def parse_size(size: int | str) -> int:

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from edgellm.bundle.folder import Bundle
-from edgellm.bundle.manifest import WEIGHTS, Manifest
+from edgellm.bundle.manifest import Manifest
 from edgellm.bundle.steps import packed_texts
 from edgellm.devices import host
 from edgellm.errors import EdgellmError
@@ -71,7 +71,7 @@ def compare(bundle: Bundle, model: LanguageModel, seed: int, engine: Engine | No
     manifest = bundle.manifest
     ends = sorted({0, *(min(end, manifest.context) for end in _CHUNK_ENDS)})
     ids = np.random.default_rng(seed).integers(manifest.vocab_size, size=ends[-1]).tolist()
-    kv_dtype, weights = manifest.kv_dtype, BundleWeights(bundle.folder, manifest.tensors)
+    kv_dtype, weights = manifest.kv_dtype, BundleWeights(bundle.weights, manifest.tensors)
     provider = engine.provider if engine else "cpu"
     hook = activation_rounding(manifest, provider, native=kernel_library(provider) is not None)
     pieces = [ids[start:end] for start, end in pairwise(ends)]
@@ -80,7 +80,7 @@ def compare(bundle: Bundle, model: LanguageModel, seed: int, engine: Engine | No
     with progress("Checking against Torch", 3, "run") as bar:
         threads = max(1, host.default_threads() - 1)  # a core is left to release pages
         engine = engine or Engine(bundle, "cpu", threads, copy_weights=False)
-        with _releasing_pages(bundle.folder / WEIGHTS):
+        with _releasing_pages(bundle.weights):
             actual = torch.from_numpy(trial.on_engine(engine))
         del engine
         bar.update()
@@ -127,7 +127,7 @@ class _Texts:
 
 @contextmanager
 def _releasing_pages(path: Path) -> Iterator[None]:
-    """Keep unmapping the pages of `path` that ONNX Runtime reads, or all would be resident."""
+    """Keep unmapping the pages of `path` that the engine reads, or all would be resident."""
     if sys.platform != "linux":
         yield
         return

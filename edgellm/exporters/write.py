@@ -21,12 +21,15 @@ from edgellm.bundle.manifest import (
     StoredTensor,
 )
 from edgellm.bundle.staging import staged
+from edgellm.bundle.trust import trust
 from edgellm.calibration.journal import Journal
 from edgellm.calibration.passages import Document, Passages, choose_passages
 from edgellm.calibration.rounding import calibrate
 from edgellm.devices import host
+from edgellm.devices.architectures import architecture_of
 from edgellm.exporters.budget import Budget
 from edgellm.exporters.contents import Contents
+from edgellm.exporters.mlir.parameters import safetensors_header
 from edgellm.exporters.optimum.folder import check_folder
 from edgellm.exporters.recipe import Recipe
 from edgellm.exporters.self_check import Check, self_check
@@ -48,6 +51,7 @@ class Exported:
     path: str
     device: str
     provider: Provider
+    architecture: str | None  # that an MLIR bundle is compiled for
     activations: Activations
     precision: Precision
     method: Method | None
@@ -68,6 +72,7 @@ def _write_files(
     folder: Path, original: Original, recipe: Recipe, passages: Passages | None, journal: Journal
 ) -> tuple[dict[str, StoredTensor], Calibrated | None]:
     model, contents, calibrated = original.model, Contents(original, recipe), None
+    weights = folder / contents.weights_file
     if passages:
         budget = Budget(model, recipe, contents)
         job = (version("edgellm"), original.identity, passages.ids)
@@ -75,12 +80,15 @@ def _write_files(
         calibrated = Calibrated(passages.origin, passages.tokens, resumed)
         plan = calibrate(original, passages.ids, budget.plan, journal)
         # A copy, so that the work outlives a failure from here on.
-        shutil.copyfile(journal.folder / WEIGHTS, folder / WEIGHTS)
+        shutil.copyfile(journal.folder / WEIGHTS, weights)
     else:
         formats = original.formats or plain_formats(model, recipe.precision)
         plan = plan_tensors(model, formats, recipe.provider)
-        write_weights(folder / WEIGHTS, model, original.weights, plan)
-    for name, content in contents.files(plan, digest_file(folder / WEIGHTS)).items():
+        write_weights(weights, model, original.weights, plan)
+    if recipe.format == "mlir":
+        with weights.open("r+b") as file:
+            file.write(safetensors_header(plan))
+    for name, content in contents.files(plan, digest_file(weights)).items():
         (folder / name).write_bytes(content)
     return plan, calibrated
 
@@ -97,7 +105,9 @@ def write_bundle(
         if recipe.format == "optimum":
             check = check_folder(folder, original, plan)
         else:
-            check = self_check(open_bundle(folder), original.model)
+            bundle = open_bundle(folder)
+            trust(bundle)
+            check = self_check(bundle, original.model)
         folder_bytes = sum(path.stat().st_size for path in folder.iterdir())
     journal.discard()
 
@@ -113,6 +123,7 @@ def write_bundle(
         path=str(output),
         device=recipe.device.name,
         provider=recipe.device.provider,
+        architecture=architecture_of(recipe.device) if recipe.format == "mlir" else None,
         activations=recipe.activations,
         precision=recipe.precision,
         method=method,

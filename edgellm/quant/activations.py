@@ -10,7 +10,7 @@ from edgellm.quant.blocks import as_multiplied
 def activation_rounding(manifest: Manifest, provider: str, native: bool) -> ActivationHook | None:
     """None if there is none. Only our CPU kernels and their function bodies round to integers."""
     tiled = {name: t.format for name, t in manifest.tensors.items() if t.layout == "tiles"}
-    tiled = {} if provider == "cuda" and native else tiled
+    tiled = {} if manifest.compiled or (provider == "cuda" and native) else tiled
     narrow = set(manifest.fp16_products)
 
     def rounded(name: str, x: Tensor) -> Tensor:

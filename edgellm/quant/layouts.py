@@ -27,7 +27,7 @@ def stock_experts(model: nn.Module, formats: dict[str, Format], provider: Target
 def for_our_kernels(model: nn.Module, formats: dict[str, Format], provider: Target) -> set[str]:
     """These are in tiles, if they are integers. ONNX Runtime's operators and the host read rows."""
     own = matrices(model).items()
-    if provider == "cpu":
+    if provider in {"cpu", "iree"}:
         return {name for name, module in own if not module.on_host}
     experts = {name for name, module in own if isinstance(module, ExpertMatrix)}
     return experts - stock_experts(model, formats, provider)

@@ -48,7 +48,7 @@ def read_bundle(bundle: Bundle) -> Original:
         manifest.source,
         config,
         model,
-        BundleWeights(bundle.folder, manifest.tensors),
+        BundleWeights(bundle.weights, manifest.tensors),
         assets,
         repr(manifest.files),
         formats={n: t.format for n, t in manifest.tensors.items()} if manifest.method else None,

@@ -27,6 +27,7 @@ from edgellm.quant.layouts import for_our_kernels
 from edgellm.quant.tiles import from_tiles, tiled_shapes, to_tiles
 
 _ALIGNMENT = 64  # a cache line
+_HEADER_ENTRY = 128  # the most bytes that safetensors takes to describe a tensor, beside its name
 
 
 def plain_formats(model: nn.Module, precision: Precision) -> dict[str, Format]:
@@ -61,6 +62,8 @@ def plan_tensors(
 ) -> dict[str, StoredTensor]:
     """Each tensor's place. All but the matrices stay in fp32: they are small and sensitive."""
     stored, end, ours = {}, 0, for_our_kernels(model, formats, provider)
+    if provider == "iree":  # room to describe each tensor's codes and scales, and a gap before both
+        end = sum(2 * len(name) + 4 * _HEADER_ENTRY for name in tensors(model))
 
     def place(size: int) -> int:
         nonlocal end
@@ -140,8 +143,8 @@ def _finite(values: Tensor) -> bool:
 class BundleWeights:
     """The values that a bundle computes with, rounding included."""
 
-    def __init__(self, folder: Path, plan: dict[str, StoredTensor]) -> None:
-        self._tensors, self._reader = plan, WeightsReader(folder)
+    def __init__(self, path: Path, plan: dict[str, StoredTensor]) -> None:
+        self._tensors, self._reader = plan, WeightsReader(path)
 
     def rows(self, name: str, start: int, stop: int) -> Tensor:
         stored = self._tensors[name]

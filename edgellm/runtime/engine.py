@@ -1,32 +1,28 @@
-"""One step of a bundle's graph on ONNX Runtime, with its state bound in place."""
+"""One step of a bundle's graph on ONNX Runtime or IREE, with its state bound in place."""
 
 import logging
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
-from typing import cast, get_args
+from typing import Protocol, cast, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edgellm.bundle.folder import Bundle, damaged
-from edgellm.bundle.manifest import ENCODER, GRAPH, WEIGHTS, Provider
+from edgellm.bundle.folder import Bundle
+from edgellm.bundle.manifest import Provider
 from edgellm.bundle.steps import packed_texts
 from edgellm.devices import host
 from edgellm.devices.detection import available_memory
-from edgellm.devices.profiles import version_of
 from edgellm.errors import EdgellmError, whole_number
-from edgellm.runtime.device_state import Device, DeviceState
-from edgellm.runtime.graph import Graph
-from edgellm.runtime.libraries import kernel_library, onnxruntime
-from edgellm.runtime.session import Unavailable, check_provider, failure
-from edgellm.runtime.state import Inputs, Source, State
+from edgellm.runtime.inputs import StepInputs
+from edgellm.runtime.iree.backend import IreeBackend
+from edgellm.runtime.onnx_backend import OnnxBackend
+from edgellm.runtime.session import Unavailable, check_provider
+from edgellm.runtime.state import Inputs, SequenceState, Source
 
 PROVIDERS = ("auto", *get_args(Provider))
 _MAX_THREADS = 1024
-_SUPPLIED = re.compile(r"last|end|(places|held|source)\.\d+")  # by a GPU's state, or an encoder
 
 Ids = NDArray[np.int64]
 Logits = NDArray[np.float32]
@@ -92,7 +88,8 @@ def _open_on(
     bundle: Bundle, provider: Provider, threads: int | None, shares_cores: bool
 ) -> "Engine":
     manifest = bundle.manifest
-    check_provider(provider)
+    if not manifest.compiled:
+        check_provider(provider)
     if provider not in {"cpu", manifest.provider}:
         raise EdgellmError(
             f"{bundle.folder} is built for {manifest.provider}. Rebuild it with "
@@ -108,6 +105,23 @@ def _open_on(
     if provider != "cpu":
         engine.try_once()
     return engine
+
+
+class Backend(Protocol):
+    name: str
+    native: bool  # whether it runs our kernel library
+    cuda_graphs: bool
+    inputs: StepInputs
+
+    def new_state(self, slots: int) -> SequenceState: ...
+
+    def encode(self, step: Inputs) -> Inputs:
+        """The encoder's outputs, as arrays."""
+
+    def read_source(self, step: Inputs) -> Inputs:
+        """The same, left where the decoder reads them."""
+
+    def failure(self, what: str, error: Exception) -> EdgellmError: ...
 
 
 class Engine:
@@ -126,49 +140,25 @@ class Engine:
         `graph` stands in for the bundle's own, on the same weights. `shares_cores` is for an engine
         that takes turns with another.
         """
-        self.manifest = manifest = bundle.manifest
+        self.manifest = bundle.manifest
         self.provider: Provider = provider
         threads = host.default_threads() if threads is None else threads
         self.threads = whole_number("threads", threads, 1, _MAX_THREADS)
-        _check_version(bundle)
-        if (bundle.folder / WEIGHTS).resolve().parent != (bundle.folder / GRAPH).resolve().parent:
-            raise EdgellmError(
-                f"{WEIGHTS} in {bundle.folder} is a link to another folder, which ONNX Runtime "
-                "will not follow. Copy the bundle with `cp -rL`."
-            )
-
-        library = kernel_library(provider)
-        self.native, generates = library is not None, manifest.task == "text-generation"
-        # The function bodies loop, which a CUDA graph cannot.
-        capture = (
-            provider == "cuda" and generates and not graph and (self.native or not manifest.ops)
+        self.backend: Backend = (
+            IreeBackend(bundle, provider, self.threads)
+            if self.manifest.compiled
+            else OnnxBackend(bundle, provider, self.threads, copy_weights, graph, shares_cores)
         )
-        settings = (provider, library, self.threads, copy_weights)
-        self._graph = Graph(bundle, graph or GRAPH, *settings, shares_cores, capture)
-        self._encoder = (
-            Graph(bundle, ENCODER, *settings, shares_cores=True)
-            if manifest.task == "text2text"
-            else None
-        )
-        self.cuda_graphs, self._device = self._graph.cuda_graphs, None
-        if manifest.provider != "cpu":
-            self._device = Device(manifest, self._graph.session, provider, self.cuda_graphs)
-        state = {name for name in self._graph.other_inputs if not _SUPPLIED.fullmatch(name)}
-        if state != {spec.name for spec in manifest.state}:
-            raise damaged(
-                bundle.folder, "its manifest and its graph list different state or tables"
-            )
+        self.native, self.cuda_graphs = self.backend.native, self.backend.cuda_graphs
 
-    def new_state(self, slots: int = 1) -> State | DeviceState:
-        """A GPU's graph takes one sequence, so its state has one slot."""
-        if self._device:
-            return DeviceState(self._device)
-        return State(self.manifest, self._graph.session, slots)
+    def new_state(self, slots: int = 1) -> SequenceState:
+        """Unless the manifest allows mixed steps, a state has one slot."""
+        return self.backend.new_state(slots)
 
     def run(
         self,
         step: Step,
-        state: State | DeviceState,
+        state: SequenceState,
         logits: Logits,
         taps: list[str] | None = None,
         source: Source | None = None,
@@ -181,7 +171,7 @@ class Engine:
         if source:
             starts = np.zeros_like(step.ids)
             given = given | {"starts": starts, "spans": starts + source.length}
-        inputs = self._graph.inputs(given) | (source.tensors if source else {})
+        inputs = self.backend.inputs(given) | (source.tensors if source else {})
         with self._running():
             tapped = state.run(inputs, step.positions, logits, taps or [])
         self._check_finite(logits)
@@ -189,15 +179,14 @@ class Engine:
 
     def encode(self, step: Inputs) -> tuple[Logits, Logits]:
         """An encoder's outputs for the wanted tokens, and the hidden state of every token."""
-        outputs, hidden = self._run_once(self._graph, step).values()
+        with self._running():
+            outputs, hidden = self.backend.encode(step).values()
         self._check_finite(outputs, hidden)
         return outputs, hidden
 
     def read_source(self, ids: Sequence[int]) -> Source:
-        assert self._encoder
-        outputs = self._run_once(self._encoder, packed_texts([ids]))
-        place = self._device.upload if self._device else onnxruntime().OrtValue.ortvalue_from_numpy
-        return Source(len(ids), {name: place(array) for name, array in outputs.items()})
+        with self._running():
+            return Source(len(ids), self.backend.read_source(packed_texts([ids])))
 
     def try_once(self) -> None:
         """A provider may load, and still have no code for this GPU."""
@@ -205,23 +194,18 @@ class Engine:
             if self.manifest.encoding:
                 self.encode(packed_texts([[0]]) | {"wanted": np.zeros(1, np.int64)})
                 return
-            state, source = self.new_state(), self.read_source([0]) if self._encoder else None
+            state = self.new_state()
+            source = self.read_source([0]) if self.manifest.task == "text2text" else None
             state.make_room(0, 0, 1)
             logits = np.empty((1, self.manifest.vocab_size), np.float32)
             self.run(Step.of(np.zeros(1, np.int64), 0, 1, 1), state, logits, source=source)
-
-    def _run_once(self, graph: Graph, step: Inputs) -> dict[str, Logits]:
-        run = partial(graph.session.run, None, graph.inputs(step))
-        with self._running():
-            results = self._device.call(run) if self._device else run()
-        return dict(zip((v.name for v in graph.session.get_outputs()), results, strict=True))
 
     @contextmanager
     def _running(self) -> Iterator[None]:
         try:
             yield
-        except Exception as error:  # ONNX Runtime's errors share no base class
-            raise failure(self.provider, "run the bundle", error) from error
+        except Exception as error:  # the runtimes' errors share no base class
+            raise self.backend.failure("run the bundle", error) from error
 
     def _check_finite(self, *outputs: Logits) -> None:
         if all(np.isfinite(values).all() for values in outputs):
@@ -230,12 +214,3 @@ class Engine:
         if self.manifest.activations == "fp16":
             way_out = "Rebuild it for a device profile with fp32 activations."
         raise Overflowed(f"The model's logits are not finite: a value overflowed. {way_out}")
-
-
-def _check_version(bundle: Bundle) -> None:
-    needed, installed = bundle.manifest.min_onnxruntime, onnxruntime().__version__
-    if version_of(installed) < needed:
-        raise EdgellmError(
-            f"{bundle.folder} needs ONNX Runtime {needed[0]}.{needed[1]} or later, and "
-            f"{installed} is installed. Upgrade it."
-        )

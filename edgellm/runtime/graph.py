@@ -1,14 +1,12 @@
-"""One of a bundle's graphs in ONNX Runtime, and the inputs that it takes from a step."""
+"""One of a bundle's graphs in ONNX Runtime."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from edgellm.bundle.folder import Bundle
-from edgellm.bundle.manifest import STEP_INPUTS, Provider, rows_input
-from edgellm.bundle.rows import WeightsReader
+from edgellm.bundle.manifest import Provider
+from edgellm.runtime.inputs import StepInputs
 from edgellm.runtime.session import failure, open_session, session_options
-from edgellm.runtime.state import Inputs
 
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 
@@ -52,19 +50,4 @@ class Graph:
         except Exception as error:  # ONNX Runtime's errors share no base class
             raise failure(provider, f"load {bundle.folder}", error) from error
 
-        names = {value.name for value in self.session.get_inputs()}
-        self._own = [name for name in STEP_INPUTS if name in names]
-        self._reader = WeightsReader(bundle.folder)
-        self._tables = {
-            rows_input(name, key): (manifest.tensors[name], key)
-            for name in manifest.host_tables
-            for key in STEP_INPUTS
-            if name in manifest.tensors and rows_input(name, key) in names
-        }
-        self.other_inputs = names - {*self._own, *self._tables}
-
-    def inputs(self, step: Mapping[str, Any]) -> Inputs:
-        inputs = {name: step[name] for name in self._own}
-        for name, (table, key) in self._tables.items():
-            inputs[name] = self._reader.rows(table, ((i, i + 1) for i in step[key].tolist()))
-        return inputs
+        self.inputs = StepInputs(bundle, {value.name for value in self.session.get_inputs()})

@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edgellm.bundle.manifest import RecurrentState
-from edgellm.runtime.device_state import DeviceState
 from edgellm.runtime.engine import Engine, Logits, Step
-from edgellm.runtime.state import Snapshot, Source, State
+from edgellm.runtime.state import SequenceState, Snapshot, Source, State
 
 OnStep = Callable[[int], object] | None  # told how many tokens each run of the graph took
 
@@ -33,10 +32,10 @@ class Slots:
     ) -> None:
         self._engine, self._count, self._source = engine, count, source
         self._mixed = engine.manifest.mixed_steps and not apart
-        self._states: dict[int, State | DeviceState] = {}
+        self._states: dict[int, SequenceState] = {}
         self.recurrent = any(isinstance(spec, RecurrentState) for spec in engine.manifest.state)
 
-    def _place(self, slot: int) -> tuple[State | DeviceState, int]:
+    def _place(self, slot: int) -> tuple[SequenceState, int]:
         key, own = (0, slot) if self._mixed else (slot, 0)
         if key not in self._states:
             self._states[key] = self._engine.new_state(self._count if self._mixed else 1)

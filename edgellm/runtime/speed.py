@@ -16,6 +16,7 @@ from edgellm.runtime.model import Model
 
 @dataclass(frozen=True)
 class Speed:
+    engine: str
     provider: str
     threads: int
     native_kernels: bool
@@ -59,6 +60,7 @@ def measure_speed(model: Model, prompt_tokens: int, new_tokens: int, rounds: int
             decode.append(new_tokens / rest)
             bar.update()
     return Speed(
+        engine=model.engine.backend.name,
         provider=model.engine.provider,
         threads=model.engine.threads,
         native_kernels=model.engine.native,

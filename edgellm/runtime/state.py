@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,7 @@ _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 # Asking the system what is free takes as long as a small model's layer.
 _GRANT_BYTES = 16 << 20
 
-Inputs = dict[str, Any]  # arrays, or tensors that ONNX Runtime already holds
+Inputs = dict[str, Any]  # arrays, or tensors that the runtime already holds
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +70,22 @@ class Snapshot:
     @property
     def nbytes(self) -> int:
         return sum(tensor.nbytes for tensor in self.tensors.values())
+
+
+class SequenceState(Protocol):
+    def make_room(self, slot: int, length: int, tokens: int) -> None: ...
+
+    def run(
+        self,
+        inputs: Inputs,
+        positions: NDArray[np.int64],
+        logits: NDArray[np.float32],
+        taps: list[str],
+    ) -> list[Any]: ...
+
+    def snapshot(self, slot: int, length: int) -> Snapshot: ...
+
+    def restore(self, slot: int, snapshot: Snapshot) -> None: ...
 
 
 class State:

@@ -21,7 +21,7 @@ def reader(tmp_path):
         file.write(bytes(range(256)) * 35)
         file.seek(TABLE.scales_offset + 255999 * WIDTH // 16)
         file.write(np.full(280, 0.5, np.float16).tobytes())
-    return WeightsReader(tmp_path)
+    return WeightsReader(tmp_path / "weights.bin")
 
 
 def test_a_row_past_two_billion_values(reader):

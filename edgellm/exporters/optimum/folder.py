@@ -12,6 +12,7 @@ from edgellm.bundle.manifest import (
     CHAT_TEMPLATE,
     GRAPH,
     TOKENIZER,
+    WEIGHTS,
     GenerationDefaults,
     StoredTensor,
 )
@@ -97,7 +98,7 @@ def check_folder(folder: Path, original: Original, plan: dict[str, StoredTensor]
     outputs = session.run(None, inputs)
     actual = np.stack(outputs, axis=-1) if model.task == "question-answering" else outputs[0]
     actual = torch.from_numpy(actual.reshape(-1, actual.shape[-1]))
-    reference = Reference(model, BundleWeights(folder, plan))
+    reference = Reference(model, BundleWeights(folder / WEIGHTS, plan))
 
     def in_torch(hook: ActivationHook | None) -> torch.Tensor:
         if not encoding:

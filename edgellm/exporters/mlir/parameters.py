@@ -1,0 +1,50 @@
+"""The weights file as safetensors, which IREE and other compilers' runtimes read as it is."""
+
+import json
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgellm.bundle.manifest import FLOATS, StoredTensor
+from edgellm.quant.weights_file import stored_shapes
+
+_TYPES = {"float32": "F32", "float16": "F16", "int32": "I32", "uint8": "U8"}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    offset: int
+
+
+def parameters_of(name: str, stored: StoredTensor) -> list[Parameter]:
+    """Its values, or its codes and their scales."""
+    if stored.scales_offset is None:
+        return [Parameter(name, FLOATS[stored.format], stored.shape, stored.offset)]
+    codes, scales = stored_shapes(stored)
+    dtype, shape = ("int32", codes[:-1]) if stored.layout == "tiles" else ("uint8", codes)
+    return [
+        Parameter(name, dtype, shape, stored.offset),
+        Parameter(f"{name}.scales", "float16", scales, stored.scales_offset),
+    ]
+
+
+def safetensors_header(plan: dict[str, StoredTensor]) -> bytes:
+    """All that comes before the first tensor. The format allows no gaps, so padding has names."""
+    start = end = next(iter(plan.values())).offset
+    entries = {}
+    for own in (p for name, stored in plan.items() for p in parameters_of(name, stored)):
+        gap = Parameter(f"padding.{end}", "uint8", (own.offset - end,), end)
+        for part in [gap, own] if own.offset > end else [own]:
+            end = part.offset + math.prod(part.shape) * np.dtype(part.dtype).itemsize
+            entries[part.name] = {
+                "dtype": _TYPES[part.dtype],
+                "shape": part.shape,
+                "data_offsets": (part.offset - start, end - start),
+            }
+    text = json.dumps(entries, separators=(",", ":")).encode()
+    assert len(text) <= start - 8
+    return (start - 8).to_bytes(8, "little") + text.ljust(start - 8)

@@ -1,0 +1,147 @@
+"""Products and lookups on weights that stay packed, in the CPU kernels' tiles."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.utils import _pytree as pytree
+
+from edgellm.bundle.manifest import BLOCK, TILE_ROWS
+from edgellm.exporters.mlir.functions import Functions
+from edgellm.models.ops.mixture import activate_expert
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Four bytes of a tile's row are one word, so a block has as many words as a code has bits."""
+
+    words: Tensor  # int32 [tiles, blocks, bits, 16]
+    scales: Tensor  # float16 [tiles, blocks, 16]
+    rows: int
+    columns: int
+
+
+pytree.register_dataclass(Packed)
+Weight = Tensor | Packed
+
+
+def is_single(x: Tensor) -> bool:
+    """Whether it has one row in every run, as in a decode step."""
+    return isinstance(x.shape[0], int) and x.shape[0] == 1
+
+
+def _codes(words: Tensor, place: int | Tensor) -> Tensor:
+    """The centred code at this place in each word. `words` is [..., bits, 1 or places, rows]."""
+    bits = words.shape[-3]
+    if bits == 8:
+        return ((_shifted(words, 8 * place) & 255) - 128).float()
+    if bits == 4:
+        return ((_shifted(words, 4 * place) & 15) - 8).float()
+    low, tops = words[..., :4, :, :], words[..., 4:, :, :]
+    pairs = 2 * torch.arange(4, dtype=torch.int32, device=words.device)[:, None, None]
+    top = _shifted(tops, pairs + ((place & 6) * 4 + (place & 1))) & 1
+    return ((_shifted(low, 4 * place) & 15) + top * 16 - 16).float()
+
+
+def _shifted(words: Tensor, by: int | Tensor) -> Tensor:
+    return words >> by if isinstance(by, int) else torch.bitwise_right_shift(words, by)
+
+
+def _places(words: Tensor) -> int:
+    return 4 if words.shape[-2] == 8 else 8
+
+
+def _values(words: Tensor, scales: Tensor) -> Tensor:
+    """[tiles, blocks, words, places, rows]."""
+    places = torch.arange(_places(words), dtype=torch.int32, device=words.device)[:, None]
+    codes = _codes(words.unsqueeze(-2), places)
+    # Widened after the broadcast, or the compiler writes out a float32 copy of the scales.
+    return codes * scales[:, :, None, None].expand(codes.shape).float()
+
+
+def _times_vectors(x: Tensor, weight: Weight) -> Tensor:
+    """Each row of `x`, or its only one, times its own matrix from a stack."""
+    if isinstance(weight, Tensor):
+        return (x[:, None] * weight.float()).sum(2)
+    words, places = weight.words.unsqueeze(-2), _places(weight.words)
+    x = functional.pad(x, (0, -weight.columns % BLOCK)) if weight.columns % BLOCK else x
+    x = x.unflatten(1, (1, -1, BLOCK // places, places, 1))
+    # Places are written out, so that the compiler's vectors run across a tile's rows.
+    sums = reduce(torch.add, (_codes(words, i) * x[..., i : i + 1, :] for i in range(places)))
+    scaled = sums * weight.scales[:, :, :, None, None].expand(sums.shape).float()
+    return scaled.sum((2, 3, 4)).flatten(1)[:, : weight.rows]
+
+
+def linear(x: Tensor, weight: Weight, bias: Tensor | None) -> Tensor:
+    if isinstance(weight, Tensor):
+        y = _times_vectors(x, weight[None]) if is_single(x) else x.mm(weight.float().t())
+    elif is_single(x):
+        y = _times_vectors(x, replace(weight, words=weight.words[None], scales=weight.scales[None]))
+    else:
+        matrix = _values(weight.words, weight.scales).permute(0, 4, 1, 2, 3)
+        y = x.mm(matrix.flatten(2).flatten(0, 1)[: weight.rows, : weight.columns].t())
+    return y if bias is None else y + bias
+
+
+def embedding(ids: Tensor, weight: Weight) -> Tensor:
+    if isinstance(weight, Tensor):
+        return weight.index_select(0, ids).float()
+    tiles, rows = ids.div(TILE_ROWS, rounding_mode="trunc"), ids & (TILE_ROWS - 1)
+    words, scales = (part.index_select(0, tiles) for part in (weight.words, weight.scales))
+    words = words.gather(3, rows[:, None, None, None].expand(*words.shape[:3], 1))
+    scales = scales.gather(2, rows[:, None, None].expand(*scales.shape[:2], 1))
+    return _values(words, scales).flatten(1)[:, : weight.columns]
+
+
+def top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """A router's `topk`, which torch-mlir would lower to a dialect of its own."""
+    columns = torch.arange(scores.shape[1], device=scores.device)
+    own, others = scores[:, :, None], scores[:, None]
+    ranks = ((others > own) | ((others == own) & (columns < columns[:, None]))).int().sum(2)
+    places = ranks[:, None] == torch.arange(count, device=scores.device)[:, None]
+    return torch.where(places, others, 0.0).sum(2), torch.where(places, columns, 0).sum(2)
+
+
+def experts(
+    functions: Functions,
+    x: Tensor,
+    chosen: Tensor,
+    shares: Tensor,
+    up: Weight,
+    down: Weight,
+    count: int,
+    activation: int,
+    gated: int,
+) -> Tensor:
+    """A token at a time, so that only its own experts are read."""
+    layer = (up, down, count, activation, gated)
+    if is_single(x):
+        return _chosen_experts(x, chosen, shares, *layer)
+    return functions.loop(_each_token, torch.zeros_like(x), (x, chosen, shares), layer)
+
+
+def _each_token(row: int, y: Tensor, routed: tuple[Tensor, ...], layer: tuple[Any, ...]) -> Tensor:
+    x, chosen, shares = (part.select(0, row)[None] for part in routed)
+    return y.slice_scatter(_chosen_experts(x, chosen, shares, *layer), 0, row, row + 1)
+
+
+def _chosen_experts(
+    x: Tensor,
+    chosen: Tensor,
+    shares: Tensor,
+    up: Weight,
+    down: Weight,
+    count: int,
+    activation: int,
+    gated: int,
+) -> Tensor:
+    def taken(stack: Tensor) -> Tensor:
+        return stack.unflatten(0, (count, -1)).index_select(0, chosen[0])
+
+    up, down = pytree.tree_map_only(Tensor, taken, (up, down))
+    inner = activate_expert(_times_vectors(x, up), activation, gated)
+    inner = inner[:, : down.shape[2] if isinstance(down, Tensor) else down.columns]
+    return (_times_vectors(inner, down)[:, : x.shape[1]] * shares.t()).sum(0, keepdim=True)

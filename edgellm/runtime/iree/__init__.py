@@ -1,0 +1,1 @@
+"""Running an MLIR bundle on IREE."""

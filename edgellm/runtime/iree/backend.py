@@ -1,0 +1,40 @@
+"""IREE behind the engine."""
+
+from edgellm.bundle.folder import Bundle
+from edgellm.bundle.manifest import ENCODE, Provider
+from edgellm.errors import EdgellmError, summary
+from edgellm.runtime.inputs import StepInputs
+from edgellm.runtime.iree.program import Program
+from edgellm.runtime.iree.state import IreeState
+from edgellm.runtime.state import Inputs
+
+
+class IreeBackend:
+    name, native, cuda_graphs = "IREE", False, False
+
+    def __init__(self, bundle: Bundle, provider: Provider, threads: int) -> None:
+        self._manifest = bundle.manifest
+        self._provider: Provider = provider
+        try:
+            self._program = Program(bundle, provider, threads)
+        except (RuntimeError, ValueError, IndexError) as error:
+            raise self.failure(f"load {bundle.folder}", error) from error
+        entry_points = self._program.entry_points.values()
+        self.inputs = StepInputs(bundle, {name for entry in entry_points for name in entry.inputs})
+
+    def new_state(self, slots: int) -> IreeState:
+        return IreeState(self._manifest, self._program, self._provider)
+
+    def encode(self, step: Inputs) -> Inputs:
+        return {
+            name: self._program.download(x).copy() for name, x in self.read_source(step).items()
+        }
+
+    def read_source(self, step: Inputs) -> Inputs:
+        names = list(self._program.entry_points[ENCODE].outputs)
+        return dict(zip(names, self._program.call(ENCODE, self.inputs(step), names), strict=True))
+
+    def failure(self, what: str, error: Exception) -> EdgellmError:
+        if isinstance(error, EdgellmError):
+            return error
+        return EdgellmError(f"IREE cannot {what}: {summary(error)}")
