@@ -17,7 +17,7 @@ from tests.support import needs, run_python
 
 every_version = pytest.mark.parametrize("version", VERSIONS)
 DRY_RUN = """
-import ctypes, json, sys, edgellm, edgellm.runtime.engine as engine, edgellm.runtime.graph as graph
+import ctypes, json, sys, edgellm, edgellm.runtime.onnx_backend as backend, edgellm.runtime.graph as graph
 
 def counts():
     names = "launches captures replays waits_in_capture bytes_to_host".split()
@@ -28,7 +28,7 @@ def strictly(*arguments, make=graph.session_options):
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     return options
 
-engine.kernel_library, graph.session_options = lambda _: sys.argv[1], strictly
+backend.kernel_library, graph.session_options = lambda _: sys.argv[1], strictly
 found = {}
 for folder in sys.argv[2:]:
     model = edgellm.load(folder, "cuda")

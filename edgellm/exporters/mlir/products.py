@@ -33,53 +33,60 @@ def is_single(x: Tensor) -> bool:
     return isinstance(x.shape[0], int) and x.shape[0] == 1
 
 
-def _codes(words: Tensor, place: int | Tensor) -> Tensor:
-    """The centred code at this place in each word. `words` is [..., bits, 1 or places, rows]."""
-    bits = words.shape[-3]
-    if bits == 8:
+def _split(words: Tensor) -> tuple[Tensor, Tensor | None]:
+    """The words of codes, and for INT5 their top bits, shifted to line up word by word."""
+    if words.shape[-2] != 5:
+        return words, None
+    pairs = torch.arange(4, dtype=torch.int32, device=words.device)[:, None] * 2
+    return words[..., :4, :], _shifted(words[..., 4, :].unsqueeze(-2), pairs)
+
+
+def _codes(words: Tensor, tops: Tensor | None, place: int | Tensor, places: int) -> Tensor:
+    """The centred code at one of the 4 or 8 places in each word."""
+    if places == 4:
         return ((_shifted(words, 8 * place) & 255) - 128).float()
-    if bits == 4:
-        return ((_shifted(words, 4 * place) & 15) - 8).float()
-    low, tops = words[..., :4, :, :], words[..., 4:, :, :]
-    pairs = 2 * torch.arange(4, dtype=torch.int32, device=words.device)[:, None, None]
-    top = _shifted(tops, pairs + ((place & 6) * 4 + (place & 1))) & 1
-    return ((_shifted(low, 4 * place) & 15) + top * 16 - 16).float()
+    low = _shifted(words, 4 * place) & 15
+    if tops is None:
+        return (low - 8).float()
+    return (low + ((_shifted(tops, (place & 6) * 4 + (place & 1)) & 1) << 4) - 16).float()
 
 
 def _shifted(words: Tensor, by: int | Tensor) -> Tensor:
     return words >> by if isinstance(by, int) else torch.bitwise_right_shift(words, by)
 
 
-def _places(words: Tensor) -> int:
-    return 4 if words.shape[-2] == 8 else 8
-
-
-def _values(words: Tensor, scales: Tensor) -> Tensor:
+def _values(packed: Tensor, scales: Tensor) -> Tensor:
     """[tiles, blocks, words, places, rows]."""
-    places = torch.arange(_places(words), dtype=torch.int32, device=words.device)[:, None]
-    codes = _codes(words.unsqueeze(-2), places)
+    words, tops = pytree.tree_map_only(Tensor, lambda part: part[:, :, :, None], _split(packed))
+    places = BLOCK // words.shape[2]
+    each = torch.arange(places, dtype=torch.int32, device=words.device)[:, None]
+    codes = _codes(words, tops, each, places)
     # Widened after the broadcast, or the compiler writes out a float32 copy of the scales.
     return codes * scales[:, :, None, None].expand(codes.shape).float()
 
 
-def _times_vectors(x: Tensor, weight: Weight) -> Tensor:
-    """Each row of `x`, or its only one, times its own matrix from a stack."""
+def _times_vector(x: Tensor, weight: Weight) -> Tensor:
+    """A vector times a matrix, or each of a stack of vectors times its own."""
     if isinstance(weight, Tensor):
-        return (x[:, None] * weight.float()).sum(2)
-    words, places = weight.words.unsqueeze(-2), _places(weight.words)
+        return (x.unsqueeze(-2) * weight.float()).sum(-1)
+    words, tops = _split(weight.words)
+    places = BLOCK // words.shape[-2]
     x = functional.pad(x, (0, -weight.columns % BLOCK)) if weight.columns % BLOCK else x
-    x = x.unflatten(1, (1, -1, BLOCK // places, places, 1))
+    x = x.unflatten(-1, (-1, BLOCK // places, places))
+    x = x if x.ndim == 3 else x[:, None]
     # Places are written out, so that the compiler's vectors run across a tile's rows.
-    sums = reduce(torch.add, (_codes(words, i) * x[..., i : i + 1, :] for i in range(places)))
-    scaled = sums * weight.scales[:, :, :, None, None].expand(sums.shape).float()
-    return scaled.sum((2, 3, 4)).flatten(1)[:, : weight.rows]
+    terms = (_codes(words, tops, i, places) * x[..., i, None] for i in range(places))
+    by_word = reduce(torch.add, terms)
+    blocks = reduce(torch.add, (by_word[..., i, :] for i in range(words.shape[-2])))
+    return (blocks * weight.scales.float()).sum(-2).flatten(-2)
 
 
 def linear(x: Tensor, weight: Weight, bias: Tensor | None) -> Tensor:
-    if isinstance(weight, Tensor):
-        y = _times_vectors(x, weight[None]) if is_single(x) else x.mm(weight.float().t())
-    elif is_single(x):
-        y = _times_vectors(x, replace(weight, words=weight.words[None], scales=weight.scales[None]))
+    if is_single(x):
+        y = _times_vector(x[0], weight)[None]
+        y = y[:, : weight.rows] if isinstance(weight, Packed) else y
+    elif isinstance(weight, Tensor):
+        y = x.mm(weight.float().t())
     else:
         matrix = _values(weight.words, weight.scales).permute(0, 4, 1, 2, 3)
         y = x.mm(matrix.flatten(2).flatten(0, 1)[: weight.rows, : weight.columns].t())
@@ -141,7 +148,8 @@ def _chosen_experts(
     def taken(stack: Tensor) -> Tensor:
         return stack.unflatten(0, (count, -1)).index_select(0, chosen[0])
 
-    up, down = pytree.tree_map_only(Tensor, taken, (up, down))
-    inner = activate_expert(_times_vectors(x, up), activation, gated)
-    inner = inner[:, : down.shape[2] if isinstance(down, Tensor) else down.columns]
-    return (_times_vectors(inner, down)[:, : x.shape[1]] * shares.t()).sum(0, keepdim=True)
+    up = pytree.tree_map_only(Tensor, lambda stack: taken(stack).flatten(0, 1), up)
+    inner = activate_expert(_times_vector(x[0], up).view(chosen.shape[1], -1), activation, gated)
+    inner = inner[:, : down.shape[1] if isinstance(down, Tensor) else down.columns]
+    outputs = _times_vector(inner, pytree.tree_map_only(Tensor, taken, down))
+    return (outputs[:, : x.shape[1]] * shares.t()).sum(0, keepdim=True)

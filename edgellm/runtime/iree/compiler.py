@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import subprocess
 import tempfile
 from importlib import metadata
 from pathlib import Path
@@ -13,6 +14,17 @@ from edgellm.errors import EdgellmError, summary
 from edgellm.progress import progress
 from edgellm.runtime.iree.packages import package
 
+# What nearly any GPU has. IREE's named GPUs assume a width of subgroup, and give wrong sums at
+# another; its baseline lacks narrow storage, and gives wrong float16 values.
+_VULKAN = (
+    '#hal.device.target<"vulkan", [#hal.executable.target<"vulkan-spirv", "vulkan-spirv-fb", '
+    '{iree_codegen.target_info = #iree_gpu.target<arch = "portable", features = "spirv:v1.3,'
+    'cap:Shader", wgp = <compute = fp32|fp16|int32|int16|int8, storage = b32|b16|b8, subgroup = '
+    "none, subgroup_size_choices = [64], max_workgroup_sizes = [128, 128, 64], "
+    "max_thread_count_per_workgroup = 128, max_workgroup_memory_bytes = 16384, "
+    "max_workgroup_counts = [65535, 65535, 65535]>>}>]>"
+)
+
 
 def flags(architecture: str) -> list[str]:
     # Hoisting would keep a second, unpacked copy of the weights in memory.
@@ -20,7 +32,7 @@ def flags(architecture: str) -> list[str]:
     if architecture.startswith("sm_"):
         return [*shared, "--iree-hal-target-device=cuda", f"--iree-cuda-target={architecture}"]
     if architecture == "vulkan":
-        return [*shared, "--iree-hal-target-device=vulkan", "--iree-vulkan-target=valhall4"]
+        return [*shared, f"--iree-hal-target-device={_VULKAN}", "--iree-input-demote-i64-to-i32"]
     machine, cpu = ("aarch64", "generic") if architecture == "aarch64" else ("x86_64", architecture)
     return [
         *shared,
@@ -37,17 +49,17 @@ def compiler_version() -> tuple[int, int]:
 
 
 def compile_module(mlir: bytes, architecture: str) -> bytes:
-    compiler = package("iree.compiler", f"Compiling for {architecture}")
+    tools = package("iree.compiler.tools.binaries", f"Compiling for {architecture}")
+    command = [tools.find_tool("iree-compile"), "-", *flags(architecture)]
     with progress(f"Compiling for {architecture}", 1, "module"):
-        try:
-            return compiler.compile_str(mlir, extra_args=flags(architecture))
-        except compiler.CompilerToolError as error:
-            causes = (line for line in str(error).splitlines() if "error: " in line)
-            cause = next(causes, str(error)).partition("error: ")[2] or str(error)
-            raise EdgellmError(
-                f"IREE cannot compile this model for {architecture}: "
-                f"{summary(Exception(cause))}. Export it to ONNX."
-            ) from error
+        done = subprocess.run(command, input=mlir, capture_output=True)
+    if done.returncode:
+        report = done.stderr.decode(errors="replace").split("error: ", 1)[-1].partition("\n")[0]
+        raise EdgellmError(
+            f"IREE cannot compile this model for {architecture}: "
+            f"{report[:200] or f'it ended with {done.returncode}'}. Export it to ONNX."
+        )
+    return done.stdout
 
 
 def compiled_here(bundle: Bundle, architecture: str, version: str) -> bytes:

@@ -7,7 +7,7 @@ from edgellm.errors import EdgellmError
 
 _PACKAGES = {
     "iree.runtime": ("iree-base-runtime", "iree"),
-    "iree.compiler": ("iree-base-compiler", "mlir"),
+    "iree.compiler.tools.binaries": ("iree-base-compiler", "mlir"),
     "torch_mlir": ("torch-mlir", "mlir"),
 }
 

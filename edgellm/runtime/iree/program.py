@@ -38,7 +38,8 @@ class Program:
             raise Unavailable(provider, obstacle, "Use the CPU, or export for this machine.")
         if obstacle or provider != bundle.manifest.provider:
             architecture = host_architectures()[0]
-        self._device = _open_device(iree, provider, threads)
+        self._integers = np.int32 if architecture == "vulkan" else np.int64
+        self._device, self._on_gpu = _open_device(iree, provider, threads), provider != "cpu"
         if (architecture, installed_version()) == (compiled.architecture, compiled.iree):
             code = bundle.read(MODULE)
         else:
@@ -60,6 +61,7 @@ class Program:
 
     def upload(self, array: NDArray[Any]) -> Any:
         iree = self._iree
+        array = array.astype(self._integers, copy=False) if array.dtype == np.int64 else array
         return self._device.allocator.allocate_buffer_copy(
             iree.MemoryType.DEVICE_LOCAL,
             iree.BufferUsage.DEFAULT,
@@ -70,7 +72,16 @@ class Program:
 
     def download(self, view: Any) -> NDArray[Any]:
         """It may be the device's own memory, so copy what is to be kept."""
-        return self._iree.DeviceArray(self._device, view).to_host()
+        iree, device, source = self._iree, self._device, view.get_buffer()
+        if self._on_gpu:  # DeviceArray would copy to a pointer that Vulkan refuses
+            memory = iree.MemoryType.HOST_LOCAL | iree.MemoryType.DEVICE_VISIBLE
+            usage = iree.BufferUsage.TRANSFER_TARGET | iree.BufferUsage.MAPPING
+            near = device.allocator.allocate_buffer(memory, usage, view.byte_length)
+            copied = device.create_semaphore(0)
+            device.queue_copy(source, near, [], [(copied, 1)])
+            copied.wait(1)
+            view = iree.HalBufferView(near, view.shape, view.element_type)
+        return view.map().asarray(view.shape, iree.HalElementType.map_to_dtype(view.element_type))
 
     def call(self, name: str, inputs: Mapping[str, Any], wanted: list[str]) -> list[Any]:
         """Inputs are arrays, or tensors on the device. The `wanted` results stay there."""
