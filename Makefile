@@ -43,7 +43,7 @@ build/optimum/installed: benchmarks/optimum.txt .venv/requirements
 
 test: lint build/oldest-runtime/installed build/optimum/installed
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not (alone or large)' $(ARGS)
-	$(if $(ARGS),,$(BIN)/pytest -m alone)
+	$(if $(ARGS),,$(BIN)/pytest -m 'alone and not large')
 
 test-large: setup
 	$(BIN)/pytest -m large $(ARGS)

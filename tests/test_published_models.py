@@ -8,6 +8,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import edgellm
+from edgellm.calibration import passages
 from edgellm.models.checkpoint.files import locate
 from tests.support import ROOT, assert_matches, bundle_logits, run_python
 
@@ -23,7 +24,9 @@ def published(request, once):
     return source, locate(source).folder, folder
 
 
-@pytest.mark.parametrize("published", [SMOL, GPT2, GRANITE], indirect=True)
+@pytest.mark.parametrize(
+    "published", [SMOL, GPT2, pytest.param(GRANITE, marks=pytest.mark.large)], indirect=True
+)
 def test_fp32_gives_the_greedy_tokens_of_transformers(published, monkeypatch):
     source, checkpoint, folder = published
     tokenizer = AutoTokenizer.from_pretrained(checkpoint)
@@ -47,7 +50,10 @@ def test_fp32_gives_the_greedy_tokens_of_transformers(published, monkeypatch):
 
 @pytest.mark.parametrize(
     ("published", "precision"),
-    [*product([SMOL, GPT2], ["int8", "int4"]), (GRANITE, "int4")],
+    [
+        *product([SMOL, GPT2], ["int8", "int4"]),
+        pytest.param(GRANITE, "int4", marks=pytest.mark.large),
+    ],
     indirect=["published"],
 )
 def test_quantized_bundle_passes_its_check_fits_its_plan_and_writes_sense(
@@ -84,8 +90,22 @@ def test_quantized_bundle_passes_its_check_fits_its_plan_and_writes_sense(
 def test_the_python_example_in_the_docs(tmp_path, monkeypatch, capsys):
     example = (ROOT / "docs" / "usage.md").read_text().split("```python")[1].split("```")[0]
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(passages, "LEAST_TOKENS", 1024)
+    monkeypatch.setattr(passages, "MOST_TOKENS", 1024)
     names = {}
     exec(example, names)
     reply = names["reply"]
     assert f"{names['model'].text.decode(reply.ids)} stop" in capsys.readouterr().out
     assert names["logits"].shape == (2, 49152)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("published", [SMOL], indirect=True)
+@pytest.mark.parametrize("precision", ["fp32", "int4"])
+def test_iree_answers_and_drifts_no_more_than_onnx_runtime(published, precision, tmp_path):
+    onnx = edgellm.export(published[2], tmp_path / "onnx", precision, "rtn")
+    mlir = edgellm.export(onnx, tmp_path / "mlir", format="mlir")
+    messages = [{"role": "user", "content": "What is the capital of France?"}]
+    assert "Paris" in "".join(edgellm.load(mlir).chat(messages, max_tokens=30))
+    ours, theirs = (edgellm.measure_drift(b, chunks=2, blame=False).mean_kl for b in (mlir, onnx))
+    assert ours == pytest.approx(theirs, rel=0.05, abs=1e-8)

@@ -17,7 +17,8 @@ from tests.support import needs, run_python
 
 every_version = pytest.mark.parametrize("version", VERSIONS)
 DRY_RUN = """
-import ctypes, json, sys, edgellm, edgellm.runtime.onnx_backend as backend, edgellm.runtime.graph as graph
+import ctypes, json, sys, edgellm
+import edgellm.runtime.onnx_backend as backend, edgellm.runtime.graph as graph
 
 def counts():
     names = "launches captures replays waits_in_capture bytes_to_host".split()

@@ -83,7 +83,10 @@ def test_a_residual_past_the_range_of_fp16(
 
 
 @pytest.mark.alone
-@pytest.mark.parametrize(("precision", "kernels"), [("int4", "1"), ("fp32", "1"), ("fp32", "0")])
+@pytest.mark.parametrize(
+    ("precision", "kernels"),
+    [("int4", "1"), *(pytest.param("fp32", k, marks=pytest.mark.large) for k in "10")],
+)
 def test_export_memory_does_not_grow_with_the_layers(precision, kernels, tmp_path):
     config = SMALL | {"hidden_size": 1024, "intermediate_size": 2048}
     peaks = {}
@@ -99,6 +102,7 @@ def test_export_memory_does_not_grow_with_the_layers(precision, kernels, tmp_pat
     assert peaks[16] - peaks[4] < (45e6 if precision == "int4" else 110e6)
 
 
+@pytest.mark.large
 def test_calibration_memory_does_not_grow_with_the_layers(tmp_path):
     config = SMALL | {"hidden_size": 256, "intermediate_size": 256, "num_key_value_heads": 4}
     peaks = {}
@@ -111,6 +115,7 @@ def test_calibration_memory_does_not_grow_with_the_layers(tmp_path):
     assert peaks[10] - peaks[2] < 100e6
 
 
+@pytest.mark.large
 def test_a_tensor_past_the_protobuf_limit(tmp_path):
     rows, width = 540_000, 1024
     config = SMALL | {"hidden_size": width, "num_hidden_layers": 1, "tie_word_embeddings": True}

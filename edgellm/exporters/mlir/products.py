@@ -1,6 +1,6 @@
 """Products and lookups on weights that stay packed, in the CPU kernels' tiles."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from edgellm.bundle.folder import Bundle, cache_folder
 from edgellm.bundle.manifest import MLIR
 from edgellm.devices.profiles import version_of
-from edgellm.errors import EdgellmError, summary
+from edgellm.errors import EdgellmError
 from edgellm.progress import progress
 from edgellm.runtime.iree.packages import package
 

@@ -8,6 +8,7 @@
 #include <ucontext.h>
 
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
 #include <functional>
 #include <vector>
@@ -93,6 +94,7 @@ inline cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, int
 template <class Arguments>
 cudaError_t cudaLaunchKernel(void (*kernel)(Arguments), dim3 blocks, dim3 threads, void** arguments,
                              size_t, cudaStream_t) {
+  if (std::getenv("IDLE_ZEROS")) return cudaSuccess;  // nobody will read the results
   emulated::body = [&] { kernel(*static_cast<Arguments*>(*arguments)); };
   for (blockIdx.x = 0; blockIdx.x < blocks.x; ++blockIdx.x) emulated::run_block(threads.x);
   return cudaSuccess;

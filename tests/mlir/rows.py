@@ -1,0 +1,20 @@
+"""Each case that goes through MLIR, with a precision and a dialect. The docs' table follows."""
+
+QUICK = [
+    *((name, "fp32", "linalg") for name in ("llama-gqa-tied", "gemma4-e2b", "mixtral", "jamba")),
+    *((name, "fp32", "linalg") for name in ("bert", "t5")),
+    ("mamba", "fp32", "torch"),
+    ("llama-gqa-tied", "int4", "torch"),
+]
+_OTHER_FAMILIES = """mistral qwen2 qwen3 gemma3 gemma4-26b gpt2 granitemoe qwen3-moe dbrx mamba2
+    retnet s4-low-rank distilbert roberta xlm-roberta electra dpr-question deberta deberta-3 bart"""
+# A module takes many seconds to compile, so these wait for `make test-large`.
+LARGE = [
+    *((name, "fp32", "linalg") for name in _OTHER_FAMILIES.split()),
+    *((name, "fp32", "torch") for name in ("mixtral", "t5")),
+    ("llama-mha-odd", "int8", "linalg"),
+    ("llama-gqa-tied", "fp16", "linalg"),
+    ("llama-gqa-tied", "fp32+int8-kv", "linalg"),
+    ("qwen3-moe", "int4", "linalg"),
+    ("jamba", "int5", "linalg"),
+]

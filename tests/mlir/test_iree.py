@@ -1,0 +1,246 @@
+"""MLIR bundles through IREE, against the outside references."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import transformers
+from click.testing import CliRunner
+from safetensors import safe_open
+
+import edgellm
+from edgellm import EdgellmError
+from edgellm.bundle.folder import open_bundle
+from edgellm.bundle.manifest import MLIR, PARAMETERS
+from edgellm.cli import main
+from edgellm.models.reference import Reference
+from edgellm.quant.sources import read_bundle
+from edgellm.runtime.iree import program
+from edgellm.runtime.iree.compiler import compile_module
+from tests import test_encoder_ladder as encoders
+from tests.cases import CASES
+from tests.encoder_cases import SEQ2SEQ, WITH_ENCODERS
+from tests.mlir.rows import LARGE, QUICK
+from tests.support import (
+    ROOT,
+    assert_matches,
+    bundle_logits,
+    edit_json,
+    error_of,
+    reference_logits,
+    run_python,
+    token_errors,
+    token_ids,
+    tool,
+)
+
+LLAMA, PACKED = ("llama-gqa-tied", "fp32", "linalg"), ("llama-gqa-tied", "int4", "torch")
+
+
+def rows(quick, large):
+    marked = (pytest.param(row, marks=pytest.mark.large, id="-".join(row)) for row in large)
+    return pytest.mark.parametrize(
+        "row", [*(pytest.param(r, id="-".join(r)) for r in quick), *marked]
+    )
+
+
+@pytest.fixture(scope="session")
+def module(bundle, checkpoint, once):
+    def make(name, precision, dialect, device=None):
+        source = checkpoint(name) if precision == "fp32" else bundle(name, precision)
+        kv_cache = "int8" if precision.endswith("-kv") else None
+        options = {"format": "mlir", "dialect": dialect, "device": device, "kv_cache": kv_cache}
+        folder = once(
+            f"mlir-{name}-{precision}-{dialect}-{device}",
+            lambda out: edgellm.export(source, out, **options),
+        )
+        edgellm.trust(folder)  # another worker, with another cache, may have made it
+        return folder
+
+    return make
+
+
+@rows(QUICK, LARGE)
+def test_matches_its_reference_in_chunks_and_token_by_token(row, module, checkpoint):
+    (name, precision, _), model = row, edgellm.load(module(*row), threads=1)
+    assert model.engine.backend.name == "IREE"
+    if name in WITH_ENCODERS:
+        for chunks in [(270,), (7, 1, 1, 21, 240), (1,) * 270] if name in SEQ2SEQ else [None]:
+            actual = encoders.in_bundle(name, model, chunks)
+            encoders.assert_matches_transformers(name, checkpoint(name), actual)
+        return
+    ids = token_ids(CASES[name].tokens)
+    if precision == "fp32":
+        expected, limit = reference_logits(checkpoint(name), ids), 1e-4
+    else:
+        # IREE rounds no activations, so only a key or value on a boundary can differ.
+        stored = read_bundle(model.bundle)
+        reference = Reference(stored.model, stored.weights, model.manifest.kv_dtype)
+        expected, limit = reference.logits(ids).numpy(), 2e-3
+        if precision.endswith("-kv"):
+            limit = error_of(Reference(stored.model, stored.weights).logits(ids).numpy(), expected)
+    for chunks in [(len(ids),), (7, 1, 1, 21, 2, len(ids) - 32), (1,) * len(ids)]:
+        assert error_of(bundle_logits(model, ids, chunks), expected) < limit
+
+
+@rows(QUICK, [])
+def test_passes_the_stock_verifier_with_no_weights_in_its_text(row, module):
+    text = module(*row) / MLIR
+    subprocess.run(
+        [Path(sys.executable).with_name("iree-opt"), text], check=True, capture_output=True
+    )
+    dialects = set(re.findall(r"(?<![%@#\"\w.:])([a-z_]+)\.[a-z_]", text.read_text()))
+    if row[2] == "torch":
+        assert dialects <= {"torch", "torch_c", "func", "util"}
+    else:
+        assert dialects <= {
+            "linalg",
+            "tensor",
+            "arith",
+            "math",
+            "scf",
+            "cf",
+            "func",
+            "util",
+            "iree",
+            "torch",
+        }
+        assert "torch.aten" not in text.read_text()
+    assert "dense_resource" not in text.read_text()
+
+
+@rows([LLAMA], [row for row in QUICK if row != LLAMA])
+@pytest.mark.parametrize("architecture", ["aarch64", "sm_87"])
+def test_compiles_for_an_orins_cpu_and_gpu(row, architecture, module):
+    code = compile_module((module(*row) / MLIR).read_bytes(), architecture)
+    assert (b"embedded-elf-arm_64" if architecture == "aarch64" else b".target sm_87") in code
+
+
+def test_scans_and_experts_are_loops(module):
+    assert "torch.prim.Loop" in (module("mamba", "fp32", "torch") / MLIR).read_text()
+    assert "scf.for" in (module("mixtral", "fp32", "linalg") / MLIR).read_text()
+
+
+def test_only_the_chosen_experts_are_computed(module, tmp_path):
+    """One token chooses two of six. Were the others multiplied, their NaN would show."""
+    folder = shutil.copytree(module("mixtral", "fp32", "linalg"), tmp_path / "bundle")
+    model, harmless = edgellm.load(folder, threads=1), 0
+    expected, stored = model.start().feed([5]), model.manifest.tensors
+    stack = stored["layers.0.mlp.experts.down_proj.weight"]
+    experts = np.memmap(folder / PARAMETERS, np.float32, "r+", stack.offset, stack.shape)
+    for expert in np.split(experts, 6):
+        kept, expert[:] = expert.copy(), np.nan
+        engine = type(model.engine)(model.bundle, "cpu", 1)
+        try:
+            harmless += np.array_equal(type(model.start())(engine).feed([5]), expected)
+        except EdgellmError as error:
+            assert "not finite" in str(error)
+        expert[:] = kept
+    assert harmless == 4
+
+
+def test_the_parameters_are_packed_and_open_as_safetensors(module, bundle):
+    folder = module(*PACKED)
+    with safe_open(folder / PARAMETERS, "np") as file:
+        words = file.get_tensor("layers.0.mlp.down_proj.weight")
+    assert words.nbytes == 64 * 96 // 2
+    stored = open_bundle(bundle(*PACKED[:2])).manifest.tensors["layers.0.mlp.down_proj.weight"]
+    assert words.tobytes() in (bundle(*PACKED[:2]) / "weights.bin").read_bytes()[stored.offset :]
+
+
+def test_the_commands_work_unchanged(module, bundle):
+    def call(*arguments):
+        result = CliRunner().invoke(main, [*map(str, arguments), "--json"])
+        assert result.exit_code == 0, result.output
+        return json.loads(result.stdout)
+
+    folder, prompt = module(*LLAMA), ("a b the a b the", "--max-tokens=20")
+    assert call("run", folder, *prompt)["text"] == call("run", bundle(), *prompt)["text"]
+    assert call("bench", folder, "--prompt-tokens=8", "--rounds=1")["engine"] == "IREE"
+    drift = call("drift", folder, "--chunks=2")
+    assert drift["mean_kl"] < 1e-8
+    assert len(drift["blame"]) == 4
+
+
+def test_a_snapshot_outlives_growth(module):
+    model, ids = edgellm.load(module("jamba", "fp32", "linalg"), threads=1), token_ids(300)
+    sequence = model.start()
+    sequence.feed(ids[:20])
+    snapshot, expected = sequence.snapshot(), sequence.feed(ids[20:])
+    for own in (sequence, model.start()):
+        own.restore(snapshot)
+        assert_matches(own.feed(ids[20:]), expected)
+
+
+def test_vulkan_gives_the_cpus_logits(module):
+    tool("vulkan")
+    model, ids = edgellm.load(module(*PACKED, "vulkan"), "webgpu"), token_ids(12)
+    expected = bundle_logits(edgellm.load(module(*PACKED)), ids)
+    assert token_errors(bundle_logits(model, ids, [5, 1, 1, 5]), expected).max() < 2e-3
+
+
+def test_another_version_of_iree_compiles_again_once(module, monkeypatch):
+    folder = module("bert", "fp32", "linalg")
+    expected = edgellm.load(folder).encode([5, 6])
+    monkeypatch.setattr(program, "installed_version", lambda: (99, 0))
+    assert_matches(edgellm.load(folder).encode([5, 6]), expected)
+    monkeypatch.setitem(sys.modules, "iree.compiler.tools.binaries", None)
+    assert_matches(edgellm.load(folder).encode([5, 6]), expected)
+    monkeypatch.setattr(program, "installed_version", lambda: (99, 1))
+    with pytest.raises(EdgellmError, match=r'pip install "\.\[mlir\]"'):
+        edgellm.load(folder)
+
+
+def test_a_strangers_machine_code_runs_only_once_it_is_trusted(module, tmp_path, monkeypatch):
+    folder = shutil.copytree(module(*LLAMA), tmp_path / "bundle")
+    monkeypatch.setenv("EDGELLM_CACHE", str(tmp_path / "cache"))
+    with pytest.raises(EdgellmError, match="edgellm trust"):
+        edgellm.load(folder)
+    assert CliRunner().invoke(main, ["trust", str(folder)]).exit_code == 0
+    assert edgellm.load(folder).start().feed([5]).shape == (300,)
+    edit_json(folder / "edgellm.json", vocab_size=10**6)
+    with pytest.raises(EdgellmError, match="edgellm trust"):
+        edgellm.load(folder)
+
+
+ONLY_THE_RUNTIME = """
+import sys
+sys.modules.update(dict.fromkeys(["onnxruntime", "torch", "torch_mlir", "iree.compiler"]))
+import edgellm
+print("".join(edgellm.load(sys.argv[1]).generate("a b", max_tokens=2)))
+"""
+
+
+def test_running_needs_only_irees_runtime(module):
+    assert not run_python(ONLY_THE_RUNTIME, module(*LLAMA)).stderr
+
+
+@pytest.mark.parametrize("missing", ["torch_mlir", "iree.compiler.tools.binaries", "iree.runtime"])
+def test_a_missing_package_gets_its_install_command(missing, checkpoint, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, missing, None)
+    with pytest.raises(EdgellmError, match=r'pip install "\.\[(mlir|iree)\]"'):
+        edgellm.export(checkpoint("mamba"), tmp_path / "out", format="mlir")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_dialect_needs_mlir(tmp_path):
+    with pytest.raises(EdgellmError, match="--format mlir"):
+        edgellm.export("anything", tmp_path / "out", dialect="torch")
+
+
+def test_the_docs_say_which_families_export():
+    def model_type(name):
+        if name in CASES:
+            return CASES[name].model_type
+        return getattr(transformers, WITH_ENCODERS[name].architecture).config_class.model_type
+
+    table = (ROOT / "docs/models.md").read_text().split("\n\n")[1].splitlines()[2:]
+    cells = (line.split(" | ") for line in table)
+    listed = {t for own in cells if own[3] == "Yes" for t in re.findall(r"`(.*?)`", own[1])}
+    tested = {model_type(name).removesuffix("_text") for name, *_ in QUICK + LARGE}
+    assert {name.removesuffix("_text") for name in listed} == tested
