@@ -41,11 +41,16 @@ build/optimum/installed: benchmarks/optimum.txt .venv/requirements
 	$(BIN)/pip install --quiet --upgrade --no-deps --target $(@D) -r $<
 	touch $@
 
-test: lint build/oldest-runtime/installed build/optimum/installed
+# They ask for many packages that the parts we compare with never use.
+build/references/installed: tests/references.txt .venv/requirements
+	$(BIN)/pip install --quiet --upgrade --no-deps --target $(@D) -r $<
+	touch $@
+
+test: lint build/oldest-runtime/installed build/optimum/installed build/references/installed
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not (alone or large)' $(ARGS)
 	$(if $(ARGS),,$(BIN)/pytest -m 'alone and not large')
 
-test-large: setup
+test-large: setup build/references/installed
 	$(BIN)/pytest -m large $(ARGS)
 
 # On a machine with a GPU. It has its own environment, since the two ONNX Runtime wheels conflict.
@@ -57,7 +62,7 @@ build/gpu/installed: requirements-dev.txt pyproject.toml $(KERNELS)
 	$(@D)/bin/pip install --quiet --no-deps '$(GPU_PEER)' || echo "Going on without $(GPU_PEER)"
 	touch $@
 
-test-gpu: build/gpu/installed
+test-gpu: build/gpu/installed build/references/installed
 	-build/gpu/bin/edgellm doctor
 	EDGELLM_TEST_GPU=1 build/gpu/bin/pytest tests/kernels tests/devices/test_gpu_bundles.py \
 		-k '(cuda or webgpu) and not idle' $(ARGS)

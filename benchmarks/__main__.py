@@ -9,6 +9,7 @@ import edgellm
 from benchmarks.contenders import Models
 from benchmarks.encoders import compare_encoders
 from benchmarks.kernels import compare_kernels
+from benchmarks.long_context import compare_lengths
 from benchmarks.mlir import compare_engines
 from benchmarks.quality import compare_drift, plot_drift
 from benchmarks.random_checkpoints import CONFIGS
@@ -23,7 +24,7 @@ _PUBLISHED = [
     "HuggingFaceTB/SmolLM2-360M-Instruct",
     "ibm-granite/granite-3.1-1b-a400m-instruct",
 ]
-_PARTS = ("speed", "drift", "plain-drift", "kernels", "encoders", "serving", "mlir")
+_PARTS = ("speed", "drift", "plain-drift", "kernels", "encoders", "serving", "mlir", "long")
 _CALIBRATED_KINDS = ("IQ4_XS", "IQ4_NL", "Q4_K_S", "Q4_K_M")
 
 
@@ -54,6 +55,8 @@ def main(
         compare_encoders(content, threads, rounds)
     if "serving" in parts:
         compare_serving(Models(_PUBLISHED[1], reuse), Models(_PUBLISHED[0], reuse), threads, rounds)
+    if "long" in parts:
+        compare_lengths(threads, rounds)
     if "mlir" in parts:
         prompt = np.random.default_rng(0).integers(1000, size=prompt_tokens).tolist()
         compare_engines(Models(_PUBLISHED[0], reuse), content, prompt, threads, rounds)

@@ -1,5 +1,6 @@
-"""Full-size checkpoints with random weights and the published key names, for speed and memory."""
+"""Checkpoints with random weights, for speed and memory. Full-size ones have the published keys."""
 
+import json
 from itertools import chain, islice, product
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,10 @@ from safetensors.torch import save_file
 from tokenizers import Tokenizer, models
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
+from edgellm.models.build import build_model
+from edgellm.models.checkpoint.mapping import expected_shapes
+
+_SHARD_BYTES = 2 << 30
 # What differs from transformers' defaults.
 CONFIGS: dict[str, dict[str, Any]] = {
     "random-gemma4-e2b": {
@@ -27,6 +32,7 @@ CONFIGS: dict[str, dict[str, Any]] = {
             "layer_types": (["sliding_attention"] * 4 + ["full_attention"]) * 7,
         },
     },
+    "random-zaya1-8b": {"model_type": "zaya", "architectures": ["ZayaForCausalLM"]},
     "random-mamba-130m": {
         "model_type": "mamba",
         "architectures": ["MambaForCausalLM"],
@@ -36,7 +42,6 @@ CONFIGS: dict[str, dict[str, Any]] = {
 
 
 def write_random_checkpoint(name: str, folder: Path) -> None:
-    """It holds the whole checkpoint in memory while it saves."""
     config = AutoConfig.for_model(**CONFIGS[name])
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(config)
@@ -44,20 +49,40 @@ def write_random_checkpoint(name: str, folder: Path) -> None:
     # Drawing billions of values would take minutes. An odd length keeps the rows distinct.
     pool = (0.02 * torch.randn(2**24 - 3)).bfloat16()
     tensors: dict[str, torch.Tensor] = {}
-    for key, tensor in model.state_dict().items():
+    shards: dict[str, str] = {}
+    config.save_pretrained(folder)
+
+    def save_shard() -> None:
+        name = f"model-{len(shards)}.safetensors"
+        save_file(tensors, folder / name, {"format": "pt"})
+        shards.update(dict.fromkeys(tensors, name))
+        tensors.clear()
+
+    for index, (key, tensor) in enumerate(model.state_dict().items()):
+        if sum(own.nbytes for own in tensors.values()) > _SHARD_BYTES:
+            save_shard()
         if key == "lm_head.weight" and config.tie_word_embeddings:
             continue
         # With an attention scale of one, it is K's norm that keeps the scores moderate.
         level = tensor.numel() ** -0.5 if "k_norm" in key else 0.7
         values = torch.full((tensor.numel(),), level, dtype=torch.bfloat16)
         if tensor.ndim > 1:
-            shifted = pool.roll(len(tensors) * 1009)
+            shifted = pool.roll(index * 1009)
             for part in values.split(len(pool)):
                 part.copy_(shifted[: len(part)])
         tensors[key] = values.view(tensor.shape)
-    config.save_pretrained(folder)
+    save_shard()
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
     _tokenizer(config.get_text_config().vocab_size).save_pretrained(folder)
-    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+
+
+def write_small_checkpoint(config: dict[str, Any], folder: Path) -> None:
+    """For any family, under edgellm's own names."""
+    torch.manual_seed(0)
+    shapes = expected_shapes(build_model(config)).items()
+    tensors = {key: 0.05 * torch.randn(shape) + (len(shape) == 1) / 2 for key, shape in shapes}
+    save_file(tensors, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(config))
 
 
 def _tokenizer(size: int) -> PreTrainedTokenizerFast:

@@ -11,7 +11,6 @@ from edgellm.bundle.manifest import (
     CONFIG,
     KV_DTYPES,
     MANIFEST,
-    STEP_TOKENS,
     KvPrecision,
     KvState,
     Manifest,
@@ -101,7 +100,7 @@ def inspect(location: str, context: int | None, kv_cache: KvPrecision | None) ->
     own_state = manifest.state if manifest and not kv_cache else None
     specs = own_state or model.state_specs(KV_DTYPES[kv_cache or "fp16"])
     anatomy = dissect(model, specs)
-    step_tokens = manifest.step_tokens if manifest else STEP_TOKENS
+    step_tokens = manifest.step_tokens if manifest else model.step_tokens
     return Inspection(
         model_type=config["model_type"],
         context=context,
@@ -118,6 +117,10 @@ def _layers(anatomy: Anatomy) -> list[Layer]:
     for full in (full for full in anatomy.full_attention if full.layer is not None):
         kind = "cross attention" if anatomy.attention else "bidirectional"
         layers.append(Layer(full.layer or 0, kind, full.heads, full.heads, full.head_size))
+    for part in anatomy.sparse_attention:
+        kind = "compressed" if part.stride > 1 else "sparse attention"
+        sizes = (part.heads, part.kv_heads, part.head_size, part.reach or None)
+        layers.append(Layer(part.layer, kind, *sizes))
     layers += [_scan_layer(r) for r in anatomy.recurrences if r.op != "causal_conv"]
     encoder = (full for full in anatomy.full_attention if full.layer is None)
     return [
@@ -183,6 +186,10 @@ def _operations(anatomy: Anatomy, context: int) -> Operations:
         )
         for a in anatomy.attention
     ]
+    costs += [
+        (4 * a.heads * a.head_size * min(context // a.stride, a.reach or context), True)
+        for a in anatomy.sparse_attention
+    ]
     # An encoder-decoder's prompt is its source.
     source = sum(2 * p.read for p in anatomy.products if not p.in_decode)
     source += sum(cost for cost, layer in in_full if layer is None)
@@ -191,7 +198,7 @@ def _operations(anatomy: Anatomy, context: int) -> Operations:
 
 
 def _seen(spec: KvState, context: int) -> int:
-    return min(context, spec.window or context)
+    return min(context // spec.stride, spec.window or context)
 
 
 def _state_bytes(
@@ -201,14 +208,13 @@ def _state_bytes(
         return spec.heads * spec.head_size * tokens * _BF16_BYTES
 
     caches = [spec for spec in specs if isinstance(spec, KvState)]
-    fixed = state_bytes((r.state for r in anatomy.recurrences), context, step_tokens)
+    fixed = state_bytes((spec for spec in specs if spec not in caches), context, step_tokens)
     ideal = sum(bf16(spec, _seen(spec, context)) for spec in caches)
-    unshared = sum(
-        bf16(s, _seen(s, context)) for a in anatomy.attention for s in (a.keys, a.values)
-    )
+    sharing = (a for a in anatomy.attention if a.writer != a.layer)
+    shared = sum(bf16(spec, _seen(spec, context)) for a in sharing for spec in (a.keys, a.values))
     return StateBytes(
         bf16=ideal + fixed,
-        saved_by_sharing=unshared - ideal,
+        saved_by_sharing=shared,
         saved_by_windows=sum(bf16(spec, context) for spec in caches) - ideal,
         stored=state_bytes(specs, context, step_tokens),
         stored_as="/".join(sorted({spec.dtype for spec in specs})),

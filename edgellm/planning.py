@@ -7,7 +7,6 @@ from typing import get_args
 from edgellm.bundle.manifest import (
     BITS,
     KV_DTYPES,
-    STEP_TOKENS,
     KvPrecision,
     Manifest,
     Precision,
@@ -133,7 +132,7 @@ class _Needs:
 
     def parts(self, context: int) -> tuple[int, int, int, int]:
         """Weights, state, scratch and the runtime itself."""
-        model, recipe, tokens = self._model, self._recipe, min(context, STEP_TOKENS)
+        model, recipe, tokens = self._model, self._recipe, min(context, self._model.step_tokens)
         if self._anatomy.full_attention:  # it takes a whole text at once
             tokens = context
         products = [p for p in self._anatomy.products if p.in_prefill]
@@ -144,7 +143,12 @@ class _Needs:
         process = int(_PROCESS_BYTES + _BYTES_PER_WORD * model.vocab_size)
         weights = self._weights.resident
         if recipe.provider == "cpu":
-            return weights, state_bytes(self._specs, context, STEP_TOKENS), scratch, process
+            return (
+                weights,
+                state_bytes(self._specs, context, self._model.step_tokens),
+                scratch,
+                process,
+            )
 
         capacity = capacity_for(context, model.context)
         if recipe.activations == "fp32":  # what is stored in float16 is widened
@@ -153,13 +157,18 @@ class _Needs:
             scratch += 4 * max(p.read for p in products)  # prefill unpacks a whole matrix
         scratch += self._scores(tokens, capacity)
         runtime = int(_GPU_BYTES) + (process if recipe.device.shared_memory else 0)
-        return weights, state_bytes(self._specs, capacity, STEP_TOKENS), scratch, runtime
+        return (
+            weights,
+            state_bytes(self._specs, capacity, self._model.step_tokens),
+            scratch,
+            runtime,
+        )
 
     def _scores(self, tokens: int, capacity: int) -> int:
         """A mask and two sets of scores, for the layers that flash attention cannot take."""
         flash = (self._recipe.provider, self._recipe.activations) == ("cuda", "fp16")
         sizes = (
-            3 * 4 * a.heads * tokens * a.keys.cells(capacity, STEP_TOKENS)
+            3 * 4 * a.heads * tokens * a.keys.cells(capacity, self._model.step_tokens)
             for a in self._anatomy.attention
             if a.in_prefill and (not flash or a.keys.window or a.keys.head_size > 256)
         )

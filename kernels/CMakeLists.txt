@@ -37,7 +37,8 @@ endfunction()
 
 add_op_library(edgellm_kernels
   ops/attending.cc ops/attention.cc ops/embedding.cc ops/experts.cc ops/linear.cc ops/products.cc
-  ops/provider.cc ops/recurrent.cc ops/rms_norm.cc ops/store_kv.cc cpu/dispatch.cc cpu/portable.cc)
+  ops/provider.cc ops/recurrent.cc ops/rms_norm.cc ops/sparse_attention.cc ops/store_kv.cc
+  cpu/dispatch.cc cpu/portable.cc)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_sources(edgellm_kernels PRIVATE cpu/avx2.cc)

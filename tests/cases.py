@@ -31,6 +31,9 @@ class Case:
     precisions: tuple = ("fp32", "fp16", "int8", "int4", "fp32+int8-kv")
     # Tensors that the checkpoint has and the model must pass over.
     unused: tuple = ()
+    # Where the reference's results depend on them, the chunks that it is compared in.
+    chunkings: tuple = ()
+    telling: int = 20  # tokens enough for every tensor to have an effect
 
 
 def rope(positions=1024, **parameters):
@@ -113,6 +116,90 @@ RETNET = {"num_tokens": VOCAB, "d_model": 64, "nhead": 4, "num_layers": 2, "dim_
 S4 = MAMBA | {"state_size": 20}
 FP32, WEIGHTS = ("fp32",), ("fp32", "fp16", "int8", "int4")
 WITH_INT5 = (*Case.precisions, "int5")
+
+ENDS = ("fp32", "int4")
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+LAGUNA = SMALL | {
+    "head_dim": 16,
+    "layer_types": [FULL, SLIDING],
+    "num_attention_heads_per_layer": [4, 6],
+    "sliding_window": 8,
+    "num_experts": 6,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 32,
+    "shared_expert_intermediate_size": 48,
+    "moe_routed_scaling_factor": 2.5,
+    "moe_router_logit_softcapping": 3.0,
+    "rope_parameters": {
+        FULL: YARN | {"rope_theta": 500.0, "attention_factor": 1.0, "partial_rotary_factor": 0.5},
+        SLIDING: {"rope_type": "default", "rope_theta": 100.0},
+    },
+}
+ZAYA = SMALL | {
+    "head_dim": 8,
+    "layer_types": ["hybrid", "hybrid_sliding"],
+    "sliding_window": 8,
+    "num_experts": 3,
+    "moe_intermediate_size": 32,
+    "router_hidden_size": 16,
+}
+DEEPSEEK = {
+    "vocab_size": VOCAB,
+    "hidden_size": 64,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+    "head_dim": 32,
+    "qk_rope_head_dim": 8,
+    "q_lora_rank": 32,
+    "o_groups": 2,
+    "o_lora_rank": 16,
+    "sliding_window": 8,
+    "compress_ratios": [0, 4, 128, 0],
+    "compress_rate_hca": 10,
+    "index_n_heads": 16,
+    "index_head_dim": 16,
+    "index_topk": 24,
+    "n_routed_experts": 5,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 32,
+    "num_hash_layers": 1,
+    "swiglu_limit": 1.0,
+    "hc_sinkhorn_iters": 3,
+    "max_position_embeddings": 1024,
+    "rope_scaling": YARN,
+}
+GPT_NEO = {"vocab_size": VOCAB, "hidden_size": 64, "num_layers": 2, "num_heads": 4}
+GPT_NEO |= {"attention_types": [[["global", "local"], 1]], "window_size": 8}
+TRANSFO_XL = {"n_token": VOCAB, "cutoffs": [100, 220], "d_model": 64, "d_embed": 64, "div_val": 2}
+TRANSFO_XL |= {
+    "n_head": 4,
+    "d_head": 12,
+    "d_inner": 96,
+    "n_layer": 2,
+    "mem_len": 40,
+    "clamp_len": 25,
+}
+REFORMER = {
+    "vocab_size": VOCAB,
+    "hidden_size": 64,
+    "feed_forward_size": 96,
+    "num_attention_heads": 2,
+    "attention_head_size": 16,
+    "attn_layers": ["local", "lsh"],
+    "local_attn_chunk_length": 4,
+    "lsh_attn_chunk_length": 8,
+    "num_buckets": [2, 4],
+    "num_hashes": 2,
+    "hash_seed": 5,
+    "axial_pos_shape": [16, 32],
+    "axial_pos_embds_dim": [24, 40],
+    "is_decoder": True,
+}
+PERFORMER = {"num_tokens": VOCAB, "max_seq_len": 512, "dim": 64, "heads": 4, "dim_head": 16}
+PERFORMER |= {"causal": True}
+GLAM = {"vocab_size": VOCAB, "hidden_size": 64, "intermediate_size": 48, "num_hidden_layers": 2}
+GLAM |= {"num_heads": 4, "head_dim": 16, "num_experts": 5, "relative_attention_max_distance": 40}
+UNEVEN = ((60,), (7, 1, 1, 21, 2, 28))
 
 CASES = {
     "llama-gqa-tied": Case("llama", SMALL | {"tie_word_embeddings": True}),
@@ -216,10 +303,40 @@ CASES = {
     "s4-diagonal": Case("s4", S4 | {"discretization": "zoh"}, precisions=WEIGHTS),
     "s4-diagonal-bilinear": Case("s4", S4 | {"tie_word_embeddings": True}, precisions=FP32),
     "s4-low-rank": Case("s4", S4 | {"rank": 2}, tokens=300, precisions=WEIGHTS),
+    "laguna": Case("laguna", LAGUNA, tokens=300, precisions=ENDS),
+    "zaya": Case("zaya", ZAYA, tokens=300, precisions=ENDS, telling=100),
+    "deepseek-v4": Case("deepseek_v4", DEEPSEEK, tokens=300, precisions=ENDS, telling=200),
+    "bloom": Case("bloom", {"vocab_size": VOCAB, "hidden_size": 72, "n_head": 6}, precisions=ENDS),
+    "gpt-neo": Case("gpt_neo", GPT_NEO, tokens=300, precisions=ENDS),
+    "palm": Case(
+        "palm",
+        {"num_tokens": VOCAB, "dim": 64, "depth": 2, "dim_head": 16, "heads": 3},
+        precisions=ENDS,
+    ),
+    "transfo-xl": Case("transfo-xl", TRANSFO_XL, tokens=320, precisions=ENDS),
+    # The reference takes one feed of any length, and then single tokens.
+    "reformer": Case(
+        "reformer", REFORMER, 290, ENDS, chunkings=((290,), (24, *[1] * 40), (3, *[1] * 30))
+    ),
+    # The reference keeps no state, and with one layer a run on each prefix stands for that.
+    "performer": Case("performer", PERFORMER | {"depth": 1}, precisions=ENDS, chunkings=UNEVEN),
+    "performer-relu": Case(
+        "performer",
+        PERFORMER
+        | {"depth": 2, "generalized_attention": True, "rotary_position_emb": False}
+        | {"qkv_bias": True, "attn_out_bias": True, "tie_embed": True},
+        precisions=FP32,
+    ),
+    "glam": Case("glam", GLAM, precisions=ENDS),
+    "glam-expert-choice": Case(
+        "glam", GLAM | {"routing": "expert-choice"}, precisions=FP32, chunkings=UNEVEN
+    ),
 }
 
 ONE_OF_EACH_FAMILY = """llama-gqa-tied mistral qwen2 qwen3 gemma3 gemma4-e2b gemma4-26b gpt2 mixtral
-    granitemoe qwen3-moe dbrx mamba mamba2 jamba retnet s4-low-rank""".split()  # noqa: SIM905
+    granitemoe qwen3-moe dbrx mamba mamba2 jamba retnet s4-low-rank laguna zaya bloom gpt-neo palm
+    glam""".split()  # noqa: SIM905
+ONLY_ON_THE_CPU = ["deepseek-v4", "transfo-xl", "reformer", "performer"]
 
 # Each is a case, a precision and a device.
 GPU_ROWS = [

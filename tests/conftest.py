@@ -20,6 +20,8 @@ from tests.support import (
     save_word_tokenizer,
 )
 
+WITH_TOKENIZERS = {"llama", "mixtral", "jamba", "retnet", "gemma4_text", "deepseek_v4", "reformer"}
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 if not os.environ.get("EDGELLM_TEST_GPU"):
@@ -57,7 +59,7 @@ def checkpoint(once):
     def save(case, folder):
         random_model(case.model_type, case.config).save_pretrained(folder)
         edit_tensors(folder, lambda t: t.update({k: torch.randn(16) for k in case.unused}))
-        if case.model_type in {"llama", "mixtral", "jamba", "retnet", "gemma4_text"}:
+        if case.model_type in WITH_TOKENIZERS:
             save_tokenizer(folder)
 
     def save_with_encoder(name, folder):

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from tests.cases import VOCAB
+import transformers
+
+from tests.cases import CASES, VOCAB
 
 BERT = {
     "vocab_size": VOCAB,
@@ -31,11 +33,21 @@ T5 |= {"relative_attention_max_distance": 40, "decoder_start_token_id": 0}
 BART = {"vocab_size": VOCAB, "d_model": 64, "max_position_embeddings": 300}
 BART |= {"encoder_layers": 1, "encoder_attention_heads": 2, "encoder_ffn_dim": 72}
 BART |= {"decoder_layers": 2, "decoder_attention_heads": 4, "decoder_ffn_dim": 96}
+LONGFORMER = BERT | {"attention_window": [8, 40]}
+BIGBIRD = BERT | {"block_size": 8, "num_random_blocks": 2}
+LINFORMER = {"num_tokens": VOCAB, "dim": 64, "seq_len": 200, "depth": 2, "k": 12, "heads": 4}
+SWITCH = T5 | {
+    "num_decoder_layers": 2,
+    "num_experts": 4,
+    "expert_capacity": 20,
+    "router_bias": True,
+}
+SWITCH |= {"num_sparse_encoder_layers": 1, "num_sparse_decoder_layers": 2}
 
 
 @dataclass(frozen=True)
 class Case:
-    architecture: str
+    architecture: str  # a class of transformers, or the `model_type` of a family that it lacks
     config: dict
     rounded: bool = False  # whether its INT8, INT4 and GPU bundles are tested too
     exported: bool = True  # false where only a head's names differ from another row's
@@ -77,8 +89,17 @@ ENCODERS = {
     ),
     "deberta-3": Case(f"DebertaV2{SEQUENCE}", DEBERTA_3, rounded=True),
     **heads("DebertaV2", DEBERTA_3 | {"pos_att_type": ["c2p"], "legacy": False}, ANSWER, MASKED),
+    "longformer": Case(f"Longformer{SEQUENCE}", LONGFORMER, rounded=True),
+    **heads("Longformer", LONGFORMER, MASKED),
+    "bigbird": Case(f"BigBird{SEQUENCE}", BIGBIRD | {"rescale_embeddings": True}, rounded=True),
+    **heads("BigBird", BIGBIRD, MASKED, TOKEN),
+    "linformer": Case("linformer", LINFORMER, rounded=True),
+    "linformer-shared": Case(
+        "linformer", LINFORMER | {"one_kv_head": True, "share_kv": True}, exported=False
+    ),
 }
 SEQ2SEQ = {
+    "switch": Case("SwitchTransformersForConditionalGeneration", SWITCH, rounded=True),
     "t5": Case("T5ForConditionalGeneration", T5, rounded=True),
     "flan-t5": Case(
         "T5ForConditionalGeneration",
@@ -92,3 +113,12 @@ SEQ2SEQ = {
     "bart": Case("BartForConditionalGeneration", BART | {"scale_embedding": True}, rounded=True),
 }
 WITH_ENCODERS = ENCODERS | SEQ2SEQ
+
+
+def model_type(name):
+    if name in CASES:
+        return CASES[name].model_type.removesuffix("_text")
+    architecture = WITH_ENCODERS[name].architecture
+    if architecture.islower():
+        return architecture
+    return getattr(transformers, architecture).config_class.model_type

@@ -1,15 +1,27 @@
 """References for the families that transformers lacks."""
 
 import json
+import sys
+import warnings
+from contextlib import contextmanager
+from importlib import import_module
+from unittest import mock
 
+import numpy as np
 import torch
 from safetensors.torch import save_file
 from torch import nn
 from torch.nn import functional
 from yet_another_retnet.retnet import RetNet
 
+from tests import glam_equations
+
 
 class Saved:
+    def fed(self, ids, chunks):
+        """The logits of a sequence that comes in these chunks."""
+        return self.logits(ids)
+
     def save_pretrained(self, folder):
         folder.mkdir(exist_ok=True)
         (folder / "config.json").write_text(json.dumps(self.settings))
@@ -90,4 +102,100 @@ class ConvolvingS4(Saved, nn.Module):
         return (x @ (self.lm_head or self.embedding).weight.T).float()
 
 
-OTHER_REFERENCES = {"retnet": PackagedRetNet, "s4": ConvolvingS4}
+@contextmanager
+def without(*packages):
+    """They are imported for options or downloads that no test uses."""
+    absent = [name for name in packages if name not in sys.modules]
+    sys.modules.update({name: mock.MagicMock() for name in absent})
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        for name in absent:
+            del sys.modules[name]
+
+
+class Packaged(Saved, nn.Module):
+    """A package's model, under its own names."""
+
+    def __init__(self, config):
+        super().__init__()
+        self.settings, self.inner = config | {"model_type": self.model_type}, self.build(config)
+        self.state_dict, self.load_state_dict = self.inner.state_dict, self.inner.load_state_dict
+
+    def logits(self, ids):
+        return self.inner(ids[None])[0]
+
+
+class PackagedPalm(Packaged):
+    model_type = "palm"
+
+    def build(self, config):
+        return import_module("palm_pytorch").PaLM(**config)
+
+
+class PackagedPerformer(Packaged):
+    model_type = "performer"
+
+    def build(self, config):
+        with without("local_attention", "axial_positional_embedding"):
+            return import_module("performer_pytorch").PerformerLM(**config, auto_check_redraw=False)
+
+    def fed(self, ids, chunks):
+        ends = np.cumsum(chunks)
+        return torch.cat([self.logits(ids[:end])[-n:] for end, n in zip(ends, chunks, strict=True)])
+
+
+class PackagedLinformer(Packaged):
+    model_type = "linformer"
+
+    def build(self, config):
+        return import_module("linformer").LinformerLM(**config)
+
+    def encode(self, ids):
+        states = []
+        with self.inner.to_logits.register_forward_pre_hook(lambda _, x: states.append(x[0][0])):
+            return self.logits(ids), states[0]
+
+
+class PackagedTransformerXl(Packaged):
+    model_type = "transfo-xl"
+
+    def build(self, config):
+        downloads = ("boto3", "botocore", "botocore.config", "botocore.exceptions", "requests")
+        with without(*downloads, "six", "sacremoses", "sentencepiece"):
+            package = import_module("pytorch_transformers")
+        own = package.TransfoXLConfig(
+            config["n_token"], **{k: config[k] for k in config if k != "n_token"}
+        )
+        return package.TransfoXLLMHeadModel(own)
+
+    def logits(self, ids):
+        """In segments, each with the memory of those before it."""
+        memory, logits = None, []
+        for segment in ids.split(33):
+            own, memory = self.inner(segment[None], mems=memory)
+            logits.append(own[0])
+        return torch.cat(logits)
+
+
+class NumpyGlam(Saved, nn.Module):
+    """Holds the tensors for `glam_equations`."""
+
+    def __init__(self, config):
+        super().__init__()
+        self.settings = config | {"model_type": "glam"}
+        self.tensors = {k: torch.empty(shape) for k, shape in glam_equations.shapes(config).items()}
+        self.state_dict, self.load_state_dict = lambda: self.tensors, self.tensors.update
+        self.parameters = self.tensors.values
+
+    def fed(self, ids, chunks):
+        weights = {name: tensor.double().numpy() for name, tensor in self.tensors.items()}
+        return torch.tensor(
+            glam_equations.logits(self.settings, weights, ids.numpy(), chunks)
+        ).float()
+
+
+OTHER_REFERENCES = {"retnet": PackagedRetNet, "s4": ConvolvingS4, "glam": NumpyGlam} | {
+    kind.model_type: kind for kind in Packaged.__subclasses__()
+}

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -29,6 +30,9 @@ TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}{{ m.role }}: {{ m.content }}<end>\n{% endfor %}"
     "{% if add_generation_prompt %}assistant:{% endif %}"
 )
+_NOT_LEARNED = ("inv_freq", "pos_emb.emb", "calls_since_last_redraw")
+_CHOOSY = ("deepseek_v4", "reformer")
+_UNSCALED = ("T5", "Switch", "gpt_neo")  # whose attention has no scale
 
 
 def random_model(model_type, config):
@@ -46,13 +50,22 @@ def random_model(model_type, config):
         model = AutoModelForCausalLM.from_config(config, dtype=torch.float32).eval()
     with torch.no_grad():
         for name, tensor in model.state_dict().items():
-            if name.endswith(("A_log", "log_A_real", "log_dt")):
+            if name.endswith(_NOT_LEARNED):
+                continue
+            if name.endswith("tid2eid"):
+                tensor.random_(0, config.n_routed_experts)
+            elif name.endswith(("A_log", "log_A_real", "log_dt")):
                 tensor.uniform_(-4, 0.5)  # memories both long and short
             elif tensor.ndim >= 2:
                 tensor.normal_(0, max(min(tensor.shape[-2:]), 4) ** -0.5)
             else:
                 tensor.normal_(0 if name.endswith("bias") else 1, 0.2)
-            if model_type.startswith("T5") and name.endswith(".q.weight"):  # it has no scale
+            if name.endswith("balancing_biases"):  # they are added to probabilities
+                tensor.normal_(0, 0.05)
+            if model_type.startswith(_UNSCALED) and name.endswith((".q.weight", ".q_proj.weight")):
+                tensor *= 0.3
+            # Or the streams are so unruly that rounding sends tokens to other experts and buckets.
+            if model_type in _CHOOSY and re.search(r"o_b_proj|down_proj|output.dense|\.fn$", name):
                 tensor *= 0.3
             # Gemma 4 has no attention scale, and leaves that job to this weight.
             if model_type.startswith("gemma4") and name.endswith("k_norm.weight"):
@@ -143,18 +156,31 @@ def pieces(ids, chunks):
     return [part.tolist() for part in np.split(np.array(ids), np.cumsum(chunks)[:-1])]
 
 
-@torch.no_grad()
-def reference_logits(source, ids, chunks=None):
+def other_reference(source):
+    """None for a family that transformers has."""
     config = json.loads((Path(source) / "config.json").read_bytes())
     if reference := OTHER_REFERENCES.get(config.pop("model_type")):
         model = reference(config).eval()
         model.load_state_dict(load_file(Path(source) / "model.safetensors"))
-        return model.logits(torch.tensor(ids)).numpy()
+        return model
+    return None
+
+
+@torch.no_grad()
+def reference_logits(source, ids, chunks=None):
+    if model := other_reference(source):
+        return model.fed(torch.tensor(ids), chunks or [len(ids)]).numpy()
     model = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+    if model.config.model_type == "zaya":  # loading overwrites the stored bias for "no expert"
+        stored = load_file(Path(source) / "model.safetensors")
+        model.load_state_dict({k: v for k, v in stored.items() if "balancing" in k}, strict=False)
+    for module in model.modules():  # at Reformer's -100,000, float32 rounds weights by 0.4%
+        getattr(module, "self_mask_value_float32", torch.empty(0)).fill_(-60)
+    kept = "past_buckets_states" if model.config.model_type == "reformer" else "cache"
     cache, logits = None, []
     for part in pieces(ids, chunks or [len(ids)]):
-        output = model(torch.tensor([part]), cache=cache, use_cache=True)
-        cache = output.cache
+        output = model(torch.tensor([part]), use_cache=True, **{kept: cache})
+        cache = getattr(output, kept)
         logits.append(output.logits[0])
     return torch.cat(logits).numpy()
 

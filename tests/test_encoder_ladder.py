@@ -18,7 +18,7 @@ from edgellm.quant.activations import activation_rounding
 from edgellm.quant.sources import read_bundle
 from tests.devices.test_gpu_bundles import load
 from tests.encoder_cases import SEQ2SEQ, WITH_ENCODERS
-from tests.support import assert_matches, error_of, pieces, token_errors, token_ids
+from tests.support import assert_matches, error_of, other_reference, pieces, token_errors, token_ids
 
 every_case = pytest.mark.parametrize("name", WITH_ENCODERS)
 ROUNDED = [name for name, case in WITH_ENCODERS.items() if case.rounded]
@@ -39,21 +39,27 @@ def joined(outputs, hidden):
 
 @functools.cache
 @torch.no_grad()
-def expected_of(name, folder):
+def expected_of(name, folder, chunks=(270,)):
     """For an encoder: which rows of its head's outputs are known, those, and its hidden states."""
+    if WITH_ENCODERS[name].architecture.islower():
+        model = other_reference(folder)
+        outputs, states = zip(*(model.encode(torch.tensor(text)) for text in TEXTS), strict=True)
+        return slice(None), torch.cat(outputs).numpy(), torch.cat(states).numpy()
     model = getattr(transformers, WITH_ENCODERS[name].architecture).from_pretrained(folder)
     if name in SEQ2SEQ:
-        return (
-            model(torch.tensor([SOURCE]), decoder_input_ids=torch.tensor([TARGET]))
-            .logits[0]
-            .numpy()
-        )
+        cache, logits = None, []
+        for part in pieces(TARGET, chunks):
+            given = {"decoder_input_ids": torch.tensor([part]), "cache": cache}
+            output = model(torch.tensor([SOURCE]), **given)
+            cache = output.cache
+            logits.append(output.logits[0])
+        return torch.cat(logits).numpy()
     rows, outputs, states, start = [], [], [], 0
     for text in TEXTS:
         ids, types = torch.tensor([text]), getattr(model.config, "type_vocab_size", 0)
         given = {"token_type_ids": ids % types} if types else {}
         result = model(ids, torch.ones_like(ids), output_hidden_states=True, **given)
-        states.append(result.hidden_states[-1][0])
+        states.append(result.hidden_states[-1][0, : len(text)])
         if "start_logits" in result:
             own = torch.stack([result.start_logits[0], result.end_logits[0]], dim=1)
         else:
@@ -78,9 +84,10 @@ def in_bundle(name, model, chunks=(270,)):
     return joined(*model.engine.encode(step_of(model.manifest.encoding)))
 
 
-def assert_matches_transformers(name, folder, actual):
-    if name in SEQ2SEQ:
-        return assert_matches(actual, expected_of(name, folder))
+def assert_matches_transformers(name, folder, actual, chunks=None):
+    if name in SEQ2SEQ:  # Switch's experts fill up anew in each call
+        own = chunks if chunks and name == "switch" else (270,)
+        return assert_matches(actual, expected_of(name, folder, own))
     rows, outputs, states = expected_of(name, folder)
     assert_matches(actual[:, -states.shape[1] :], states)
     np.testing.assert_allclose(actual[rows, : -states.shape[1]], outputs, atol=1e-4, rtol=1e-4)
@@ -115,7 +122,7 @@ def test_every_tensor_moves_the_outputs(name, checkpoint):
 def test_fp32_bundle_matches_transformers(name, checkpoint, bundle, kernels):
     model = edgellm.load(bundle(name))
     for chunks in [(270,), (7, 1, 1, 21, 240), (1,) * 270] if name in SEQ2SEQ else [None]:
-        assert_matches_transformers(name, checkpoint(name), in_bundle(name, model, chunks))
+        assert_matches_transformers(name, checkpoint(name), in_bundle(name, model, chunks), chunks)
 
 
 def assert_matches_its_weights(name, model):
@@ -124,7 +131,9 @@ def assert_matches_its_weights(name, model):
     hook = activation_rounding(manifest, engine.provider, engine.native)
     reference = Reference(stored.model, stored.weights, manifest.kv_dtype)
     allowed = token_errors(in_torch(name, reference, manifest.encoding, hook), expected)
-    errors = token_errors(in_bundle(name, model, (7, 1, 1, 261)), expected)
+    errors = token_errors(
+        in_bundle(name, model, (270,) if manifest.whole_feeds else (7, 1, 1, 261)), expected
+    )
     assert allowed.mean() < 0.1
     assert errors.mean() < 3 * allowed.mean() + 1e-4
     assert errors.max() < 3 * allowed.max() + 1e-3

@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-import transformers
 
 import edgellm
 from edgellm.models.checkpoint.files import locate
@@ -17,8 +16,8 @@ from edgellm.models.reference import Reference
 from edgellm.models.weights import tensors
 from edgellm.quant.blocks import round_activations
 from edgellm.quant.sources import read_bundle
-from tests.cases import CASES, ONE_OF_EACH_FAMILY
-from tests.encoder_cases import WITH_ENCODERS
+from tests.cases import CASES, ONE_OF_EACH_FAMILY, ONLY_ON_THE_CPU
+from tests.encoder_cases import WITH_ENCODERS, model_type
 from tests.support import (
     ROOT,
     assert_matches,
@@ -36,8 +35,9 @@ every_case = pytest.mark.parametrize("name", CASES)
 ROUNDED = [(name, p) for name, case in CASES.items() for p in case.precisions if p != "fp32"]
 
 
-def chunkings(tokens):
-    return [(tokens,), (7, 1, 1, 21, 2, tokens - 32), (1,) * tokens]
+def chunkings(name):
+    tokens = CASES[name].tokens
+    return CASES[name].chunkings or [(tokens,), (7, 1, 1, 21, 2, tokens - 32), (1,) * tokens]
 
 
 @functools.cache
@@ -46,16 +46,17 @@ def cached_logits(folder, chunks):
 
 
 def expected_logits(folder, chunks):
-    """Only dynamic RoPE depends on the chunks. The rest are held to the whole sequence."""
-    return cached_logits(folder, chunks if "dynamic" in folder.name else (sum(chunks),))
+    """Few references depend on the chunks. The rest are held to the whole sequence."""
+    name = folder.name.removeprefix("checkpoint-")
+    by_chunks = "dynamic" in name or CASES[name].chunkings
+    return cached_logits(folder, chunks if by_chunks else (sum(chunks),))
 
 
 def test_every_family_has_a_case():
-    decoders = {case.model_type.removesuffix("_text") for case in CASES.values()}
-    assert {CASES[name].model_type.removesuffix("_text") for name in ONE_OF_EACH_FAMILY} == decoders
-    classes = (getattr(transformers, case.architecture) for case in WITH_ENCODERS.values())
-    others = {kind.config_class.model_type.replace("-", "_") for kind in classes}
-    assert decoders | others == set(model_types())
+    decoders = set(map(model_type, CASES))
+    assert set(map(model_type, ONE_OF_EACH_FAMILY + ONLY_ON_THE_CPU)) == decoders
+    every = decoders | set(map(model_type, WITH_ENCODERS))
+    assert {name.replace("-", "_") for name in every} == set(model_types())
 
 
 @every_case
@@ -67,7 +68,7 @@ def test_torch_definition_matches_transformers(name, checkpoint):
 
 @every_case
 def test_every_tensor_moves_the_logits(name, checkpoint):
-    original, ids = read_checkpoint(locate(str(checkpoint(name)))), token_ids(20)
+    original, ids = read_checkpoint(locate(str(checkpoint(name)))), token_ids(CASES[name].telling)
     before = Reference(original.model, original.weights).logits(ids).numpy()
     torch.manual_seed(0)
     # The final norm undoes the last layer's scalar.
@@ -87,8 +88,9 @@ def test_fp32_bundle_matches_transformers(name, checkpoint, bundle, kernels):
     model, tokens = edgellm.load(bundle(name)), CASES[name].tokens
     assert model.engine.native == (kernels != "0")
     ids = token_ids(tokens)
-    for chunks in chunkings(tokens):
-        assert_matches(bundle_logits(model, ids, chunks), expected_logits(checkpoint(name), chunks))
+    for chunks in chunkings(name):
+        actual = bundle_logits(model, ids[: sum(chunks)], chunks)
+        assert_matches(actual, expected_logits(checkpoint(name), chunks))
     assert_matches(model.start().feed(ids), expected_logits(checkpoint(name), (tokens,))[-1])
 
 
@@ -108,7 +110,7 @@ def test_rounded_bundle_matches_torch_on_the_same_weights(name, precision, bundl
         exact = Reference(stored.model, stored.weights).logits(ids).numpy()
         allowed = token_errors(exact, expected)
     assert 1e-3 < allowed.mean() < 0.1
-    for chunks in chunkings(len(ids)):
+    for chunks in [(len(ids),)] if model.manifest.whole_feeds else chunkings(name):
         errors = token_errors(bundle_logits(model, ids, chunks), expected)
         assert errors.max() < allowed.max()
         assert errors.mean() < 0.75 * allowed.mean()

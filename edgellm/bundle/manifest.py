@@ -105,6 +105,7 @@ class KvState(Record, frozen=True, tag="kv", tag_field="kind"):
     heads: Size
     head_size: Size
     window: Size | None
+    stride: Size = 1  # tokens to a cell, in a compressed cache
 
     def shape(self, cells: int) -> tuple[int, ...]:
         return self.heads, cells, self.cell_size
@@ -112,7 +113,8 @@ class KvState(Record, frozen=True, tag="kv", tag_field="kind"):
     def cells(self, tokens: int, step_tokens: int) -> int:
         """Cells in use after `tokens` tokens, fed at most `step_tokens` at a time."""
         # A step writes before it reads, so a ring also holds all of the step but its first token.
-        return min(tokens, self.window + step_tokens - 1) if self.window else tokens
+        cells = -(-tokens // self.stride)
+        return min(cells, self.window + step_tokens - 1) if self.window else cells
 
     @property
     def cell_size(self) -> int:
@@ -236,6 +238,7 @@ class Manifest(Record, frozen=True, kw_only=True):
     context: Size
     step_tokens: Size  # the most tokens in one run of the graph
     mixed_steps: bool  # whether one run may hold prefill and decode of several sequences
+    whole_feeds: bool = False  # whether a token's result depends on the others that are fed with it
     generation: GenerationDefaults
     encoding: Encoding | None = None
     special_tokens: dict[str, str]  # variables of the chat template

@@ -64,11 +64,9 @@ def walk(weights: Streamed, passages: list[list[int]], visit: Callable[[Site], N
     # Zeros that take no memory until their layer writes to them.
     zero = torch.zeros((), device=weights.device)
     state |= {s.name: zero.expand(len(passages), *s.shape(cells)) for s in specs}
-    last_reader = {r.state.name: r.layer for r in anatomy.recurrences}
-    last_reader |= {s.name: a.layer for a in anatomy.attention for s in (a.keys, a.values)}
 
     def forget(x: Tensor, layers: int) -> Tensor:
-        for name in (name for name, reader in last_reader.items() if reader == layers - 1):
+        for name in (name for name, reader in anatomy.last_readers.items() if reader == layers - 1):
             del state[name]
         host.release_freed_memory()
         return x
@@ -96,14 +94,14 @@ class _Walk(StreamingMode):
         return super().product(x, weight)
 
     def experts(self, *operands: Any) -> Tensor:
-        x, chosen, shares, up, down, count, activation, gated = operands
+        x, chosen, shares, up, down, count, *gating = operands
         y, up_rows, down_rows = torch.zeros_like(x), len(up) // count, len(down) // count
         for expert in range(count):
             own_shares = (shares * (chosen == expert)).sum(1)
             tokens, weights = _expert_tokens(expert, own_shares, x.shape[1])
             rows, inner = (expert * up_rows, (expert + 1) * up_rows), x[tokens]
             self._stop_at(up, *rows, inner, weights)
-            inner = activate_expert(self.weights.multiply(inner, up, *rows), activation, gated)
+            inner = activate_expert(self.weights.multiply(inner, up, *rows), *gating)
             rows, inner = (expert * down_rows, (expert + 1) * down_rows), inner[:, : down.shape[1]]
             self._stop_at(down, *rows, inner, weights)
             out = self.weights.multiply(inner, down, *rows)[:, : x.shape[1]]

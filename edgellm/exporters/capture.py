@@ -11,7 +11,7 @@ from torch.export import Dim, ExportedProgram
 from edgellm.bundle.manifest import ENCODER, GRAPH, HIDDEN, KvState, StateSpec
 from edgellm.models import ops
 from edgellm.models.language_model import LanguageModel
-from edgellm.models.layers.encoder import Encoder
+from edgellm.models.layers.encoder import TextEncoder
 from edgellm.models.layers.seq2seq import Seq2Seq
 from edgellm.models.step import Step, empty_state
 
@@ -72,7 +72,7 @@ def _capture(
 
 def capture(model: LanguageModel, state: Sequence[StateSpec]) -> dict[str, Capture]:
     """Each graph of a bundle, by the name of its file."""
-    if isinstance(model, Encoder):
+    if isinstance(model, TextEncoder):
 
         def encode(given: Tensors) -> Tensors:
             hidden = model(given["ids"], _step(given, {}), None)
@@ -81,15 +81,18 @@ def capture(model: LanguageModel, state: Sequence[StateSpec]) -> dict[str, Captu
         return {GRAPH: _capture(model, model.step_inputs, {}, encode, ["logits", HIDDEN])}
 
     slots, rows = Dim("slots"), Dim("source_tokens")
-    windows = {spec.window for spec in state if isinstance(spec, KvState)}
-    cells = {window: Dim(f"cells_{window or 'all'}") for window in windows}
+    windows = {(spec.window, spec.stride) for spec in state if isinstance(spec, KvState)}
+    cells = {
+        (window, stride): Dim(f"cells_{window or 'all'}" + f"_by_{stride}" * (stride > 1))
+        for window, stride in windows
+    }
     sources = model.source_widths() if isinstance(model, Seq2Seq) else {}
     with torch.device("meta"):
         caches = empty_state(state, slots=2, cells=7)
         others = {
             s.name: (
                 caches[s.name],
-                {0: slots} | ({2: cells[s.window]} if isinstance(s, KvState) else {}),
+                {0: slots} | ({2: cells[s.window, s.stride]} if isinstance(s, KvState) else {}),
             )
             for s in state
         }

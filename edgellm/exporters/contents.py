@@ -17,7 +17,6 @@ from edgellm.bundle.manifest import (
     MLIR,
     MODULE,
     PARAMETERS,
-    STEP_TOKENS,
     WEIGHTS,
     Compiled,
     FileDigest,
@@ -26,6 +25,7 @@ from edgellm.bundle.manifest import (
     StoredTensor,
 )
 from edgellm.devices.architectures import architecture_of
+from edgellm.errors import EdgellmError
 from edgellm.exporters.capture import capture
 from edgellm.exporters.onnx.fuse import fuse
 from edgellm.exporters.onnx.gpu.lower import lower_for_gpu
@@ -42,6 +42,8 @@ from edgellm.progress import progress
 from edgellm.quant.layouts import stock_experts
 from edgellm.quant.weights_file import file_bytes
 from edgellm.runtime.iree.compiler import compile_module, compiler_version
+
+_ONLY_FOR_THE_CPU = {"sparse_attention", "projected_attention", "running_max"}
 
 
 def step_graphs(original: Original, state: tuple[StateSpec, ...]) -> dict[str, ir.Model]:
@@ -65,6 +67,11 @@ class Contents:
         self._original, self._recipe = original, recipe
         self._state = original.model.state_specs(KV_DTYPES[recipe.kv_cache])
         self._anatomy = dissect(original.model, self._state)
+        if recipe.provider != "cpu" and (own := sorted(self._anatomy.ops & _ONLY_FOR_THE_CPU)):
+            raise EdgellmError(
+                f"This model needs {' and '.join(own)}, which edgellm has only for ONNX Runtime on "
+                "a CPU. Leave out --format, and any --device with a GPU."
+            )
         if recipe.format == "optimum":
             check_fits_optimum(original, self._anatomy)
         if recipe.format == "mlir":
@@ -131,8 +138,9 @@ class Contents:
             compiled=graphs.compiled,
             vocab_size=model.vocab_size,
             context=model.context,
-            step_tokens=model.context if original.text.encoding else STEP_TOKENS,
-            mixed_steps=recipe.provider == "cpu" or not self._state,
+            step_tokens=model.step_tokens,
+            mixed_steps=(recipe.provider == "cpu" and not model.whole_feeds) or not self._state,
+            whole_feeds=model.whole_feeds,
             generation=original.text.generation,
             encoding=original.text.encoding,
             special_tokens=original.text.special_tokens,

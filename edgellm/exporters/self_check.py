@@ -21,7 +21,7 @@ from edgellm.bundle.steps import packed_texts
 from edgellm.devices import host
 from edgellm.errors import EdgellmError
 from edgellm.models.language_model import LanguageModel
-from edgellm.models.layers.experts import Experts
+from edgellm.models.layers.experts import ExpertMatrix
 from edgellm.models.reference import Reference
 from edgellm.models.streaming import ActivationHook
 from edgellm.progress import progress
@@ -51,7 +51,7 @@ def relative_error(logits: Tensor, expected: Tensor) -> float:
 
 
 def self_check(bundle: Bundle, model: LanguageModel) -> Check:
-    routed = any(isinstance(module, Experts) for module in model.modules())
+    routed = any(isinstance(module, ExpertMatrix) for module in model.modules())
     for seed in range(_ROUTED_DRAWS if routed else 1):
         check = compare(bundle, model, seed)
         if check.error <= check.tolerance:

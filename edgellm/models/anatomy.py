@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from edgellm.bundle.manifest import KvState, RecurrentState, StateSpec
 from edgellm.models.language_model import LanguageModel
+from edgellm.models.ops.registry import DEFINITIONS
 from edgellm.models.step import Step, empty_state
 from edgellm.models.weights import matrices
 
@@ -45,6 +46,16 @@ class AttendingInFull:
 
 
 @dataclass(frozen=True)
+class AttendingInPart:
+    layer: int
+    heads: int
+    kv_heads: int
+    head_size: int
+    reach: int  # the cells that a token reads, or 0 for all
+    stride: int = 1
+
+
+@dataclass(frozen=True)
 class Recurring:
     layer: int
     op: str
@@ -64,8 +75,11 @@ class Anatomy:
     lookups: list[Tensor] = field(default_factory=list)
     attention: list[Attending] = field(default_factory=list)
     full_attention: list[AttendingInFull] = field(default_factory=list)
+    sparse_attention: list[AttendingInPart] = field(default_factory=list)
     recurrences: list[Recurring] = field(default_factory=list)
     routing: dict[int, Routing] = field(default_factory=dict)  # by layer
+    last_readers: dict[str, int] = field(default_factory=dict)  # the layer, by the state's name
+    ops: set[str] = field(default_factory=set)
 
 
 def dissect(model: LanguageModel, specs: tuple[StateSpec, ...]) -> Anatomy:
@@ -93,7 +107,7 @@ class _Watcher(TorchDispatchMode):
     def __init__(self, specs: dict[int, Any], sizes: dict[int, int]) -> None:
         super().__init__()
         self.anatomy, self._specs, self._layer = Anatomy(), specs, -1
-        self._sizes = sizes
+        self._sizes, self._alive = sizes, list[object]()  # so that no id is used twice
         self._writers: dict[str, int] = {}
 
     def next_layer(self, *_: object) -> None:
@@ -101,6 +115,11 @@ class _Watcher(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         ours, result = torch.ops.edgellm, op(*args, **(kwargs or {}))
+        if op in DEFINITIONS:
+            self.anatomy.ops.add(DEFINITIONS[op].__name__)
+            held = (self._specs[id(x)].name for x in args if id(x) in self._specs)
+            self.anatomy.last_readers.update(dict.fromkeys(held, self._layer))
+        self._alive.append(result)
         if op is ours.linear.default:
             rows = len(args[0])
             product = Product(args[1], args[1].numel(), rows > 1, rows != _SOURCE_TOKENS)
@@ -126,6 +145,21 @@ class _Watcher(TorchDispatchMode):
             for old, new in zip(args[2:4], result, strict=True):
                 spec = self._specs[id(new)] = self._specs[id(old)]
                 self._writers[spec.name] = self._layer
+        elif op is ours.store.default:
+            self._specs[id(result)] = self._specs[id(args[1])]
+        elif op is ours.sparse_attention.default and args[8] != 1:  # 1 marks a pool, or a rare use
+            heads, stride = result[1].shape[1], getattr(self._specs.get(id(args[1])), "stride", 1)
+            sizes = (heads, args[1].shape[1], args[0].shape[1] // heads, args[8], stride)
+            self.anatomy.sparse_attention.append(AttendingInPart(self._layer, *sizes))
+        elif op is ours.projected_attention.default:
+            sizes = (
+                args[0].shape[1] // args[6],
+                args[1].shape[1] // args[6],
+                args[6],
+                args[3].shape[1],
+                1,
+            )
+            self.anatomy.sparse_attention.append(AttendingInPart(self._layer, *sizes))
         elif op is ours.attention.default:
             q, keys, values = args[0], self._specs[id(args[1])], self._specs[id(args[2])]
             heads, writer = q.shape[1] // keys.head_size, self._writers[keys.name]

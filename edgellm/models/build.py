@@ -11,6 +11,7 @@ from transformers import PreTrainedConfig
 from transformers.utils import logging
 
 from edgellm.errors import EdgellmError, summary
+from edgellm.models.checkpoint.scaled import block_size
 from edgellm.models.families import family
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.own_config import MAX_LAYERS
@@ -67,7 +68,9 @@ def text_settings(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _check_common_options(settings: dict[str, Any], model_class: type[LanguageModel]) -> None:
-    if settings.get("quantization_config"):
+    if (quantization := settings.get("quantization_config")) and model_class.reads_fp8:
+        block_size(quantization)
+    elif quantization:
         raise EdgellmError(
             "config.json has a quantization_config: the checkpoint is already quantized. "
             "Export the original fp32, fp16 or bf16 checkpoint."
@@ -78,7 +81,7 @@ def _check_common_options(settings: dict[str, Any], model_class: type[LanguageMo
     for overrides in (settings.get("per_layer_config") or {}).values():
         for name in sorted(overrides.keys() - set(model_class.per_layer_options)):
             raise unsupported(f"one layer's {name}", overrides[name])
-    for name in ("num_experts", "num_local_experts", "moe_num_experts"):
+    for name in ("num_experts", "num_local_experts", "moe_num_experts", "n_routed_experts"):
         count = (settings.get("ffn_config") or settings).get(name)
         if isinstance(count, int) and count > _MAX_EXPERTS:
             raise unsupported(name, count, f"up to {_MAX_EXPERTS}")

@@ -29,6 +29,11 @@ from edgellm.models.weights import row_slices
 # Told a matrix's name, the first of its rows in a product (None for a lookup), and g at the result.
 Listener = Callable[[str, int | None, Tensor], None]
 
+# Run again when needed, or they would save a whole state, or many cells, for every token.
+_RUN_AGAIN = {
+    getattr(torch.ops.edgellm, name).default
+    for name in ("selective_scan", "modal_scan", "sparse_attention")
+}
 _KEPT_VALUES = 4096  # smaller tensors are not worth a trip to disk
 
 
@@ -80,8 +85,7 @@ class _Differentiable(TorchFunctionMode):
             rows = self._weights.look_up(*args).requires_grad_()
             rows.register_hook(partial(self._listener, names[id(args[1])], None))
             return rows
-        if op is ours.selective_scan.default or op is ours.modal_scan.default:
-            # Run again when needed, or it would save its whole state for every token.
+        if op in _RUN_AGAIN:
             return checkpoint(DEFINITIONS[op], *args, use_reentrant=False)
         return DEFINITIONS.get(op, op)(*args, **(kwargs or {}))
 

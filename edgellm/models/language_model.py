@@ -8,9 +8,10 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 from transformers import PreTrainedConfig
 
-from edgellm.bundle.manifest import KvDtype, StateSpec, Task
+from edgellm.bundle.manifest import STEP_TOKENS, KvDtype, StateSpec, Task
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.recurrent import Memory
+from edgellm.models.layers.sparse import Cells
 from edgellm.models.own_config import OwnConfig
 from edgellm.models.step import Step
 
@@ -22,9 +23,12 @@ class LanguageModel(nn.Module):
     # Checkpoints put one of these before the names of our modules.
     key_prefixes: ClassVar[tuple[str, ...]] = ("model.", "")
     # Substitutions that lead, one after another, from our names to those that checkpoints use.
-    spellings: ClassVar[tuple[tuple[str, str], ...]] = ()
+    spellings: tuple[tuple[str, str], ...] = ()
     # Tensors that some checkpoints carry and that the model never reads, as a regular expression.
     unused_keys: str = r".*\.rotary_emb\.inv_freq"
+    # Tensors of whole numbers, likewise, and whether checkpoints may be in FP8 and FP4.
+    integer_keys: ClassVar[str] = ""
+    reads_fp8: ClassVar[bool] = False
     # The parts of a multimodal checkpoint that we leave out, each with a pattern for its tensors.
     towers: ClassVar[tuple[tuple[str, str], ...]] = ()
     # Values of otherwise refused options that change nothing for this family's text.
@@ -36,6 +40,8 @@ class LanguageModel(nn.Module):
     step_inputs: ClassVar[tuple[str, ...]] = ("ids", "slots", "positions", "lengths", "wanted")
 
     task: Task = "text-generation"
+    # Whether a token's result depends on the others of its feed, which then all take one step.
+    whole_feeds: bool = False
     vocab_size: int
     context: int
 
@@ -52,6 +58,12 @@ class LanguageModel(nn.Module):
     def forward(self, ids: Tensor, step: Step, wanted: Tensor) -> Tensor:
         """Logits [wanted, vocabulary] for the tokens at the indices `wanted`."""
         raise NotImplementedError
+
+    @property
+    def step_tokens(self) -> int:
+        """The most tokens in one run of the graph."""
+        whole = self.whole_feeds or self.task not in {"text-generation", "text2text"}
+        return self.context if whole else STEP_TOKENS
 
     def stack(self) -> nn.ModuleList:
         """The layers. Each takes the residual stream first, and returns it."""
@@ -76,7 +88,7 @@ class LanguageModel(nn.Module):
     def state_specs(self, dtype: KvDtype) -> tuple[StateSpec, ...]:
         specs: list[StateSpec] = []
         for module in self.modules():
-            if isinstance(module, KvCache):
+            if isinstance(module, KvCache | Cells):
                 specs += module.specs(dtype)
             elif isinstance(module, Memory):
                 specs.append(module.spec)

@@ -11,10 +11,11 @@ from edgellm.models.checkpoint.adapter import Adapter
 from edgellm.models.checkpoint.encoding import sentence_modules
 from edgellm.models.checkpoint.files import Files
 from edgellm.models.checkpoint.mapping import CheckpointWeights, has_distinct_head
+from edgellm.models.checkpoint.scaled import Scaled
 from edgellm.models.checkpoint.shards import Shards, Tensors
 from edgellm.models.checkpoint.text import TextAssets, read_text_assets
 from edgellm.models.language_model import LanguageModel
-from edgellm.models.layers.encoder import Encoder
+from edgellm.models.layers.encoder import TextEncoder
 from edgellm.models.weights import Weights
 
 
@@ -34,12 +35,17 @@ def read_checkpoint(files: Files, adapter_files: Files | None = None) -> Origina
     # All that can be refused is read before the weights, which may be a long download.
     config = files.read_json(CONFIG) or {}
     model = build_model(config)
-    if isinstance(model, Encoder) and sentence_modules(files):
+    if isinstance(model, TextEncoder) and sentence_modules(files):
         config |= {"architectures": None}  # an embedder's config may name a head that is gone
         model = build_model(config)
     adapter = adapter_files and Adapter(adapter_files)
     text = read_text_assets(files, config, model, adapter_files)
-    shards: Tensors = adapter.merged(Shards(files), model) if adapter else Shards(files)
+    stored, quantization = (
+        Shards(files, integers=model.integer_keys),
+        config.get("quantization_config"),
+    )
+    shards: Tensors = Scaled(stored, quantization) if quantization else stored
+    shards = adapter.merged(shards, model) if adapter else shards
     if has_distinct_head(model, shards):
         config = model.untied(config)
         model = build_model(config)

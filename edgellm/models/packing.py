@@ -8,7 +8,7 @@ from torch import Tensor
 
 from edgellm.bundle.steps import packed_texts
 from edgellm.models.language_model import LanguageModel
-from edgellm.models.layers.encoder import Encoder
+from edgellm.models.layers.encoder import TextEncoder
 from edgellm.models.layers.seq2seq import Seq2Seq
 from edgellm.models.step import Step
 
@@ -21,7 +21,7 @@ def pack(
     """The ids and their step, with no state yet. Without `sources`, each passage is its own."""
 
     def packed(texts: Passages) -> tuple[Tensor, Step]:
-        arrays = packed_texts(texts, model.padding_id if isinstance(model, Encoder) else None)
+        arrays = packed_texts(texts, model.padding_id if isinstance(model, TextEncoder) else None)
         inputs = {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
         return inputs.pop("ids"), Step(state={}, source=None, **inputs)
 
@@ -35,4 +35,4 @@ def pack(
 
 def every_output(model: LanguageModel, ids: Tensor) -> Tensor | None:
     """The `wanted` that gives a row for each token: its logits, or an encoder's hidden state."""
-    return None if isinstance(model, Encoder) else torch.arange(len(ids), device=ids.device)
+    return None if isinstance(model, TextEncoder) else torch.arange(len(ids), device=ids.device)

@@ -58,7 +58,9 @@ class Model(EncoderCalls):
         super().__init__(manifest, text, bundle.read(PROJECTIONS), self.engine.encode)
         self.has_chat_template = template is not None
         self._draft = self._open_draft(draft, provider) if draft else None
-        self._repeatable = not _DYNAMIC_ROPE.search(bundle.read(CONFIG) or b"")
+        self._repeatable = not (
+            manifest.whole_feeds or _DYNAMIC_ROPE.search(bundle.read(CONFIG) or b"")
+        )
         if cache_bytes is None:
             cache_bytes = min(_MOST_DEFAULT_CACHE, host.available_memory() // 8)
         self.scheduler = Scheduler(

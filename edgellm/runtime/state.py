@@ -60,8 +60,9 @@ class Snapshot:
 
     def cut(self, length: int) -> "Snapshot":
         """Its first tokens. The caller knows that the state can go back so far."""
-        kv = {spec.name for spec in self.manifest.state if isinstance(spec, KvState)}
-        tensors = {n: t[:, :length] if n in kv else t for n, t in self.tensors.items()}
+        steps = self.manifest.step_tokens
+        kv = {s.name: s.cells(length, steps) for s in self.manifest.state if isinstance(s, KvState)}
+        tensors = {n: t[:, : kv[n]] if n in kv else t for n, t in self.tensors.items()}
         return replace(self, length=length, tensors=tensors)
 
     def fits(self, manifest: Manifest) -> bool:

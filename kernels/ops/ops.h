@@ -6,7 +6,7 @@
 namespace edgellm {
 
 extern const OpDefinition kAttention, kCausalConv, kEmbedding, kExperts, kExpertsHalf,
-    kExpertsPacked, kFullAttention, kLinear, kModalScan, kRmsNorm, kSelectiveScan, kStoreKv,
-    kStoreKvHalf, kStoreKvInt8;
+    kExpertsPacked, kFullAttention, kLinear, kModalScan, kRmsNorm, kSelectiveScan, kSparseAttention,
+    kStoreKv, kStoreKvHalf, kStoreKvInt8;
 
 }  // namespace edgellm

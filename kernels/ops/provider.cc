@@ -10,7 +10,7 @@ const Provider kProvider{
     true,
     [](const Context&, void* to, const void* from, size_t bytes) { std::memcpy(to, from, bytes); },
     {&kAttention, &kCausalConv, &kEmbedding, &kExperts, &kExpertsHalf, &kExpertsPacked,
-     &kFullAttention, &kLinear, &kModalScan, &kRmsNorm, &kSelectiveScan, &kStoreKv, &kStoreKvHalf,
-     &kStoreKvInt8}};
+     &kFullAttention, &kLinear, &kModalScan, &kRmsNorm, &kSelectiveScan, &kSparseAttention,
+     &kStoreKv, &kStoreKvHalf, &kStoreKvInt8}};
 
 }  // namespace edgellm

@@ -41,6 +41,14 @@ float Attributes::real(const char* name) const {
   return value;
 }
 
+float Attributes::real_or_zero(const char* name) const {
+  float value = 0;
+  if (ort::Status* absent = api.KernelInfoGetAttribute_float(info_, name, &value)) {
+    api.ReleaseStatus(absent);
+  }
+  return value;
+}
+
 static Tensor describe(const ort::Value* value) {
   Tensor tensor;
   ort::ShapeInfo* info = nullptr;

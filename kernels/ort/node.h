@@ -48,6 +48,7 @@ class Attributes {
   int64_t size(const char* name) const;
   int64_t size_or_zero(const char* name) const;
   float real(const char* name) const;
+  float real_or_zero(const char* name) const;
 
  private:
   const ort::KernelInfo* info_;

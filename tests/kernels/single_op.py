@@ -35,7 +35,7 @@ def node_model(op_type, attributes, inputs, declared=None):
         name: ir.val(name, ir.tensor(arrays[name]).dtype, list(t.shape))
         for name, t in shapes.items()
     }
-    types = [ir.DataType.FLOAT] * (2 if "state" in inputs else 1)
+    types = [ir.DataType.FLOAT] * (2 if {"state", "firsts"} & inputs.keys() else 1)
     types = [values["keys"].dtype] * 2 if op_type == "StoreKv" else types
     outputs = [ir.val(f"y{index}", dtype) for index, dtype in enumerate(types)]
     ordered = [values.get(name) for name in INPUTS[op_type]]

@@ -28,7 +28,7 @@ def stack(matrices, outputs, inputs):
     count=st.integers(1, 7),
     top=st.integers(1, 3),
     activation=st.sampled_from([ops.SILU, ops.GELU_TANH, ops.RELU, ops.GELU]),
-    extras=st.sets(st.sampled_from(["gated", "norm", "residual"])),
+    extras=st.sets(st.sampled_from(["gated", "norm", "residual", "limit", "dropped"])),
 )
 @example(seed=0, tokens=300, sizes=(700, 100), count=2, top=2, activation=1, extras={"gated"})
 def test_experts(form, precision, seed, tokens, sizes, count, top, activation, extras):
@@ -38,11 +38,14 @@ def test_experts(form, precision, seed, tokens, sizes, count, top, activation, e
     given_down, down = stored_experts("down", stack(count, hidden, inner), precision)
     # A token may choose one expert twice.
     routed = {"chosen": torch.randint(count, (tokens, top)), "shares": torch.rand(tokens, top)}
+    if "dropped" in extras:
+        routed["shares"] *= torch.rand(tokens, top) < 0.5
     x = torch.randn(tokens, hidden)
     norm = torch.randn(hidden) if "norm" in extras and form != "cuda" else None
     residual = torch.randn(tokens, hidden) if "residual" in extras else None
 
     attributes = {"count": count, "activation": activation, "gated": gated}
+    attributes |= {"limit": 0.7} if gated and "limit" in extras and form != "cuda" else {}
     actual = run_op(
         form,
         "Experts",
@@ -74,3 +77,13 @@ def test_an_expert_that_nobody_chose_is_not_computed(form):
     attributes = {"count": 3, "activation": 1, "gated": 1, "inner": 16, "epsilon": 0.0}
     y = run_op(form, "Experts", attributes, x=torch.ones(2, 8), up=up, down=down, **inputs)
     assert y.isfinite().all()
+
+
+@pytest.mark.parametrize("form", ["1", "portable"])
+def test_a_share_of_zero_costs_no_product(form):
+    up, down = stack(4, 16, 8), stack(2, 8, 16)
+    up[32:] = torch.nan
+    inputs = {"chosen": torch.tensor([[0, 1], [1, 1]]), "shares": torch.tensor([[1.0, 0], [0, 0]])}
+    attributes = {"count": 2, "activation": 1, "gated": 1, "inner": 16, "epsilon": 0.0}
+    y = run_op(form, "Experts", attributes, x=torch.ones(2, 8), up=up, down=down, **inputs)
+    assert y[0].isfinite().all() and y[0].any() and not y[1].any()

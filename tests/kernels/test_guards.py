@@ -26,6 +26,14 @@ VALID = {
         {"key_offset": 0, "value_offset": 4},
         {"k": torch.ones(2, 16), "v": torch.ones(2, 20), **CACHE, **STEP, **ANGLES},
     ),
+    "SparseAttention": (
+        {"scale": 1.0},
+        {"q": torch.ones(2, 32), **CACHE, "slots": STEP["slots"], "gains": torch.ones(2, 24)}
+        | {
+            "firsts": torch.tensor([[[0, 9]], [[1, 1]]]),
+            "counts": torch.tensor([[[0, 6]], [[2, 3]]]),
+        },
+    ),
     "Attention": (
         {"heads": 4, "query_offset": 0, "window": 0, "scale": 1.0},
         {"q": torch.ones(2, 32), **CACHE, **STEP, **ANGLES},
@@ -105,6 +113,12 @@ def test_each_input_is_refused_when_a_dimension_is_short(op):
         ("FullAttention", "spans", [2, 0, 1]),
         ("FullAttention", "buckets", [0.0, 1.0, 3.0]),
         ("FullAttention", "buckets", [0.0, torch.nan, 2.0]),
+        ("SparseAttention", "slots", [0, 2]),
+        ("SparseAttention", "firsts", [[[0, -1]], [[0, 0]]]),
+        ("SparseAttention", "firsts", [[[0, 2**63 - 1]], [[0, 0]]]),
+        ("SparseAttention", "counts", [[[0, 7]], [[0, 0]]]),
+        ("SparseAttention", "counts", [[[0, -1]], [[0, 0]]]),
+        ("SparseAttention", "counts", [[[6, 1]], [[0, 0]]]),
         ("Attention", "slots", [0, 2]),
         ("Attention", "positions", [6, 0]),
         ("Attention", "positions", [2**63 - 1, 0]),

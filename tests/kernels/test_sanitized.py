@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tests.support import ROOT, needs, run_python
 
-SUITES = ("ops", "experts", "scans", "guards")
+SUITES = ("ops", "experts", "scans", "sparse", "guards")
 
 
 def test_kernels_stay_in_bounds(tmp_path):

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import transformers
 from click.testing import CliRunner
 from safetensors import safe_open
 
@@ -24,7 +23,7 @@ from edgellm.runtime.iree import program
 from edgellm.runtime.iree.compiler import compile_module
 from tests import test_encoder_ladder as encoders
 from tests.cases import CASES
-from tests.encoder_cases import SEQ2SEQ, WITH_ENCODERS
+from tests.encoder_cases import SEQ2SEQ, WITH_ENCODERS, model_type
 from tests.mlir.rows import LARGE, QUICK
 from tests.support import (
     ROOT,
@@ -100,6 +99,7 @@ def test_passes_the_stock_verifier_with_no_weights_in_its_text(row, module):
     else:
         assert dialects <= {
             "linalg",
+            "affine",
             "tensor",
             "arith",
             "math",
@@ -234,13 +234,8 @@ def test_a_dialect_needs_mlir(tmp_path):
 
 
 def test_the_docs_say_which_families_export():
-    def model_type(name):
-        if name in CASES:
-            return CASES[name].model_type
-        return getattr(transformers, WITH_ENCODERS[name].architecture).config_class.model_type
-
     table = (ROOT / "docs/models.md").read_text().split("\n\n")[1].splitlines()[2:]
     cells = (line.split(" | ") for line in table)
     listed = {t for own in cells if own[3] == "Yes" for t in re.findall(r"`(.*?)`", own[1])}
-    tested = {model_type(name).removesuffix("_text") for name, *_ in QUICK + LARGE}
+    tested = {model_type(name) for name, *_ in QUICK + LARGE}
     assert {name.removesuffix("_text") for name in listed} == tested

@@ -16,7 +16,7 @@ from edgellm.runtime.batching.scheduler import Load
 from edgellm.runtime.engine import Overflowed
 from tests.support import edit_json
 
-KINDS = ["llama-gqa-tied", "gemma4-e2b", "mixtral", "jamba"]
+KINDS = ["llama-gqa-tied", "gemma4-e2b", "mixtral", "jamba", "deepseek-v4"]
 NEW = 24
 GREEDY = {"max_tokens": NEW, "min_tokens": NEW, "temperature": 0, "logprobs": 0}
 

@@ -10,7 +10,12 @@ from tests.support import assert_matches, bundle_logits, token_ids
 
 # Growing KV, rings, shared KV, int8 cells, each scan, and all kinds in one state.
 KINDS = [(name, "fp32") for name in ("qwen2", "gemma4-e2b", "mamba2", "retnet", "s4-low-rank")]
-KINDS += [("mistral", "fp32+int8-kv"), ("jamba", "fp32"), ("jamba", "int4")]
+KINDS += [
+    ("mistral", "fp32+int8-kv"),
+    ("jamba", "fp32"),
+    ("jamba", "int4"),
+    ("deepseek-v4", "fp32"),
+]
 
 
 @pytest.mark.parametrize(("name", "precision"), KINDS)

@@ -12,7 +12,6 @@ from edgellm.bundle.manifest import PARAMETER_SCOPE, Dialect
 _ELEMENTS = {
     torch.float32: "f32",
     torch.float16: "f16",
-    torch.int64: "i64",
     torch.int32: "i32",
     torch.int8: "i8",
 }

@@ -35,6 +35,7 @@ _TO_LINALG = """builtin.module(
               torch-decompose-complex-ops, canonicalize, torch-scalarize-shapes),
     torch-backend-to-linalg-on-tensors-backend-pipeline)"""
 _PASSES = {"linalg": _TO_LINALG, "torch": "builtin.module(canonicalize, cse)"}
+_INPUT_TYPES = {torch.int64: torch.int32}  # Vulkan has no wider integers
 _REFUSES_CALLS = ",torch-verify-linalg-on-tensors-backend-contract"
 
 
@@ -74,16 +75,18 @@ def _trace(
     resized = _resizer(functions, name, captured, specs)
     with functions.mode, torch.device("meta"):
         inputs = {
-            key: torch.empty([*map(resized, x.shape)], dtype=x.dtype) for key, x in examples.items()
+            key: torch.empty([*map(resized, x.shape)], dtype=_INPUT_TYPES.get(x.dtype, x.dtype))
+            for key, x in examples.items()
         }
         if any(isinstance(spec, KvState) for spec in specs.values()):
-            inputs[SEEN] = torch.empty(functions.size(f"{name}_seen", 6), dtype=torch.int64)
+            inputs[SEEN] = torch.empty(functions.size(f"{name}_seen", 6), dtype=torch.int32)
         parameters = {p.name: _example(p) for own in stored.values() for p in own}
     rings = {key for key, spec in specs.items() if isinstance(spec, KvState) and spec.window}
     replay = Replay(captured, functions, host_tables, rings)
 
     def run(*operands: Tensor) -> list[Tensor]:
         given: dict[str, Any] = dict(zip([*inputs, *parameters], operands, strict=True))
+        given |= {key: given[key].long() for key, x in inputs.items() if x.dtype == torch.int32}
         for key, (first, *scales) in stored.items():
             if scales:
                 given[key] = Packed(given[first.name], given[scales[0].name], *weights[key].shape)

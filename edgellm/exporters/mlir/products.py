@@ -103,15 +103,6 @@ def embedding(ids: Tensor, weight: Weight) -> Tensor:
     return _values(words, scales).flatten(1)[:, : weight.columns]
 
 
-def top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """A router's `topk`, which torch-mlir would lower to a dialect of its own."""
-    columns = torch.arange(scores.shape[1], device=scores.device)
-    own, others = scores[:, :, None], scores[:, None]
-    ranks = ((others > own) | ((others == own) & (columns < columns[:, None]))).int().sum(2)
-    places = ranks[:, None] == torch.arange(count, device=scores.device)[:, None]
-    return torch.where(places, others, 0.0).sum(2), torch.where(places, columns, 0).sum(2)
-
-
 def experts(
     functions: Functions,
     x: Tensor,
@@ -122,9 +113,10 @@ def experts(
     count: int,
     activation: int,
     gated: int,
+    limit: float,
 ) -> Tensor:
     """A token at a time, so that only its own experts are read."""
-    layer = (up, down, count, activation, gated)
+    layer = (up, down, count, activation, gated, limit)
     if is_single(x):
         return _chosen_experts(x, chosen, shares, *layer)
     return functions.loop(_each_token, torch.zeros_like(x), (x, chosen, shares), layer)
@@ -142,14 +134,13 @@ def _chosen_experts(
     up: Weight,
     down: Weight,
     count: int,
-    activation: int,
-    gated: int,
+    *gating: Any,
 ) -> Tensor:
     def taken(stack: Tensor) -> Tensor:
         return stack.unflatten(0, (count, -1)).index_select(0, chosen[0])
 
     up = pytree.tree_map_only(Tensor, lambda stack: taken(stack).flatten(0, 1), up)
-    inner = activate_expert(_times_vector(x[0], up).view(chosen.shape[1], -1), activation, gated)
+    inner = activate_expert(_times_vector(x[0], up).view(chosen.shape[1], -1), *gating)
     inner = inner[:, : down.shape[1] if isinstance(down, Tensor) else down.columns]
     outputs = _times_vector(inner, pytree.tree_map_only(Tensor, taken, down))
     return (outputs[:, : x.shape[1]] * shares.t()).sum(0, keepdim=True)

@@ -9,7 +9,7 @@ from torch import Tensor, fx
 
 from edgellm.bundle.manifest import SEEN, STEP_INPUTS, residual_name, rows_input
 from edgellm.exporters.capture import PARAMETER_PREFIX, Capture
-from edgellm.exporters.mlir import attention, products, scans
+from edgellm.exporters.mlir import attention, glue, products, scans
 from edgellm.exporters.mlir.functions import Functions
 from edgellm.models.ops.registry import DEFINITIONS
 
@@ -72,8 +72,10 @@ class Replay(fx.Interpreter):
             return self._given[self._lookups[n]]
         if n.target is torch.ops.aten._assert_tensor_metadata.default:
             return None
-        if n.target is torch.ops.aten.topk.default:
-            return self._functions.call(products.top, *self.fetch_args_kwargs_from_env(n)[0])
+        if n.target in glue.REPLACEMENTS:
+            return self._functions.call(
+                glue.REPLACEMENTS[n.target], *self.fetch_args_kwargs_from_env(n)[0]
+            )
         if n.target not in DEFINITIONS:
             return super().run_node(n)
         definition = DEFINITIONS[n.target]

@@ -43,6 +43,8 @@ def complete_signatures(graph: ir.Graph) -> None:
         set_inputs(node)
         head_size = size(get_input(node, "q"), 1) // attribute(node, "heads")
         set_attributes(node, head_size=head_size, query_offset=0, key_offset=0, value_offset=0)
+    for node in our_nodes(graph, "SparseAttention"):
+        set_inputs(node)
     for node in our_nodes(graph, "Experts"):
         set_attributes(node, inner=size(get_input(node, "down"), 1), epsilon=0.0)
     for node in our_nodes(graph, "CausalConv"):

@@ -51,6 +51,13 @@ INPUTS = {
         "scales",
     ),
     "ModalScan": (*_RECURRENCE, "system"),
+    "RunningMax": _RECURRENCE,
+    "Sinkhorn": ("x",),
+    "Store": ("x", "cache", "slots", "positions"),
+    "SparseAttention": ("q", "keys", "values", "slots", "firsts", "counts", "gains"),
+    "TopCells": ("q", "weights", "keys", "slots", "counts"),
+    "BucketMates": ("buckets", "slots", "positions", "lengths"),
+    "ProjectedAttention": ("q", "k", "v", "key_shares", "value_shares", "starts"),
 }
 
 

@@ -13,7 +13,7 @@ from edgellm.bundle.manifest import PROJECTIONS, Encoding, Pooling
 from edgellm.errors import EdgellmError
 from edgellm.models.checkpoint.files import Files
 from edgellm.models.checkpoint.shards import Shards
-from edgellm.models.layers.encoder import Encoder
+from edgellm.models.layers.encoder import TextEncoder
 
 _OLD_MODES = {
     "cls_token": "cls",
@@ -59,7 +59,7 @@ def _function(file: str, name: object) -> str:
     return _FUNCTIONS[kind]
 
 
-def _pooling(files: Files, model: Encoder) -> tuple[dict[str, Any], dict[str, Any]]:
+def _pooling(files: Files, model: TextEncoder) -> tuple[dict[str, Any], dict[str, Any]]:
     found: dict[str, Any] = {"modes": model.pooling, "after": []}
     weights, width = {}, 0
     for index, (kind, folder) in enumerate(sentence_modules(files)):
@@ -106,7 +106,7 @@ def _scores(config: dict[str, Any], library: dict[str, Any], labels: int) -> str
 
 
 def read_encoding(
-    files: Files, config: dict[str, Any], model: Encoder, longest: int
+    files: Files, config: dict[str, Any], model: TextEncoder, longest: int
 ) -> tuple[Encoding, dict[str, bytes]]:
     """Also gives the files that it needs. `longest` is the tokenizer's own limit."""
     library = files.read_json("config_sentence_transformers.json") or {}

@@ -134,6 +134,16 @@ class CheckpointWeights:
         return replace(piece, key=key)
 
 
+def expected_shapes(model: LanguageModel) -> dict[str, tuple[int, ...]]:
+    """The tensors that a checkpoint must have, by our names, before any of the `spellings`."""
+    shapes = {}
+    for name, tensor in tensors(model).items():
+        path, _, leaf = name.rpartition(".")
+        if leaf not in getattr(module := model.get_submodule(path), "computed", {}):
+            shapes |= {piece.key: piece.shape for piece in _layouts(module, path, leaf, tensor)[0]}
+    return shapes
+
+
 def _layouts(module: nn.Module, path: str, leaf: str, tensor: Tensor) -> list[list[Piece]]:
     if isinstance(module, Matrix | Derived):
         return list(module.layouts(path, leaf))

@@ -1,5 +1,6 @@
 """The tensors of a checkpoint, by their names on disk."""
 
+import re
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -29,7 +30,11 @@ class Tensors(Protocol):
 
 
 class Shards:
-    def __init__(self, files: Files, names: tuple[str, ...] = _CHECKPOINT_FILES) -> None:
+    def __init__(
+        self, files: Files, names: tuple[str, ...] = _CHECKPOINT_FILES, integers: str = ""
+    ) -> None:
+        """`integers` is a pattern for the tensors that may hold whole numbers."""
+        self._integers = integers
         self.shapes: dict[str, tuple[int, ...]] = {}
         self._paths: dict[str, Path] = {}
         self._opened: tuple[Path, Callable[[str], Any]] | None = None
@@ -40,17 +45,23 @@ class Shards:
             self._paths |= dict.fromkeys(shapes, path)
 
     def read(self, key: str, index: Index) -> Tensor:
+        part = self.stored(key, index)
+        if part.dtype not in _FLOATS and not re.fullmatch(self._integers, key):
+            raise EdgellmError(
+                f"{key} in {self._paths[key]} is {part.dtype}. Export an fp32, fp16 or bf16 "
+                "checkpoint."
+            )
+        return part.to(torch.float32, copy=True)
+
+    def stored(self, key: str, index: Index) -> Tensor:
+        """Part of a tensor, in its own type."""
         path = self._paths[key]
         if self._opened is None or self._opened[0] != path or self._values_left <= 0:
             self._open(path)
         assert self._opened
         part = self._opened[1](key)[index]
-        if part.dtype not in _FLOATS:
-            raise EdgellmError(
-                f"{key} in {path} is {part.dtype}. Export an fp32, fp16 or bf16 checkpoint."
-            )
         self._values_left -= part.numel()
-        return part.detach().to(torch.float32, copy=True)
+        return part.detach()
 
     def _open(self, path: Path) -> dict[str, tuple[int, ...]]:
         self._opened, self._values_left = None, _VALUES_PER_OPENING

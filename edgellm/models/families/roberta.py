@@ -1,5 +1,6 @@
 """RoBERTa: positions count on from the padding id."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
@@ -26,8 +27,8 @@ class Model(Encoder):
     key_prefixes = ("roberta.", "")
     spellings = renames({k: v for k, v in BERT_NAMES.items() if k != "lm_head"} | _NAMES)
 
-    def __init__(self, config: Any) -> None:
-        super().__init__(config, Sizes.of(config))
+    def __init__(self, config: Any, block: Callable[[int], nn.Module] | None = None) -> None:
+        super().__init__(config, Sizes.of(config), block)
         self.padding_id = config.pad_token_id
         self.context -= config.pad_token_id + 1
 

@@ -1,18 +1,17 @@
 """T5 and FLAN-T5: no attention scale, and a bias by distance that a stack's layers share."""
 
-import math
-from typing import Any
+from typing import Any, ClassVar
 
-import torch
 from torch import Tensor, nn
-from transformers import T5Config
+from transformers import PreTrainedConfig, T5Config
 
 from edgellm.models import ops
 from edgellm.models.layers.attention import KvCache
+from edgellm.models.layers.distances import DistanceBias
 from edgellm.models.layers.encoder import renames
 from edgellm.models.layers.mlp import GatedMlp, PlainMlp, activation, kernel_activation
 from edgellm.models.layers.seq2seq import CrossAttention, Seq2Seq
-from edgellm.models.layers.weighted import Linear, RmsNorm, logits, parameter, table_and_head
+from edgellm.models.layers.weighted import Linear, RmsNorm, logits, table_and_head
 from edgellm.models.step import Step
 
 _CONTEXT = 4096  # nothing in the model limits it, and a reply still needs an end
@@ -40,26 +39,6 @@ _NAMES = {
 }
 
 
-class DistanceBias(nn.Module):
-    buckets: Tensor
-
-    def __init__(self, config: Any, *, both_ways: bool) -> None:
-        super().__init__()
-        count, reach = config.relative_attention_num_buckets, config.relative_attention_max_distance
-        self.weight = parameter(count, config.num_heads)
-        self.register_buffer("buckets", torch.empty(2 * reach + 1))
-        back = torch.arange(-reach, reach + 1, device="cpu")
-        count, gap = (count // 2, back.abs()) if both_ways else (count, back.clamp(min=0))
-        exact = count // 2
-        ratios = (gap / exact).clamp(min=1).log() / math.log(reach / exact)
-        far = (exact + (ratios * (count - exact)).long()).clamp(max=count - 1)
-        ahead = count * (back < 0) if both_ways else 0
-        self.computed = {"buckets": (torch.where(gap < exact, gap, far) + ahead).float()}
-
-    def forward(self) -> tuple[Tensor, Tensor]:
-        return self.buckets, self.weight.T.reshape(1, -1)
-
-
 class Attention(nn.Module):
     """Causal, if it has a cache."""
 
@@ -80,35 +59,35 @@ class Attention(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self, config: Any, decoder_layer: int | None) -> None:
+    def __init__(self, config: Any, layer: int, *, decodes: bool) -> None:
         super().__init__()
         hidden, heads, epsilon = config.d_model, config.num_heads, config.layer_norm_epsilon
         cache, self.cross = None, None
-        if decoder_layer is not None:
-            cache, self.cross_norm = (
-                KvCache(decoder_layer, heads, config.d_kv),
-                RmsNorm(hidden, epsilon),
-            )
-            self.cross = CrossAttention(decoder_layer, hidden, heads, config.d_kv, 1.0, bias=False)
+        if decodes:
+            cache, self.cross_norm = KvCache(layer, heads, config.d_kv), RmsNorm(hidden, epsilon)
+            self.cross = CrossAttention(layer, hidden, heads, config.d_kv, 1.0, bias=False)
         self.attention_norm, self.attention = RmsNorm(hidden, epsilon), Attention(config, cache)
-        self.mlp_norm = RmsNorm(hidden, epsilon)
-        self.mlp = (
-            GatedMlp(hidden, config.d_ff, activation(config, "dense_act_fn"))
-            if config.is_gated_act
-            else PlainMlp(
-                hidden, config.d_ff, kernel_activation("dense_act_fn", config.dense_act_fn)
-            )
-        )
+        self.mlp_norm, self.mlp = RmsNorm(hidden, epsilon), self.make_mlp(config, layer)
+
+    def make_mlp(self, config: Any, layer: int) -> nn.Module:
+        if config.is_gated_act:
+            return GatedMlp(config.d_model, config.d_ff, activation(config, "dense_act_fn"))
+        kind = kernel_activation("dense_act_fn", config.dense_act_fn)
+        return PlainMlp(config.d_model, config.d_ff, kind)
+
+    def feed_forward(self, x: Tensor, step: Step) -> Tensor:
+        return self.mlp(x)
 
     def forward(self, x: Tensor, step: Step, bias: tuple[Tensor, Tensor]) -> Tensor:
         x = x + self.attention(self.attention_norm(x), step, bias)
         if self.cross:
             x = x + self.cross(self.cross_norm(x), step)
-        return x + self.mlp(self.mlp_norm(x))
+        return x + self.feed_forward(self.mlp_norm(x), step)
 
 
 class Model(Seq2Seq):
-    config_class = T5Config
+    config_class: ClassVar[type[PreTrainedConfig]] = T5Config
+    block = Block
     spellings = renames(_NAMES)
     unused_keys = r".*\.embed_tokens\.weight|.*EncDecAttention\.relative_attention_bias\.weight"
 
@@ -130,10 +109,14 @@ class Model(Seq2Seq):
             self.vocab_size, hidden, not config.separate_head
         )
         self.encoder_bias = DistanceBias(config, both_ways=True)
-        self.encoder_layers = nn.ModuleList(Block(config, None) for _ in range(config.num_layers))
+        self.encoder_layers = nn.ModuleList(
+            self.block(config, i, decodes=False) for i in range(config.num_layers)
+        )
         self.encoder_norm = RmsNorm(hidden, epsilon)
         self.decoder_bias = DistanceBias(config, both_ways=False)
-        self.layers = nn.ModuleList(Block(config, i) for i in range(config.num_decoder_layers))
+        self.layers = nn.ModuleList(
+            self.block(config, i, decodes=True) for i in range(config.num_decoder_layers)
+        )
         self.norm = RmsNorm(hidden, epsilon)
         self.output_scale = hidden**-0.5 if config.scale_decoder_outputs else None
 

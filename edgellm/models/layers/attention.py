@@ -81,8 +81,11 @@ class SelfAttention(nn.Module):
 
     def forward(self, x: Tensor, step: Step, angles: Angles | None, keep: Tensor | None) -> Tensor:
         """Every token's K and V are stored. With `keep`, only those tokens get an output."""
+        return self.o_proj(self.attended(x, step, angles, keep))
+
+    def attended(self, x: Tensor, step: Step, angles: Angles | None, keep: Tensor | None) -> Tensor:
         q, k, v = ops.split(self.qkv_proj(x), self.qkv_proj.parts.values())
         self.cache.store(self.k_norm(k), v, step, angles)
         q = self.q_norm(select(q, keep))
         angles = angles and angles.select(keep)
-        return self.o_proj(self.cache.attend(q, step.select(keep), self.scale, angles))
+        return self.cache.attend(q, step.select(keep), self.scale, angles)

@@ -117,16 +117,42 @@ class EncoderBlock(nn.Module):
         return self.norm(x + self.mlp(x))
 
 
-class Encoder(LanguageModel):
+class TextEncoder(LanguageModel):
     """It keeps no state. Without `wanted`, it gives every token's last hidden state."""
 
     step_inputs = ("ids", "positions", "types", "starts", "spans", "wanted")
+    pooling: ClassVar[tuple[PoolingMode, ...]] = ("mean",)  # unless the checkpoint says otherwise
+    padding_id: int | None = None  # if positions count on from it
+
+    layers: nn.ModuleList
+    types: Embedding | None
+    hidden_size: int
+    output_size: int
+
+    def stack(self) -> nn.ModuleList:
+        return self.layers
+
+    def forward(self, ids: Tensor, step: Step, wanted: Tensor | None) -> Tensor:
+        x = self.embed(ids, step)
+        for layer in self.layers:
+            x = layer(x, step)
+        return x if wanted is None else self.head(x.index_select(0, wanted))
+
+    def embed(self, ids: Tensor, step: Step) -> Tensor:
+        raise NotImplementedError
+
+    def head(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class Encoder(TextEncoder):
+    """BERT's embeddings, layers and heads."""
+
     table_name = "words.weight"
     # What is left of the heads that it was pretrained with, and of older versions' buffers.
     unused_keys = r"(.*\.)?(pooler\..*|position_ids|token_type_ids)|(cls|lm_head)\..*"
     tasks: ClassVar[dict[str, Task]] = {}  # for architectures that the usual suffixes miss
-    pooling: ClassVar[tuple[PoolingMode, ...]] = ("mean",)  # unless the checkpoint says otherwise
-    padding_id: int | None = None  # if positions count on from it
+    word_scale = 1.0
 
     def __init__(
         self, config: Any, sizes: Sizes, block: Callable[[int], nn.Module] | None = None
@@ -150,9 +176,6 @@ class Encoder(LanguageModel):
         self.layers = nn.ModuleList(map(block or plain, range(sizes.layers)))
         self.output_size = sizes.hidden
         self._add_head(config, sizes)
-
-    def stack(self) -> nn.ModuleList:
-        return self.layers
 
     def _add_head(self, config: Any, sizes: Sizes) -> None:
         if self.task == "sequence-classification":
@@ -179,17 +202,11 @@ class Encoder(LanguageModel):
     def masked_gate(self, sizes: Sizes) -> int:
         return sizes.activation
 
-    def forward(self, ids: Tensor, step: Step, wanted: Tensor | None) -> Tensor:
-        x = self.embed(ids, step)
-        for layer in self.layers:
-            x = layer(x, step)
-        return x if wanted is None else self.head(x.index_select(0, wanted))
-
     def embed(self, ids: Tensor, step: Step) -> Tensor:
         return self.embedding_norm(self.summed(ids, step))
 
     def summed(self, ids: Tensor, step: Step) -> Tensor:
-        x = self.words(ids)
+        x = self.words(ids) if self.word_scale == 1 else self.words(ids) * self.word_scale
         x = x + self.types(step.types) if self.types else x
         return x + self.positions(step.positions) if self.positions else x
 

@@ -47,15 +47,40 @@ class Experts(nn.Module):
         inner: int,
         activation: int,
         matrix: type[ExpertMatrix] = ExpertMatrix,
+        limit: float = 0.0,
     ) -> None:
         super().__init__()
         self.gate_up_proj = matrix(count, ("gate_proj", "up_proj"), hidden, inner)
         self.down_proj = matrix(count, ("down_proj",), inner, hidden)
-        self.count, self.activation = count, activation
+        self.count, self.activation, self.limit = count, activation, float(limit)
 
     def forward(self, x: Tensor, chosen: Tensor, shares: Tensor) -> Tensor:
         up, down = self.gate_up_proj.weight, self.down_proj.weight
-        return ops.experts(x, chosen, shares, up, down, self.count, self.activation, 1)
+        return ops.experts(x, chosen, shares, up, down, self.count, self.activation, 1, self.limit)
+
+
+class PlainExperts(nn.Module):
+    def __init__(self, count: int, hidden: int, inner: int, activation: int) -> None:
+        super().__init__()
+        self.up_proj = ExpertMatrix(count, ("up_proj",), hidden, inner)
+        self.down_proj = ExpertMatrix(count, ("down_proj",), inner, hidden)
+        self.count, self.activation = count, activation
+
+    def forward(self, x: Tensor, chosen: Tensor, shares: Tensor) -> Tensor:
+        up, down = self.up_proj.weight, self.down_proj.weight
+        return ops.experts(x, chosen, shares, up, down, self.count, self.activation, 0)
+
+
+def check_top(top: int, count: int) -> int:
+    if not 1 <= top <= count:
+        raise unsupported("the experts for each token", top, f"1 to {count}")
+    return top
+
+
+def shares_of(scores: Tensor, chosen: Tensor) -> Tensor:
+    """The chosen experts' scores, scaled to sum to 1."""
+    own = scores.gather(1, chosen)
+    return own / (own.sum(1, keepdim=True) + 1e-20)
 
 
 class Router(nn.Module):
@@ -63,10 +88,8 @@ class Router(nn.Module):
 
     def __init__(self, hidden: int, count: int, top: int, *, renormalize: bool = True) -> None:
         super().__init__()
-        if not 1 <= top <= count:
-            raise unsupported("the experts for each token", top, f"1 to {count}")
         self.weight = parameter(count, hidden)
-        self.top, self.renormalize = top, renormalize
+        self.top, self.renormalize = check_top(top, count), renormalize
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The chosen experts and their shares."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor, nn
 
 from edgellm.bundle.manifest import RecurrentState
@@ -27,6 +28,21 @@ class Memory(nn.Module):
         name = self.spec.name
         y, step.state[name] = op(x, step.state[name], step.slots, step.positions, *arguments)
         return y
+
+
+class Delay(nn.Module):
+    """Each token gets the input from `back` tokens earlier, or zeros."""
+
+    taps: Tensor
+
+    def __init__(self, name: str, channels: int, back: int) -> None:
+        super().__init__()
+        self.past = Memory(name, back, channels)
+        self.register_buffer("taps", torch.empty(back + 1, channels))
+        self.computed = {"taps": torch.eye(back + 1, 1, device="cpu").repeat(1, channels)}
+
+    def forward(self, x: Tensor, step: Step) -> Tensor:
+        return self.past(ops.causal_conv, x, step, self.taps, None, 0)
 
 
 class CausalConv(nn.Module):

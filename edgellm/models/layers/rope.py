@@ -1,7 +1,7 @@
 """Rotary position angles, plain and scaled."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -79,6 +79,27 @@ class Rope(nn.Module):
         if self.magnitude == 1:
             return Angles(angles.cos(), angles.sin())
         return Angles(angles.cos() * self.magnitude, angles.sin() * self.magnitude)
+
+
+def ropes_by_kind(config: Any, kinds: Iterable[str]) -> nn.ModuleDict:
+    """For a config with RoPE options for each kind of layer. Each may turn only part of a head."""
+    ropes = {}
+    for kind in sorted(set(kinds)):
+        own = dict(config.rope_parameters[kind])
+        if own["rope_type"] in {"dynamic", "proportional"}:
+            raise unsupported("rope_type", own["rope_type"], "default, linear, llama3, yarn")
+        turned = int(config.head_dim * own.pop("partial_rotary_factor", 1))
+        ropes[kind] = Rope(own, turned, config.max_position_embeddings)
+    return nn.ModuleDict(ropes)
+
+
+def turn_neighbours(x: Tensor, angles: Angles, head_size: int) -> Tensor:
+    """Turns the last values of each head two by two, where `ops.rotary` pairs two halves."""
+    heads, still = x.unflatten(1, (-1, head_size)), head_size - 2 * angles.cos.shape[1]
+    pairs = heads[:, :, still:].unflatten(2, (-1, 2))
+    a, b, cos, sin = pairs[..., 0], pairs[..., 1], angles.cos[:, None], angles.sin[:, None]
+    turned = torch.stack([a * cos - b * sin, b * cos + a * sin], dim=3).flatten(2)
+    return (torch.cat([heads[:, :, :still], turned], dim=2) if still else turned).flatten(1)
 
 
 def _check(parameters: Mapping[str, Any], head_size: int) -> None:

@@ -106,6 +106,30 @@ class Linear(Matrix):
         yield [piece(name, rows) for name, rows in parts.items()]
 
 
+class RowsOf(Linear):
+    """Some `runs` of a checkpoint's projection, each a first row and a count, in their order.
+
+    `source` is its name beside this module, or empty for the name of the list that holds this.
+    """
+
+    def __init__(
+        self,
+        source: str,
+        source_rows: int,
+        inputs: int,
+        runs: list[tuple[int, int]],
+        *,
+        bias: bool = False,
+    ) -> None:
+        super().__init__(inputs, sum(count for _, count in runs), bias=bias)
+        self.source, self.source_rows, self.runs = source, source_rows, runs
+
+    def layouts(self, path: str, leaf: str) -> Iterator[list[Piece]]:
+        key = ".".join(filter(None, (path.rpartition(".")[0], self.source, leaf)))
+        shape = (self.source_rows, *getattr(self, leaf).shape[1:])
+        yield [Piece(key, shape, count, first=first) for first, count in self.runs]
+
+
 class Embedding(Matrix):
     def __init__(
         self, rows: int, width: int, *, sensitive: bool = False, on_host: bool = False

@@ -16,20 +16,24 @@ from edgellm.models.ops.dense import (
     gate,
     linear,
     rms_norm,
+    sinkhorn,
     split,
     tap,
 )
-from edgellm.models.ops.full import full_attention
+from edgellm.models.ops.full import full_attention, projected_attention
 from edgellm.models.ops.mixture import experts
-from edgellm.models.ops.scans import causal_conv, modal_scan, selective_scan
+from edgellm.models.ops.scans import causal_conv, modal_scan, running_max, selective_scan
+from edgellm.models.ops.sparse import NO_WEIGHT, bucket_mates, sparse_attention, store, top_cells
 
 __all__ = [
     "GELU",
     "GELU_TANH",
+    "NO_WEIGHT",
     "RELU",
     "SILU",
     "activation",
     "attention",
+    "bucket_mates",
     "causal_conv",
     "columns",
     "embedding",
@@ -38,10 +42,16 @@ __all__ = [
     "gate",
     "linear",
     "modal_scan",
+    "projected_attention",
     "rms_norm",
     "rotary",
+    "running_max",
     "selective_scan",
+    "sinkhorn",
+    "sparse_attention",
     "split",
+    "store",
     "store_kv",
     "tap",
+    "top_cells",
 ]

@@ -63,6 +63,15 @@ def gate(x: Tensor, kind: int) -> Tensor:
 
 
 @define
+def sinkhorn(x: Tensor, rounds: int, epsilon: float) -> Tensor:
+    """From square matrices of scores to weights whose columns, and nearly whose rows, sum to 1."""
+    x = x.softmax(2) + epsilon
+    for axis in (1, *(2, 1) * (rounds - 1)):
+        x = x / (x.sum(axis, keepdim=True) + epsilon)
+    return x
+
+
+@define
 def tap(x: Tensor, index: int) -> Tensor:
     """Marks a value for capture, so that it can be found in the graph."""
     return x.clone()
@@ -73,5 +82,5 @@ linear.register_fake(lambda x, weight, bias: x.new_empty(x.shape[0], weight.shap
 embedding.register_fake(lambda ids, weight: weight.new_empty(ids.shape[0], weight.shape[1]))
 columns.register_fake(lambda x, start, stop: x.new_empty(x.shape[0], stop - start))
 gate.register_fake(lambda x, kind: x.new_empty(x.shape[0], x.shape[1] // 2))
-for _op in (activation, rms_norm, tap):
+for _op in (activation, rms_norm, sinkhorn, tap):
     _op.register_fake(lambda x, *_: x.new_empty(x.shape))

@@ -53,4 +53,26 @@ def full_attention(
     return y
 
 
-full_attention.register_fake(lambda q, *_: q.new_empty(q.shape))
+@define
+def projected_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    key_shares: Tensor,
+    value_shares: Tensor,
+    starts: Tensor,
+    head_size: int,
+) -> Tensor:
+    """Each text attends to n sums of its own keys and values. The shares are [tokens, n]."""
+    y = q.new_empty(q.shape)
+    for start in starts.unique():
+        rows = starts == start
+        operands = (q[rows], key_shares[rows].T @ k[rows], value_shares[rows].T @ v[rows])
+        queries, keys, values = (x.unflatten(1, (-1, head_size)).transpose(0, 1) for x in operands)
+        shares = (queries @ keys.mT * head_size**-0.5).softmax(2)
+        y[rows] = (shares @ values).transpose(0, 1).flatten(1)
+    return y
+
+
+for _op in (full_attention, projected_attention):
+    _op.register_fake(lambda q, *_: q.new_empty(q.shape))

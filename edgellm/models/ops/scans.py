@@ -115,5 +115,19 @@ def modal_scan(
     return _walk(advance, x, state, slots, positions)
 
 
-for _op in (causal_conv, selective_scan, modal_scan):
+@define
+def running_max(
+    x: Tensor, state: Tensor, slots: Tensor, positions: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The most that each channel has held so far. `state` is [slots, 1, channels]."""
+
+    def advance(tokens: Tensor, before: Tensor) -> tuple[Tensor, Tensor]:
+        own = x[tokens]
+        most = torch.where(positions[tokens, None] == 0, own, own.maximum(before[:, 0]))
+        return most, most[:, None]
+
+    return _walk(advance, x, state, slots, positions)
+
+
+for _op in (causal_conv, selective_scan, modal_scan, running_max):
     _op.register_fake(lambda x, state, *_: (x.new_empty(x.shape), state.clone()))

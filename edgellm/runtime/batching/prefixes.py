@@ -19,7 +19,7 @@ def rewinds(manifest: Manifest, length: int, written: int) -> bool:
     # A ring has a step's cells more than its window.
     return length == written or all(
         isinstance(spec, KvState)
-        and (spec.cells(written, step) == written or written - length <= step)
+        and (not spec.window or spec.cells(written, step) == written or written - length <= step)
         for spec in manifest.state
     )
 

@@ -133,6 +133,9 @@ class Stepper:
         if job.drafter and job.unfed == 1:
             most = min(_LONGEST_DRAFT, room - 1, job.chooser.left - 1)
             draft = job.drafter.propose(job.ids, most, least_chance)
+        if self._manifest.whole_feeds:  # the prompt at once, and then each token alone
+            length = max(job.chooser.prompt_tokens, job.fed + 1)
+            room = length - job.fed
         self._make_room(job, length + len(draft))
         ids = job.ids[job.fed : min([job.fed + room, *job.keep_at])] + draft
         feed = Feed(job.slot, job.fed, ids, length + len(draft), 1 + len(draft))

@@ -38,7 +38,6 @@ class Program:
             raise Unavailable(provider, obstacle, "Use the CPU, or export for this machine.")
         if obstacle or provider != bundle.manifest.provider:
             architecture = host_architectures()[0]
-        self._integers = np.int32 if architecture == "vulkan" else np.int64
         self._device, self._on_gpu = _open_device(iree, provider, threads), provider != "cpu"
         if (architecture, installed_version()) == (compiled.architecture, compiled.iree):
             code = bundle.read(MODULE)
@@ -61,7 +60,7 @@ class Program:
 
     def upload(self, array: NDArray[Any]) -> Any:
         iree = self._iree
-        array = array.astype(self._integers, copy=False) if array.dtype == np.int64 else array
+        array = array.astype(np.int32) if array.dtype == np.int64 else array
         return self._device.allocator.allocate_buffer_copy(
             iree.MemoryType.DEVICE_LOCAL,
             iree.BufferUsage.DEFAULT,

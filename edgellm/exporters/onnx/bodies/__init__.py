@@ -6,7 +6,7 @@ A body takes the builder, its node (for attributes and fixed sizes) and the node
 from collections.abc import Callable
 from typing import Any
 
-from edgellm.exporters.onnx.bodies import caches, dense, full, mixture, scans
+from edgellm.exporters.onnx.bodies import caches, dense, full, mixture, scans, sparse
 
 BODIES: dict[str, Callable[..., Any]] = {
     "Linear": dense.linear,
@@ -23,4 +23,11 @@ BODIES: dict[str, Callable[..., Any]] = {
     "CausalConv": scans.causal_conv,
     "SelectiveScan": scans.selective_scan,
     "ModalScan": scans.modal_scan,
+    "RunningMax": scans.running_max,
+    "Sinkhorn": dense.sinkhorn,
+    "Store": sparse.store,
+    "SparseAttention": sparse.sparse_attention,
+    "TopCells": sparse.top_cells,
+    "BucketMates": sparse.bucket_mates,
+    "ProjectedAttention": full.projected_attention,
 }

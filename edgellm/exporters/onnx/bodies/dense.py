@@ -139,3 +139,11 @@ def activation(op: Any, node: ir.Node, x: Value) -> Value:
 
 def gate(op: Any, node: ir.Node, x: Value) -> Value:
     return gated(op, x, attribute(node, "kind"))
+
+
+def sinkhorn(op: Any, node: ir.Node, x: Value) -> Value:
+    epsilon = op.Constant(value_float=attribute(node, "epsilon"))
+    x = op.Add(op.Softmax(x, axis=2), epsilon)
+    for axis in (1, *(2, 1) * (attribute(node, "rounds") - 1)):
+        x = op.Div(x, op.Add(op.ReduceSum(x, [axis]), epsilon))
+    return x

@@ -81,3 +81,35 @@ def full_attention(
     inside = op.And(op.GreaterOrEqual(places, 0), op.Less(places, op.Reshape(spans, [-1, 1])))
     gains = [x and op.Unsqueeze(x, [0]) for x in (query_gains, key_gains)]
     return attended(op, node, qkv, inside, [buckets, *gains])
+
+
+def projected_attention(
+    op: Any,
+    node: ir.Node,
+    q: Value,
+    k: Value,
+    v: Value,
+    key_shares: Value,
+    value_shares: Value,
+    starts: Value,
+) -> Value:
+    head_size = attribute(node, "head_size")
+
+    def add_text(op: Any, y: Value, start: Value) -> Value:
+        rows = op.Transpose(op.NonZero(op.Equal(starts, start)))
+
+        def by_head(x: Value, order: tuple[int, ...] = (1, 0, 2)) -> Value:
+            return op.Transpose(op.Reshape(x, [0, -1, head_size]), perm=order)
+
+        keys, values = (
+            op.MatMul(op.Transpose(op.GatherND(shares, rows)), op.GatherND(x, rows))
+            for shares, x in ((key_shares, k), (value_shares, v))
+        )
+        keys = by_head(op.Mul(keys, head_size**-0.5), (1, 2, 0))
+        weights = op.Softmax(op.MatMul(by_head(op.GatherND(q, rows)), keys), axis=-1)
+        own = op.Transpose(op.MatMul(weights, by_head(values)), perm=[1, 0, 2])
+        return op.ScatterND(y, rows, op.Reshape(own, [0, -1]))
+
+    inputs = [ir.val("y", ir.DataType.FLOAT), ir.val("start", ir.DataType.INT64)]
+    body = op.builder.subgraph(add_text, inputs, [ir.val("next_y", ir.DataType.FLOAT)])
+    return op.Scan(op.ConstantOfShape(op.Shape(q)), op.Unique(starts), body=body, num_scan_inputs=1)

@@ -42,6 +42,9 @@ def experts(
         places = op.Transpose(op.NonZero(op.Equal(chosen, expert)))
         tokens = op.Slice(places, [0], [1], [1])
         y = multiply(op, op.GatherND(x, tokens), expert, "up", hidden)
+        if limit := node.attributes.get_float("limit"):
+            gate, rest = op.Split(y, axis=1, num_outputs=2, _outputs=2)
+            y = op.Concat(op.Min(gate, limit), op.Clip(rest, -limit, limit), axis=1)
         y = (gated if attribute(node, "gated") else activated)(op, y, attribute(node, "activation"))
         y = multiply(op, op.Slice(y, [0], [inner], [1]), expert, "down", inner)
         y = op.Mul(op.Slice(y, [0], [hidden], [1]), op.Unsqueeze(op.GatherND(shares, places), [1]))

@@ -138,3 +138,15 @@ def modal_scan(
         return op.ReduceSum(op.Mul(after, c), [1], keepdims=0), after
 
     return _walk(op, advance, state, slots, positions, x)
+
+
+def running_max(
+    op: Any, node: ir.Node, x: Value, state: Value, slots: Value, positions: Value
+) -> tuple[Value, Value]:
+    def advance(op: Any, before: Value, x: Value, start: Value) -> tuple[Value, Value]:
+        most = op.Max(op.Add(before, start), x)
+        return op.Squeeze(most, [0]), most
+
+    # The zeros that a sequence starts from must lose to any value.
+    starts = op.Where(op.Equal(positions, 0), op.Constant(value_float=float("-inf")), 0.0)
+    return _walk(op, advance, state, slots, positions, x, starts)

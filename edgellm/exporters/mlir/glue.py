@@ -1,0 +1,45 @@
+"""Torch's own ops, where torch-mlir or IREE would not do them well."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_NEARLY_A_TURN = 6.28125  # it has so few bits that its multiples are exact
+
+
+def top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """A router's `topk`, which torch-mlir would lower to a dialect of its own."""
+    columns = torch.arange(scores.shape[1], device=scores.device)
+    own, others = scores[:, :, None], scores[:, None]
+    ranks = ((others > own) | ((others == own) & (columns < columns[:, None]))).int().sum(2)
+    places = ranks[:, None] == torch.arange(count, device=scores.device)[:, None]
+    return torch.where(places, others, 0.0).sum(2), torch.where(places, columns, 0).sum(2)
+
+
+def _within_a_turn(angles: Tensor) -> Tensor:
+    """IREE's sine and cosine lose digits as an angle grows, and RoPE's grow with the position."""
+    turns = (angles * (1 / math.tau)).floor()
+    return angles - turns * _NEARLY_A_TURN - turns * (math.tau - _NEARLY_A_TURN)
+
+
+def sine(angles: Tensor) -> Tensor:
+    return _within_a_turn(angles).sin()
+
+
+def cosine(angles: Tensor) -> Tensor:
+    return _within_a_turn(angles).cos()
+
+
+def view_as(x: Tensor, other: Tensor) -> Tensor:
+    return x.view(other.shape)
+
+
+REPLACEMENTS: dict[Any, Callable[..., Any]] = {
+    torch.ops.aten.topk.default: top,
+    torch.ops.aten.sin.default: sine,
+    torch.ops.aten.cos.default: cosine,
+    torch.ops.aten.view_as.default: view_as,
+}

@@ -1,0 +1,89 @@
+"""Linformer: an encoder whose keys and values are projected along the text, to a fixed count.
+
+docs/layouts.md gives the layout.
+"""
+
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+from edgellm.bundle.manifest import Size
+from edgellm.models import ops
+from edgellm.models.layers.encoder import TextEncoder
+from edgellm.models.layers.mlp import PlainMlp
+from edgellm.models.layers.weighted import Embedding, Linear, parameter
+from edgellm.models.own_config import Layers, OwnConfig
+from edgellm.models.step import Step
+
+
+class Config(OwnConfig, frozen=True, kw_only=True):
+    model_type: ClassVar[str] = "linformer"
+
+    num_tokens: Size
+    dim: Size
+    seq_len: Size
+    depth: Layers
+    k: Size = 256
+    heads: Size = 8
+    dim_head: Size | None = None
+    one_kv_head: bool = False
+    share_kv: bool = False
+    dropout: float = 0.0  # only for training
+
+
+class Attention(nn.Module):
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.size = size = config.dim_head or config.dim // config.heads
+        width, kv = config.heads * size, size if config.one_kv_head else config.heads * size
+        parts = {"to_q": width, "to_k": kv} | ({} if config.share_kv else {"to_v": kv})
+        self.qkv, self.to_out = Linear(config.dim, parts), Linear(width, config.dim, bias=True)
+        self.proj_k = parameter(config.seq_len, config.k)
+        self.proj_v = None if config.share_kv else parameter(config.seq_len, config.k)
+
+    def forward(self, x: Tensor, step: Step) -> Tensor:
+        q, *kv = ops.split(self.qkv(x), self.qkv.parts.values())
+        tables = (table for table in (self.proj_k, self.proj_v) if table is not None)
+        shares = [table.index_select(0, step.positions) for table in tables]
+        operands = (kv[0], kv[-1], shares[0], shares[-1], step.starts)
+        return self.to_out(ops.projected_attention(q, *operands, self.size))
+
+
+class Block(nn.Module):
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.attention_norm, self.attention = nn.LayerNorm(config.dim), Attention(config)
+        self.mlp_norm = nn.LayerNorm(config.dim)
+        self.mlp = PlainMlp(config.dim, 4 * config.dim, ops.GELU, bias=True)
+
+    def forward(self, x: Tensor, step: Step) -> Tensor:
+        x = x + self.attention(self.attention_norm(x), step)
+        return x + self.mlp(self.mlp_norm(x))
+
+
+class Model(TextEncoder):
+    config_class = Config
+    task, table_name, head_name = "fill-mask", "token_emb.weight", "to_logits.weight"
+    spellings = (
+        (r"\.attention_norm\.", ".0.norm."),
+        (r"\.attention\.", ".0.fn."),
+        (r"\.mlp_norm\.", ".1.norm."),
+        (r"\.mlp\.up\.", ".1.fn.w1."),
+        (r"\.mlp\.down\.", ".1.fn.w2."),
+        (r"^layers\.", "linformer.net.layers."),
+    )
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.vocab_size = self.output_size = config.num_tokens
+        self.context, self.hidden_size, self.types = config.seq_len, config.dim, None
+        self.token_emb = Embedding(self.vocab_size, config.dim, sensitive=True)
+        self.pos_emb = Embedding(self.context, config.dim, sensitive=True)
+        self.layers = nn.ModuleList(Block(config) for _ in range(config.depth))
+        self.to_logits = Linear(config.dim, self.vocab_size, bias=True, sensitive=True)
+
+    def embed(self, ids: Tensor, step: Step) -> Tensor:
+        return self.token_emb(ids) + self.pos_emb(step.positions)
+
+    def head(self, x: Tensor) -> Tensor:
+        return self.to_logits(x)

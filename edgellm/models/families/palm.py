@@ -1,0 +1,77 @@
+"""PaLM: attention and the MLP side by side, and one KV head. docs/layouts.md gives the layout."""
+
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+from edgellm.bundle.manifest import Size
+from edgellm.models import ops
+from edgellm.models.language_model import LanguageModel
+from edgellm.models.layers.attention import KvCache
+from edgellm.models.layers.encoder import renames
+from edgellm.models.layers.rope import Angles, Rope
+from edgellm.models.layers.weighted import Embedding, Linear, RowsOf, logits
+from edgellm.models.own_config import Layers, OwnConfig
+from edgellm.models.step import Step, select
+
+
+class Config(OwnConfig, frozen=True, kw_only=True):
+    model_type: ClassVar[str] = "palm"
+
+    num_tokens: Size
+    dim: Size
+    depth: Layers
+    dim_head: Size = 64
+    heads: Size = 8
+    ff_mult: Size = 4
+    max_position_embeddings: Size = 2048
+    tie_word_embeddings: bool = True
+
+
+class Block(nn.Module):
+    def __init__(self, config: Config, layer: int) -> None:
+        super().__init__()
+        width, size, inner = config.dim, config.dim_head, config.dim * config.ff_mult
+        self.widths = (config.heads * size, size, size)
+        qkv, fused = sum(self.widths), "fused_attn_ff_proj"
+        self.norm, self.cache = nn.LayerNorm(width), KvCache(layer, 1, size)
+        self.qkv = RowsOf(fused, qkv + 2 * inner, width, [(0, qkv)])
+        # The checkpoint's gate is the second half.
+        self.gate_up = RowsOf(fused, qkv + 2 * inner, width, [(qkv + inner, inner), (qkv, inner)])
+        self.attn_out, self.ff_out = Linear(self.widths[0], width), Linear(inner, width)
+
+    def forward(self, x: Tensor, step: Step, angles: Angles) -> Tensor:
+        normed = self.norm(x)
+        q, k, v = ops.split(self.qkv(normed), self.widths)
+        self.cache.store(k, v, step, angles)
+        x = x + self.attn_out(self.cache.attend(q, step, self.cache.head_size**-0.5, angles))
+        return x + self.ff_out(ops.gate(self.gate_up(normed), ops.SILU))
+
+
+class Model(LanguageModel):
+    config_class = Config
+    table_name = "table.weight"
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.vocab_size, self.context = config.num_tokens, config.max_position_embeddings
+        tied, depth = config.tie_word_embeddings, config.depth
+        self.table = Embedding(self.vocab_size, config.dim, sensitive=tied)
+        self.rope = Rope({"rope_type": "default", "rope_theta": 1e4}, config.dim_head, self.context)
+        self.layers = nn.ModuleList(Block(config, layer) for layer in range(depth))
+        self.norm = nn.LayerNorm(config.dim)
+        self.lm_head = None if tied else Linear(config.dim, self.vocab_size, sensitive=True)
+        # The checkpoint numbers all its modules in one row.
+        numbers = {f"layers.{layer}": f"{layer + 1}.fn" for layer in range(depth)}
+        self.spellings = (
+            (r"norm\.weight$", "norm.gamma"),
+            (r"norm\.bias$", "norm.beta"),
+            (r"\.ff_out\.", ".ff_out.1."),
+            *renames(numbers | {"table": "0", "norm": f"{depth + 1}", "lm_head": f"{depth + 2}"}),
+        )
+
+    def forward(self, ids: Tensor, step: Step, wanted: Tensor) -> Tensor:
+        x, angles = self.table(ids), self.rope(step)
+        for layer in self.layers:
+            x = layer(x, step, angles)
+        return logits(self.norm(select(x, wanted)), self.table, self.lm_head)
