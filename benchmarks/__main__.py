@@ -75,7 +75,8 @@ def _speed(models: Models, prompt_tokens: int, threads: int, rounds: int) -> Non
     # Random weights give calibration nothing to find.
     ours = models.edgellm("int4", "rtn" if models.random else "gptq")
     prompt = np.random.default_rng(0).integers(models.original.model.vocab_size, size=prompt_tokens)
-    peers = [*models.llama_cpp_4_bit(), *models.genai()]
+    # Neither peer has ZAYA1.
+    peers = [] if "zaya" in models.name else [*models.llama_cpp_4_bit(), *models.genai()]
     compare_speed(ours, peers, prompt.tolist(), threads, rounds)
     time_sampling(ours, threads)
     time_long_run(ours, threads)

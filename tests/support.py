@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -31,7 +30,6 @@ TEMPLATE = (
     "{% if add_generation_prompt %}assistant:{% endif %}"
 )
 _NOT_LEARNED = ("inv_freq", "pos_emb.emb", "calls_since_last_redraw")
-_CHOOSY = ("deepseek_v4", "reformer")
 _UNSCALED = ("T5", "Switch", "gpt_neo")  # whose attention has no scale
 
 
@@ -64,9 +62,9 @@ def random_model(model_type, config):
                 tensor.normal_(0, 0.05)
             if model_type.startswith(_UNSCALED) and name.endswith((".q.weight", ".q_proj.weight")):
                 tensor *= 0.3
-            # Or the streams are so unruly that rounding sends tokens to other experts and buckets.
-            if model_type in _CHOOSY and re.search(r"o_b_proj|down_proj|output.dense|\.fn$", name):
-                tensor *= 0.3
+            # Or its layers drown the stream, and rounding sends many tokens to other experts.
+            if model_type == "deepseek_v4" and name.endswith("embed_tokens.weight"):
+                tensor *= 24
             # Gemma 4 has no attention scale, and leaves that job to this weight.
             if model_type.startswith("gemma4") and name.endswith("k_norm.weight"):
                 tensor *= len(tensor) ** -0.5

@@ -136,7 +136,7 @@ class CheckpointWeights:
 
 def expected_shapes(model: LanguageModel) -> dict[str, tuple[int, ...]]:
     """The tensors that a checkpoint must have, by our names, before any of the `spellings`."""
-    shapes = {}
+    shapes: dict[str, tuple[int, ...]] = {}
     for name, tensor in tensors(model).items():
         path, _, leaf = name.rpartition(".")
         if leaf not in getattr(module := model.get_submodule(path), "computed", {}):
