@@ -20,10 +20,16 @@ from torch_mlir import ir
 from torch_mlir.dialects import torch as torch_dialect
 from torch_mlir.extras.fx_importer import FxImporter
 
+from edgellm.exporters.mlir.glue import DECOMPOSITIONS
+
 T = TypeVar("T")
 _NAMESPACES = (f"edgellm_mlir_{index}" for index in count())
 # Traced sizes are above it, so that a loop's row is in bounds and is taken for no constant.
 _EXAMPLE_ROW = 2
+_RANGE = re.compile(
+    r"torch\.aten\.arange(?:\.start_step %int0\w*, %int\w+, %int(\d+)\w*,)? .* -> "
+    r"!torch\.vtensor<\[(\d+)\],(\w+)>"
+)
 # torch-mlir lowers only the second of each pair.
 _SPELLINGS = {
     torch.ops.aten.__and__.Tensor: torch.ops.aten.bitwise_and.Tensor,
@@ -62,7 +68,7 @@ class Functions:
     def trace(self, name: str, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
         """Add a function that returns a list of tensors. Gives its type."""
         with self.mode, torch.no_grad():
-            graph = make_fx(function, pre_dispatch=True)(*operands).graph
+            graph = make_fx(function, DECOMPOSITIONS, pre_dispatch=True)(*operands).graph
         for node in graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled):
             graph.erase_node(node)
         graph.eliminate_dead_code()
@@ -77,7 +83,7 @@ class Functions:
             self._waiting.pop(0)()
         functions = (f.operation.get_asm(assume_verified=True) for f in self._importer.module.body)
         text = "\n".join([*functions, *self._loops])
-        text = re.sub(r"torch\.aten\.arange .* -> !torch\.vtensor<\[(\d+)\],(\w+)>", _range, text)
+        text = _RANGE.sub(_range, text)
         # The importer knows a call only as an unknown operator, which has the same syntax.
         return re.sub(rf'torch\.operator "torch\.{self._namespace}\.(\w+)"', r"func.call @\1", text)
 
@@ -132,8 +138,8 @@ def _like(x: Tensor) -> Tensor:
 
 def _range(match: re.Match[str]) -> str:
     """As a constant: IREE makes a kernel of a computed range, and cannot place it near a loop."""
-    size, element = match.groups()
-    values = f"dense<{list(range(int(size)))}> : tensor<{size}x{element}>"
+    step, size, element = match.groups(default="1")
+    values = f"dense<{[i * int(step) for i in range(int(size))]}> : tensor<{size}x{element}>"
     return f"torch.vtensor.literal({values}) : !torch.vtensor<[{size}],{element}>"
 
 

@@ -37,6 +37,15 @@ def view_as(x: Tensor, other: Tensor) -> Tensor:
     return x.view(other.shape)
 
 
+def _gelu(x: Tensor, approximate: str = "none") -> Any:
+    """torch-mlir rounds the constant of the tanh form to four digits."""
+    if approximate == "none":
+        return NotImplemented
+    return x * (math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x)).sigmoid()
+
+
+# The first are written out anywhere. The others become functions, where a family calls them.
+DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {torch.ops.aten.gelu.default: _gelu}
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     torch.ops.aten.topk.default: top,
     torch.ops.aten.sin.default: sine,

@@ -37,7 +37,7 @@ def _split(words: Tensor) -> tuple[Tensor, Tensor | None]:
     """The words of codes, and for INT5 their top bits, shifted to line up word by word."""
     if words.shape[-2] != 5:
         return words, None
-    pairs = torch.arange(4, dtype=torch.int32, device=words.device)[:, None] * 2
+    pairs = torch.arange(0, 8, 2, dtype=torch.int32, device=words.device)[:, None]
     return words[..., :4, :], _shifted(words[..., 4, :].unsqueeze(-2), pairs)
 
 
