@@ -125,8 +125,8 @@ void attend_block(const HeadGroup& head, Range queries, Range positions, float* 
 
 // scores[h][key] = q[h] . k[key]. It may write up to a vector past `keys`.
 template <int Heads, class T>
-inline void score_keys(const float* q, const T* k, int64_t keys, int64_t stride, float* scores,
-                       const T* values) {
+[[gnu::noinline]] void score_keys(const float* q, const T* k, int64_t keys, int64_t stride,
+                                  float* scores, const T* values) {
   for (int64_t first = 0; first < keys; first += kLanes) {
     Vec products[Heads][kLanes];
     for (int lane = 0; lane < kLanes; lane += 2) {
@@ -154,13 +154,15 @@ inline void score_keys(const float* q, const T* k, int64_t keys, int64_t stride,
   }
 }
 
-// sums[h] += weights[h][key] * v[key], over all keys.
+// sums[h] += weights[h][key] * v[key], over all keys. The values are in the processor's cache by
+// now, so memory is free to bring the `next` keys.
 template <int Heads, class T>
-inline void add_values(const float* weights, const T* v, int64_t keys, int64_t stride,
-                       float* sums) {
-  in_groups<(Heads <= 2 ? 4 : 2)>(stride / kLanes, [&](auto vecs, int64_t first) {
+[[gnu::noinline]] void add_values(const float* weights, const T* v, int64_t keys, int64_t stride,
+                                  float* sums, const T* next) {
+  in_groups<(Heads <= 3 ? 4 : 2)>(stride / kLanes, [&](auto vecs, int64_t first) {
     Vec added[Heads][vecs.value] = {};
     for (int64_t key = 0; key < keys; ++key) {
+      prefetch(next + key * stride + first * kLanes, 0);
       for (int i = 0; i < vecs.value; ++i) {
         const Vec value = load(v + key * stride + (first + i) * kLanes);
         for (int h = 0; h < Heads; ++h) added[h][i] += splat(weights[h * kSpan * 2 + key]) * value;
@@ -198,14 +200,15 @@ void attend_span(const HeadGroup& head, int64_t token, Range positions, float* p
   float *q = scratch, *sums = q + 4 * stride, *scores = sums + 4 * stride;
   float* cells = scores + 4 * kSpan * 2;
 
-  auto each_run = [&](const void* cache, auto body) {
+  // `body` also gets the cells to fetch meanwhile: those of `other`, `ahead` cells further on.
+  auto each_run = [&](const void* cache, const void* other, int64_t ahead, auto body) {
     for (int64_t at = positions.begin, keys; at < positions.end; at += keys) {
       keys = contiguous(head, at, positions.end, kSpan);
       float* weights = scores + (at - positions.begin);
       const int64_t offset = at % head.capacity * size;
       if (head.type == CellType::Fp16 && stride == size) {
         body(static_cast<const Half*>(cache) + offset, keys, weights,
-             static_cast<const Half*>(head.values) + offset);
+             static_cast<const Half*>(other) + (at + ahead) % head.capacity * size);
       } else {
         const float* floats = as_floats(head, cache, at, keys, stride, cells);
         body(floats, keys, weights, floats);
@@ -221,7 +224,7 @@ void attend_span(const HeadGroup& head, int64_t token, Range positions, float* p
       rotate(head.q.data + token * head.q.stride + (first + h) * size, size, head.rotation, token,
              head.scale, q + h * stride);
     }
-    each_run(head.keys, [&](auto* k, int64_t keys, float* out, auto* values) {
+    each_run(head.keys, head.values, 0, [&](auto* k, int64_t keys, float* out, auto* values) {
       score_keys<kHeads>(q, k, keys, stride, out, values);
     });
     for (int h = 0; h < kHeads; ++h) {
@@ -232,8 +235,8 @@ void attend_span(const HeadGroup& head, int64_t token, Range positions, float* p
       weigh_scores(scores + h * kSpan * 2, positions.end - positions.begin,
                    partial + h * partial_size(size));
     }
-    each_run(head.values, [&](auto* v, int64_t keys, float* weights, auto*) {
-      add_values<kHeads>(weights, v, keys, stride, sums);
+    each_run(head.values, head.keys, kSpan, [&](auto* v, int64_t keys, float* weights, auto* next) {
+      add_values<kHeads>(weights, v, keys, stride, sums, next);
     });
     for (int h = 0; h < kHeads; ++h) {
       convert(sums + h * stride, size, partial + h * partial_size(size) + 2);

@@ -13,13 +13,10 @@ inline void prefetch(const void* base, uintptr_t bytes_ahead) {
       reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes_ahead));
 }
 
-inline Vec load(const float* x) {
-  Vec v;
-  __builtin_memcpy(&v, x, sizeof v);
-  return v;
-}
-
-inline void store(float* y, Vec v) { __builtin_memcpy(y, &v, sizeof v); }
+// Not through memcpy, which GCC makes a load of integers and then spills to use as floats.
+typedef Vec UnalignedVec __attribute__((aligned(4), may_alias));
+inline Vec load(const float* x) { return *reinterpret_cast<const UnalignedVec*>(x); }
+inline void store(float* y, Vec v) { *reinterpret_cast<UnalignedVec*>(y) = v; }
 
 // Reads up to a vector, and pads it with zeros.
 template <class T>
