@@ -9,12 +9,13 @@ import edgellm
 from benchmarks.contenders import Models
 from benchmarks.encoders import compare_encoders
 from benchmarks.kernels import compare_kernels
+from benchmarks.latency import time_waits
 from benchmarks.long_context import compare_lengths
 from benchmarks.mlir import compare_engines
 from benchmarks.quality import compare_drift, plot_drift
 from benchmarks.random_checkpoints import CONFIGS
 from benchmarks.serving import compare_serving
-from benchmarks.speed import compare_speed, time_long_run, time_sampling
+from benchmarks.speed import compare_at_depth, compare_speed, time_long_run, time_sampling
 from edgellm.drift.passages import default_text, passages, read_text_file
 from edgellm.models.reference import Reference
 
@@ -24,7 +25,18 @@ _PUBLISHED = [
     "HuggingFaceTB/SmolLM2-360M-Instruct",
     "ibm-granite/granite-3.1-1b-a400m-instruct",
 ]
-_PARTS = ("speed", "drift", "plain-drift", "kernels", "encoders", "serving", "mlir", "long")
+_PARTS = (
+    "speed",
+    "drift",
+    "plain-drift",
+    "kernels",
+    "encoders",
+    "serving",
+    "mlir",
+    "long",
+    "depth",
+    "waits",
+)
 _CALIBRATED_KINDS = ("IQ4_XS", "IQ4_NL", "Q4_K_S", "Q4_K_M")
 
 
@@ -55,6 +67,14 @@ def main(
         compare_encoders(content, threads, rounds)
     if "serving" in parts:
         compare_serving(Models(_PUBLISHED[1], reuse), Models(_PUBLISHED[0], reuse), threads, rounds)
+    if {"depth", "waits"} & {*parts}:
+        models = Models(_PUBLISHED[1], reuse)
+        ours = models.edgellm("int4", "gptq")
+        if "waits" in parts:
+            time_waits(ours.path, threads)
+        if "depth" in parts:
+            peers = [*models.llama_cpp("Q4_0"), *models.genai()]
+            compare_at_depth(ours, peers, models.original.model.context, threads)
     if "long" in parts:
         compare_lengths(threads, rounds)
     if "mlir" in parts:

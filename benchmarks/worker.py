@@ -4,6 +4,7 @@ import json
 import sys
 import time
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -35,11 +36,20 @@ def time_engine(engine: Engine, prompt: list[int], new_tokens: int) -> dict[str,
     return {"prefill": prefill, "decode": decode, "long_decode": long_decode, "peak_bytes": peak}
 
 
+def time_at_depth(engine: Engine, prompt: list[int], new_tokens: int) -> dict[str, float]:
+    """The median of three short turns after one long prompt, which is too slow to read twice."""
+    engine.prefill(prompt)
+    decode_rate(engine, 4)
+    return {"decode": median(decode_rate(engine, new_tokens // 3) for _ in range(3))}
+
+
 def main(job: dict[str, Any]) -> dict[str, float]:
     engine = ENGINES[job["engine"]](job["path"], job["threads"], job["context"], **job["settings"])
     if "prompts" in job:
         engine.rate_together(job["prompts"], 4)
         return {"together": engine.rate_together(job["prompts"], job["new_tokens"])}
+    if job.get("deep"):
+        return time_at_depth(engine, job["prompt"], job["new_tokens"])
     if "passages" not in job:
         return time_engine(engine, job["prompt"], job["new_tokens"])
     with Path(job["output"]).open("wb") as file:

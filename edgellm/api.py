@@ -35,7 +35,7 @@ def load(
     slots: int | None = None,
     cache_bytes: int | None = None,
 ) -> Model:
-    """Open a bundle. `threads` defaults to the number of physical cores.
+    """Open a bundle. `threads` defaults to the physical cores, within any CPU quota.
 
     `draft` is a smaller bundle that guesses tokens, `slots` is how many replies advance together,
     and `cache_bytes` is the memory for prefixes that later prompts may reuse.

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
@@ -24,6 +25,7 @@ from edgellm.models.weights import matrices
 from tests.other_references import OTHER_REFERENCES
 
 ROOT = Path(__file__).parent.parent
+WRONG_VALUES = st.sampled_from([None, -1, 0, 1, 3, 0.5, 2**31 - 1, 2**70, "", "x", [], {}, True])
 BOS, EOS, END = 1, 2, 3
 TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}{{ m.role }}: {{ m.content }}<end>\n{% endfor %}"
@@ -138,6 +140,12 @@ def export_int5(source, folder):
 def edit_json(path, remove=(), **changes):
     content = json.loads(path.read_text()) | changes
     path.write_text(json.dumps({k: v for k, v in content.items() if k not in remove}))
+
+
+def leaves(node):
+    """Each place in some JSON that holds a plain value."""
+    for key, child in enumerate(node) if isinstance(node, list) else node.items():
+        yield from leaves(child) if isinstance(child, list | dict) else [(node, key)]
 
 
 def edit_tensors(folder, edit):

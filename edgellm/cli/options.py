@@ -24,7 +24,11 @@ def combined(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 engine_options = combined(
     click.option("--provider", type=click.Choice(PROVIDERS), default="auto", show_default=True),
-    click.option("--threads", type=click.IntRange(1), help="[default: the physical cores]"),
+    click.option(
+        "--threads",
+        type=click.IntRange(1),
+        help="[default: the physical cores, within any CPU quota]",
+    ),
 )
 
 

@@ -61,7 +61,10 @@ def serve(
     A draft is for the first MODEL.
     """
     if not (find_spec("starlette") and find_spec("uvicorn")):
-        raise EdgellmError('The server needs more packages. Run `pip install "edgellm[serve]"`.')
+        raise EdgellmError(
+            "The server needs edgellm's `serve` extra. In edgellm's source folder, run "
+            '`pip install ".[serve]"`.'
+        )
     from edgellm.server import app
 
     names = [_name(model) for model in models]

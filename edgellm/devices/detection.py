@@ -1,6 +1,5 @@
 """Which profile fits the machine at hand."""
 
-import contextlib
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,15 +22,13 @@ class Machine:
     gpu: nvidia.Gpu | None
 
 
-def _read(path: Path) -> str:
-    with contextlib.suppress(OSError):
-        return path.read_text(errors="replace").replace("\0", " ").strip()
-    return ""
-
-
 def detect(root: Path = Path("/")) -> Machine:
-    board, chips = (_read(root / "proc/device-tree" / name) for name in ("model", "compatible"))
-    release = re.search(r"R(\d+) .*?REVISION: ([\d.]+)", _read(root / "etc/nv_tegra_release"))
+    board, chips = (
+        host.system_file(root / "proc/device-tree" / name) for name in ("model", "compatible")
+    )
+    release = re.search(
+        r"R(\d+) .*?REVISION: ([\d.]+)", host.system_file(root / "etc/nv_tegra_release")
+    )
     try:
         gpu = nvidia.first_gpu()
     except nvidia.NoGpu:

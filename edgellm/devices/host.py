@@ -1,10 +1,12 @@
 """The cores and memory of the machine at hand."""
 
+import contextlib
 import ctypes
 import os
 import resource
 import sys
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,10 +14,34 @@ import numpy as np
 import psutil
 
 
-def default_threads() -> int:
+def default_threads(root: Path = Path("/")) -> int:
     """One per physical core that this process may use: sibling threads only share its units."""
     cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
-    return min(cores, len(os.sched_getaffinity(0))) if sys.platform == "linux" else cores
+    if sys.platform != "linux":
+        return cores
+    # Rounded down, since threads spin while they wait, and all stop once the quota is spent.
+    return max(1, int(min(cores, len(os.sched_getaffinity(0)), *_cpu_quotas(root))))
+
+
+def _cpu_quotas(root: Path) -> Iterator[float]:
+    """In cores, from this process's control groups and all those above them."""
+    for line in system_file(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        own = Path(group.lstrip("/"))
+        for folder in (root / "sys/fs/cgroup" / controllers / path for path in (own, *own.parents)):
+            limit = " ".join(system_file(folder / name) for name in names).split()
+            if len(limit) == 2 and all(map(str.isdigit, limit)):
+                yield int(limit[0]) / int(limit[1])
+
+
+def system_file(path: Path) -> str:
+    """Empty where this system has no such file."""
+    with contextlib.suppress(OSError):
+        return path.read_text(errors="replace").replace("\0", " ").strip()
+    return ""
 
 
 def available_memory() -> int:

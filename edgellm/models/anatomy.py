@@ -14,6 +14,7 @@ from edgellm.bundle.manifest import KvState, RecurrentState, StateSpec
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.ops.registry import DEFINITIONS
 from edgellm.models.step import Step, empty_state
+from edgellm.models.unsupported import not_a_model
 from edgellm.models.weights import matrices
 
 _TOKENS = 5  # of which one is wanted, so a count of rows shows whether prefill skips an op
@@ -97,6 +98,8 @@ def dissect(model: LanguageModel, specs: tuple[StateSpec, ...]) -> Anatomy:
             model(
                 ids, Step(ids, ids, ids, dict(state), ids, ids, ids, (source, source_step)), wanted
             )
+    except Exception as error:  # values that each look right may still not fit together
+        raise not_a_model(error) from error
     finally:
         for hook in hooks:
             hook.remove()

@@ -10,12 +10,12 @@ import torch
 from transformers import PreTrainedConfig
 from transformers.utils import logging
 
-from edgellm.errors import EdgellmError, summary
+from edgellm.errors import EdgellmError
 from edgellm.models.checkpoint.scaled import block_size
 from edgellm.models.families import family
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.own_config import MAX_LAYERS
-from edgellm.models.unsupported import unsupported
+from edgellm.models.unsupported import not_a_model, unsupported
 
 _MAX_EXPERTS = 4096
 _LAYER_COUNTS = (
@@ -54,7 +54,7 @@ def build_model(settings: dict[str, Any]) -> LanguageModel:
     except EdgellmError:
         raise
     except Exception as error:  # a bad value can fail anywhere in transformers or in Torch
-        raise EdgellmError(f"config.json does not describe a model: {summary(error)}") from error
+        raise not_a_model(error) from error
 
 
 def text_settings(settings: dict[str, Any]) -> dict[str, Any]:

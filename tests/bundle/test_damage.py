@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import edgellm
 from edgellm import EdgellmError
 from edgellm.bundle import folder
-from tests.support import edit_json
+from tests.support import WRONG_VALUES, edit_json, leaves
 
 FILES = ["model.onnx", "weights.bin", "tokenizer.json", "chat_template.jinja", "config.json"]
 
@@ -74,13 +74,8 @@ def test_what_is_not_a_bundle(own_checkpoint, tmp_path):
         edgellm.load(tmp_path / "absent")
 
 
-def leaves(node):
-    for key, child in enumerate(node) if isinstance(node, list) else node.items():
-        yield from leaves(child) if isinstance(child, list | dict) else [(node, key)]
-
-
 @settings(max_examples=200, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(data=st.data(), value=st.sampled_from([None, -1, 0, 1, 3, 2**31 - 1, 2**70, "", "x", []]))
+@given(data=st.data(), value=WRONG_VALUES)
 def test_any_wrong_value_in_the_manifest_runs_or_gives_our_error(data, value, bundle, own_bundle):
     manifest = json.loads((bundle() / "edgellm.json").read_text())
     tensors = manifest.pop("tensors")  # most of its values, and unused by the runtime

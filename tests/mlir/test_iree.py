@@ -71,7 +71,7 @@ def test_matches_its_reference_in_chunks_and_token_by_token(row, module, checkpo
     if name in WITH_ENCODERS:
         for chunks in [(270,), (7, 1, 1, 21, 240), (1,) * 270] if name in SEQ2SEQ else [None]:
             actual = encoders.in_bundle(name, model, chunks)
-            encoders.assert_matches_transformers(name, checkpoint(name), actual)
+            encoders.assert_matches_transformers(name, checkpoint(name), actual, chunks)
         return
     ids = token_ids(CASES[name].tokens)
     if precision == "fp32":

@@ -65,7 +65,10 @@ class Projection(nn.Module):
         window = torch.stack([*(delay(y, step) for delay in self.earlier), y], dim=2)
         window = (window + first.bias[:, None]).unflatten(1, (-1, self.size)).flatten(2)
         by_head = second.weight.flatten(1).unflatten(0, (-1, self.size))
-        return window.transpose(0, 1).bmm(by_head.transpose(1, 2)).transpose(0, 1).flatten(1) + second.bias
+        return (
+            window.transpose(0, 1).bmm(by_head.transpose(1, 2)).transpose(0, 1).flatten(1)
+            + second.bias
+        )
 
 
 class Attention(nn.Module):
