@@ -4,10 +4,10 @@ Each graph holds one node for each of a model's layers, so that weights come fro
 do in a real step. The weights are random.
 """
 
-import time
 from collections.abc import Callable
 from functools import partial
 from statistics import median
+from timeit import timeit
 from typing import Any
 
 import numpy as np
@@ -185,10 +185,7 @@ def compare_kernels(threads: int, rounds: int) -> None:
             for _ in range(rounds):
                 for name, run in runners.items():
                     run()
-                    started = time.perf_counter()
-                    for _ in range(repeats):
-                        run()
-                    times[name].append((time.perf_counter() - started) * 1e3 / repeats / _LAYERS)
+                    times[name].append(timeit(run, number=repeats) * 1e3 / repeats / _LAYERS)
             (ours, own), *stock = ((name, median(taken)) for name, taken in times.items())
             best, taken = min(stock, key=lambda entry: entry[1])
             print(f"| {ours} | {tokens} | {own:.3g} | {taken:.3g} | {best} | {taken / own:.1f} |")

@@ -1,5 +1,6 @@
 """The wait for `edgellm run`'s first token, and the CPU that an idle `chat` or `serve` takes."""
 
+import json
 import subprocess
 import sys
 import time
@@ -49,7 +50,7 @@ def time_waits(bundle: Path, threads: int) -> None:
     with _start("serve", bundle, "--port", 0, "--threads", threads) as server:
         assert server.stderr
         address = server.stderr.readline().split()[-1].decode()
-        body = f'{{"model": "{bundle.name}", "prompt": "{_PROMPT}"}}'.encode()
+        body = json.dumps({"model": bundle.name, "prompt": _PROMPT}).encode()
         urlopen(Request(f"{address}/completions", body)).close()
         used["serve"] = _idle_seconds(server)
     for command, seconds in used.items():

@@ -13,7 +13,7 @@ from edgellm.bundle.manifest import Dialect, KvPrecision, Method, Precision
 from edgellm.bundle.staging import check_destination
 from edgellm.bundle.trust import trust as vouch_for
 from edgellm.devices.detection import find_profile
-from edgellm.errors import EdgellmError, one_of
+from edgellm.errors import EdgellmError, missing_extra, one_of
 from edgellm.exporters.recipe import FolderFormat, checked_recipe
 
 if TYPE_CHECKING:
@@ -80,11 +80,15 @@ def export(
     "torch", and "optimum" writes a folder for Optimum's ORTModel classes, and no bundle.
     """
     profile, rebuilds = find_profile(os.fspath(device or "cpu")), False
-    if (device or format != "onnx") and is_bundle(folder := Path(source).expanduser()):
-        own = open_config(folder)[0]
+    own = open_config(folder)[0] if is_bundle(folder := Path(source).expanduser()) else None
+    if own and (device or format != "onnx" or own.compiled):
         asked = (precision or own.precision, method or own.method, calibration, max_size)
         if rebuilds := asked == (own.precision, own.method, None, None):
             precision, method = own.precision, own.method
+            if own.kv_dtype == "int8" and (
+                format == "mlir" or (format, profile.provider) == ("onnx", "cpu")
+            ):
+                kv_cache = kv_cache or "int8"
     text = None if calibration is None else Path(calibration).expanduser()
     recipe = checked_recipe(
         precision or "fp32", method, kv_cache, text, max_size, profile, format, dialect
@@ -189,7 +193,4 @@ def _export_extra() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise EdgellmError(
-            f"This needs {error.name}, which comes with edgellm's `export` extra. In edgellm's "
-            'source folder, run `pip install ".[export]"`.'
-        ) from error
+        raise missing_extra("This", error.name, "export") from error

@@ -22,6 +22,13 @@ def summary(error: BaseException) -> str:
     return text if len(text) <= 240 else f"{text[:100]} ... {text[-135:]}"
 
 
+def missing_extra(purpose: str, package: str | None, extra: str) -> EdgellmError:
+    return EdgellmError(
+        f"{purpose} needs {package}, which comes with edgellm's `{extra}` extra. In edgellm's "
+        f'source folder, run `pip install ".[{extra}]"`.'
+    )
+
+
 def whole_number(name: str, value: object, least: int, most: int | None = None) -> int:
     if not isinstance(value, Integral) or int(value) < least or (most and int(value) > most):
         limits = f"from {least} to {most:,}" if most else f"of {least} or more"

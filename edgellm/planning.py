@@ -16,7 +16,7 @@ from edgellm.devices import host, nvidia
 from edgellm.devices.detection import available_memory
 from edgellm.devices.profiles import Profile
 from edgellm.errors import EdgellmError, whole_number
-from edgellm.exporters.recipe import Recipe, checked_recipe
+from edgellm.exporters.recipe import FolderFormat, Recipe, checked_recipe
 from edgellm.exporters.residency import residency
 from edgellm.inspection import read_config
 from edgellm.models.anatomy import Anatomy, dissect
@@ -24,12 +24,11 @@ from edgellm.models.build import build_model
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.seq2seq import Seq2Seq
 from edgellm.quant.weights_file import plain_formats, plan_tensors
-from edgellm.runtime.device_state import capacity_for
+from edgellm.runtime.state import capacity_for
 
 _DEFAULT_CONTEXT = 4096
 # Measured on the CPU: Python with ONNX Runtime, a tokenizer, and a step's activations.
 _PROCESS_BYTES, _BYTES_PER_WORD = 86e6, 450
-_LIVE_COPIES = 2.5  # of the widest product's inputs and outputs
 # An allowance, never measured, for a GPU's context and libraries.
 _GPU_BYTES = 500e6
 
@@ -69,12 +68,17 @@ def plan(location: str, device: Profile, context: int | None, kv_cache: KvPrecis
     context = min(limit, _DEFAULT_CONTEXT) if context is None else context
     whole_number("context", context, 1, limit)
     memory, bandwidth = _memory(device), _bandwidth(device)
-    if manifest and device.provider == manifest.provider == "cpu" and not kv_cache:
+    kind: FolderFormat = "mlir" if manifest and manifest.compiled else "onnx"
+    if (
+        manifest
+        and (kind == "mlir" or device.provider == manifest.provider == "cpu")
+        and not kv_cache
+    ):
         kv_cache = next(name for name, dtype in KV_DTYPES.items() if dtype == manifest.kv_dtype)
 
     options = []
     for precision in [manifest.precision] if manifest else get_args(Precision):
-        recipe = checked_recipe(precision, None, kv_cache, None, None, device)
+        recipe = checked_recipe(precision, None, kv_cache, None, None, device, kind)
         needs = _Needs(model, recipe, manifest)
         parts = needs.parts(context)
         longest = bisect_right(range(1, limit + 1), memory, key=needs.total)
@@ -135,9 +139,7 @@ class _Needs:
         model, recipe, tokens = self._model, self._recipe, min(context, self._model.step_tokens)
         if self._anatomy.full_attention:  # it takes a whole text at once
             tokens = context
-        products = [p for p in self._anatomy.products if p.in_prefill]
-        widest = max(p.read // p.weight.shape[1] + p.weight.shape[1] for p in products)
-        scratch = int(_LIVE_COPIES * 4 * tokens * widest)
+        scratch = tokens * self._anatomy.scratch_per_token
         if isinstance(model, Seq2Seq):
             scratch += 4 * context * sum(model.source_widths().values())
         process = int(_PROCESS_BYTES + _BYTES_PER_WORD * model.vocab_size)
@@ -151,12 +153,17 @@ class _Needs:
             )
 
         capacity = capacity_for(context, model.context)
-        if recipe.activations == "fp32":  # what is stored in float16 is widened
+        if recipe.provider == "iree":
+            if recipe.precision != "fp32":  # prefill unpacks a whole matrix, even the head
+                scratch += 4 * max(p.read for p in self._anatomy.products)
+        elif recipe.activations == "fp32":  # what is stored in float16 is widened
             weights += weights if recipe.precision == "fp16" else self._weights.scales
         if recipe.provider == "cuda" and recipe.precision in BITS:
-            scratch += 4 * max(p.read for p in products)  # prefill unpacks a whole matrix
+            # Prefill unpacks a whole matrix.
+            scratch += 4 * max(p.read for p in self._anatomy.products if p.in_prefill)
         scratch += self._scores(tokens, capacity)
-        runtime = int(_GPU_BYTES) + (process if recipe.device.shared_memory else 0)
+        runtime = process if recipe.device.shared_memory else 0
+        runtime = process if recipe.device.provider == "cpu" else runtime + int(_GPU_BYTES)
         return (
             weights,
             state_bytes(self._specs, capacity, self._model.step_tokens),
@@ -170,7 +177,7 @@ class _Needs:
         sizes = (
             3 * 4 * a.heads * tokens * a.keys.cells(capacity, self._model.step_tokens)
             for a in self._anatomy.attention
-            if a.in_prefill and (not flash or a.keys.window or a.keys.head_size > 256)
+            if a.in_prefill and (not flash or a.biased or a.keys.window or a.keys.head_size > 256)
         )
         in_full = (3 * 4 * a.heads * tokens**2 for a in self._anatomy.full_attention)
         return max([*sizes, *in_full], default=0)

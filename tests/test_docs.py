@@ -25,7 +25,7 @@ STAND_INS = {
     "google/flan-t5-small": "flan-t5",
 }
 # These install, build or reach a board. The others have tests of their own, on published models.
-NOT_HERE = re.compile(r"(pip|make|scp|ssh|edgellm serve|python examples|\.venv/bin/pytest) ")
+NOT_HERE = re.compile(r"(pip|make|scp|ssh|edgellm serve|python examples|\.venv/bin/pytest)\b")
 
 
 def blocks(page, language):

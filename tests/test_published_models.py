@@ -8,7 +8,6 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import edgellm
-from edgellm.calibration import passages
 from edgellm.models.checkpoint.files import locate
 from tests.support import ROOT, assert_matches, bundle_logits, run_python
 
@@ -90,8 +89,6 @@ def test_quantized_bundle_passes_its_check_fits_its_plan_and_writes_sense(
 def test_the_python_example_in_the_docs(tmp_path, monkeypatch, capsys):
     example = (ROOT / "docs" / "usage.md").read_text().split("```python")[1].split("```")[0]
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(passages, "LEAST_TOKENS", 1024)
-    monkeypatch.setattr(passages, "MOST_TOKENS", 1024)
     names = {}
     exec(example, names)
     reply = names["reply"]

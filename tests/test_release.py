@@ -13,6 +13,7 @@ from tests.support import ROOT, needs
 
 pytestmark = pytest.mark.large
 PROMPT = ("a b", "--max-tokens=8", "--json")
+CREATE = ("create", "--yes", "--channel=conda-forge", "--prefix")
 # The pinned Torch, since the newest may bring gigabytes of CUDA.
 PINNED = ("--constraint", ROOT / "requirements-dev.txt")
 
@@ -61,8 +62,7 @@ def test_each_form_runs_the_main_job(kind, built, checkpoint, tmp_path):
 @pytest.mark.parametrize("version", ["3.10", "3.11", "3.12", "3.13"])
 def test_the_runtime_alone_is_small_and_works_on_each_python(version, built, bundle, tmp_path):
     needs(shutil.which("micromamba"), "micromamba, for other versions of Python")
-    create = ("create", "--yes", "--channel=conda-forge", "--prefix", tmp_path / "python")
-    run("micromamba", *create, f"python={version}", folder=tmp_path)
+    run("micromamba", *CREATE, tmp_path / "python", f"python={version}", folder=tmp_path)
     command = installed(
         tmp_path / "python/bin/python", f"edgellm[cpu] @ {built['wheel']}", tmp_path
     )
@@ -75,4 +75,17 @@ def test_the_runtime_alone_is_small_and_works_on_each_python(version, built, bun
     run(command, "doctor", folder=tmp_path)
     run("env/bin/pip", "install", "--quiet", f"edgellm[serve] @ {built['wheel']}", folder=tmp_path)
     run("env/bin/python", "-c", "import edgellm.server.app", folder=tmp_path)
+    shutil.rmtree(tmp_path)
+
+
+def test_jetpacks_old_stack_is_not_upgraded(built, bundle, tmp_path):
+    needs(shutil.which("micromamba"), "micromamba, for Python 3.10")
+    run("micromamba", *CREATE, tmp_path / "python", "python=3.10", folder=tmp_path)
+    old = ("numpy==1.26.4", "onnxruntime==1.23.2")
+    command = installed(tmp_path / "python/bin/python", old[0], tmp_path, old[1])
+    run("env/bin/pip", "install", "--quiet", f"edgellm @ {built['wheel']}", folder=tmp_path)
+    assert set(old) <= set(run("env/bin/pip", "freeze", folder=tmp_path).split())
+    assert json.loads(run(command, "run", bundle(precision="int4"), *PROMPT, folder=tmp_path))[
+        "text"
+    ]
     shutil.rmtree(tmp_path)

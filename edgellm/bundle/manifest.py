@@ -204,6 +204,7 @@ class Encoding(Record, frozen=True):
     pooling: Pooling
     prompts: dict[str, str]
     default_prompt: str | None
+    typed_pairs: bool = True  # some tokenizers mark a pair's second text, but not for the model
 
 
 class EntryPoint(Record, frozen=True):
@@ -239,6 +240,7 @@ class Manifest(Record, frozen=True, kw_only=True):
     step_tokens: Size  # the most tokens in one run of the graph
     mixed_steps: bool  # whether one run may hold prefill and decode of several sequences
     whole_feeds: bool = False  # whether a token's result depends on the others that are fed with it
+    scratch_per_token: Count = 0  # in bytes, for such a feed
     generation: GenerationDefaults
     encoding: Encoding | None = None
     special_tokens: dict[str, str]  # variables of the chat template

@@ -2,6 +2,7 @@
 
 import hashlib
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from edgellm.bundle.folder import Bundle, cache_folder
 from edgellm.errors import EdgellmError
@@ -15,11 +16,22 @@ def _stamp(bundle: Bundle) -> Path:
     return cache_folder() / "trusted" / hashlib.sha256(identity.encode()).hexdigest()
 
 
+def stamps_folder() -> Path:
+    folder = cache_folder() / "trusted"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise EdgellmError(
+            f"Cannot note a trusted bundle in {folder}: {error.strerror}. Set EDGELLM_CACHE to a "
+            "folder that you can write."
+        ) from error
+    return folder
+
+
 def trust(bundle: Bundle) -> None:
     if bundle.manifest.compiled:
-        stamp = _stamp(bundle)
-        stamp.parent.mkdir(parents=True, exist_ok=True)
-        stamp.touch()
+        (stamps_folder() / _stamp(bundle).name).touch()
 
 
 def check_trusted(bundle: Bundle) -> None:

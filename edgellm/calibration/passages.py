@@ -10,7 +10,8 @@ from typing import Any
 from edgellm.bundle.manifest import CHAT_TEMPLATE, TOKENIZER
 from edgellm.errors import EdgellmError
 from edgellm.models.original import Original
-from edgellm.runtime.text import Text, checked_messages
+from edgellm.runtime.chats import checked_messages
+from edgellm.runtime.text import Text
 from edgellm.text_files import read_text
 
 PASSAGE_TOKENS = 256

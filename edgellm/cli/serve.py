@@ -10,7 +10,7 @@ from edgellm import api
 from edgellm.bundle.manifest import Precision
 from edgellm.cli.cache import bundle_for, precision_option
 from edgellm.cli.options import draft_option, engine_options, note
-from edgellm.errors import EdgellmError
+from edgellm.errors import EdgellmError, missing_extra
 from edgellm.runtime.model import DEFAULT_SLOTS, MOST_SLOTS
 
 
@@ -60,11 +60,9 @@ def serve(
 
     A draft is for the first MODEL.
     """
-    if not (find_spec("starlette") and find_spec("uvicorn")):
-        raise EdgellmError(
-            "The server needs edgellm's `serve` extra. In edgellm's source folder, run "
-            '`pip install ".[serve]"`.'
-        )
+    for package in ("starlette", "uvicorn"):
+        if not find_spec(package):
+            raise missing_extra("The server", package, "serve")
     from edgellm.server import app
 
     names = [_name(model) for model in models]

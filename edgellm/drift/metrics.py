@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edgellm.runtime.sampling import log_softmax
+
 # One row for each token. KL and losses are in nats; `top` is the most likely next token.
 Scores = NDArray[Any]
 _FIELDS = [(name, "f8") for name in ("kl", "loss", "reference_loss")]
@@ -37,15 +39,10 @@ def score(
     rows = []
     # A row at a time, so that float64 copies stay small whatever the vocabulary.
     for row, reference_row, target in zip(logits, reference, targets, strict=True):
-        ours, theirs = _log_softmax(row), _log_softmax(reference_row)
+        ours, theirs = (log_softmax(x.astype(np.float64)) for x in (row, reference_row))
         kl = max(0.0, float((np.exp(theirs) * (theirs - ours)).sum()))
         rows.append((kl, -ours[target], -theirs[target], row.argmax(), reference_row.argmax()))
     return np.array(rows, _FIELDS)
-
-
-def _log_softmax(logits: NDArray[np.float32]) -> NDArray[np.float64]:
-    shifted = logits.astype(np.float64) - logits.max()
-    return shifted - np.log(np.exp(shifted).sum())
 
 
 def _exp(loss: float) -> float:

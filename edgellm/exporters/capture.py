@@ -11,9 +11,9 @@ from torch.export import Dim, ExportedProgram
 from edgellm.bundle.manifest import ENCODER, GRAPH, HIDDEN, KvState, StateSpec
 from edgellm.models import ops
 from edgellm.models.language_model import LanguageModel
-from edgellm.models.layers.encoder import TextEncoder
 from edgellm.models.layers.seq2seq import Seq2Seq
 from edgellm.models.step import Step, empty_state
+from edgellm.models.text_encoder import TextEncoder
 
 PARAMETER_PREFIX = "model."
 _SOURCE_INPUTS = ("ids", "positions", "starts", "spans")

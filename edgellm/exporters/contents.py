@@ -72,6 +72,10 @@ class Contents:
                 f"This model needs {' and '.join(own)}, which edgellm has only for ONNX Runtime on "
                 "a CPU. Leave out --format, and any --device with a GPU."
             )
+        if recipe.format == "mlir" and self._anatomy.sorts:
+            raise EdgellmError(
+                "This model sorts its tokens, which our MLIR cannot. Leave out --format."
+            )
         if recipe.format == "optimum":
             check_fits_optimum(original, self._anatomy)
         if recipe.format == "mlir":
@@ -141,6 +145,7 @@ class Contents:
             step_tokens=model.step_tokens,
             mixed_steps=(recipe.provider == "cpu" and not model.whole_feeds) or not self._state,
             whole_feeds=model.whole_feeds,
+            scratch_per_token=self._anatomy.scratch_per_token if model.whole_feeds else 0,
             generation=original.text.generation,
             encoding=original.text.encoding,
             special_tokens=original.text.special_tokens,

@@ -21,7 +21,7 @@ from edgellm.bundle.manifest import (
     StoredTensor,
 )
 from edgellm.bundle.staging import staged
-from edgellm.bundle.trust import trust
+from edgellm.bundle.trust import stamps_folder, trust
 from edgellm.calibration.journal import Journal
 from edgellm.calibration.passages import Document, Passages, choose_passages
 from edgellm.calibration.rounding import calibrate
@@ -96,6 +96,8 @@ def _write_files(
 def write_bundle(
     original: Original, output: Path, recipe: Recipe, documents: list[Document] | None
 ) -> Exported:
+    if recipe.format == "mlir":
+        stamps_folder()  # a refusal comes before the long work
     journal = Journal(output)
     calibrates = recipe.method == "gptq" and not original.formats
     passages = choose_passages(original, documents) if calibrates else None

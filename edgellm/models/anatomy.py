@@ -3,7 +3,9 @@
 Nothing here knows a family: it watches which ops each layer calls, and on how many tokens.
 """
 
+import inspect
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -19,6 +21,8 @@ from edgellm.models.weights import matrices
 
 _TOKENS = 5  # of which one is wanted, so a count of rows shows whether prefill skips an op
 _SOURCE_TOKENS = 7
+# Measured on the CPU: copies of the widest product's inputs and outputs, and of the widest tensor.
+_PRODUCT_COPIES, _TENSOR_COPIES = 2.5, 6.5
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class Attending:
     values: KvState
     writer: int  # the layer that fills this cache
     in_prefill: bool
+    biased: bool  # by distance, as with ALiBi
 
 
 @dataclass(frozen=True)
@@ -81,6 +86,17 @@ class Anatomy:
     routing: dict[int, Routing] = field(default_factory=dict)  # by layer
     last_readers: dict[str, int] = field(default_factory=dict)  # the layer, by the state's name
     ops: set[str] = field(default_factory=set)
+    sorts: bool = False
+    widest_row: int = 0  # one token's bytes, in the widest tensor between ops
+
+    @property
+    def scratch_per_token(self) -> int:
+        """The bytes that each token of a step takes while it runs."""
+        own = (p for p in self.products if p.in_prefill)
+        shapes = [(p.read // p.weight.shape[1], p.weight.shape[1]) for p in own]
+        if self.widest_row > 4 * max(map(sum, shapes), default=0):
+            return int(_TENSOR_COPIES * self.widest_row)
+        return int(_PRODUCT_COPIES * 4 * max(map(sum, shapes)))
 
 
 def dissect(model: LanguageModel, specs: tuple[StateSpec, ...]) -> Anatomy:
@@ -117,56 +133,62 @@ class _Watcher(TorchDispatchMode):
         self._layer += 1
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        ours, result = torch.ops.edgellm, op(*args, **(kwargs or {}))
-        if op in DEFINITIONS:
-            self.anatomy.ops.add(DEFINITIONS[op].__name__)
+        result = op(*args, **(kwargs or {}))
+        self._alive.append(result)
+        if isinstance(result, Tensor) and result.shape[:1] == (_TOKENS,) and not op.is_view:
+            self.anatomy.widest_row = max(self.anatomy.widest_row, result.nbytes // _TOKENS)
+        self.anatomy.sorts |= op.overloadpacket is torch.ops.aten.sort
+        if definition := DEFINITIONS.get(op):
+            self.anatomy.ops.add(definition.__name__)
             held = (self._specs[id(x)].name for x in args if id(x) in self._specs)
             self.anatomy.last_readers.update(dict.fromkeys(held, self._layer))
-        self._alive.append(result)
-        if op is ours.linear.default:
-            rows = len(args[0])
-            product = Product(args[1], args[1].numel(), rows > 1, rows != _SOURCE_TOKENS)
-            self.anatomy.products.append(product)
-        elif op is ours.full_attention.default:
-            layer, heads = self._layer if len(args[0]) == _TOKENS else None, args[8]
-            self.anatomy.full_attention.append(
-                AttendingInFull(layer, heads, args[0].shape[1] // heads)
-            )
-        elif op is ours.experts.default:
-            routing = self.anatomy.routing[self._layer] = Routing(args[5], args[1].shape[1])
-            for weight in args[3:5]:
-                read = self._sizes[id(weight)] // routing.experts * routing.top
-                self.anatomy.products.append(Product(weight, read, len(args[0]) == _TOKENS))
-        elif op in {ours.causal_conv.default, ours.selective_scan.default, ours.modal_scan.default}:
-            name = op.__name__.removesuffix(".default")
-            own_heads = len(args[4]) if name == "selective_scan" else None
-            recurring = Recurring(self._layer, name, self._specs[id(args[1])], own_heads)
-            self.anatomy.recurrences.append(recurring)
-        elif op is ours.embedding.default:
-            self.anatomy.lookups.append(args[1])
-        elif op is ours.store_kv.default:
-            for old, new in zip(args[2:4], result, strict=True):
-                spec = self._specs[id(new)] = self._specs[id(old)]
-                self._writers[spec.name] = self._layer
-        elif op is ours.store.default:
-            self._specs[id(result)] = self._specs[id(args[1])]
-        elif op is ours.sparse_attention.default and args[8] != 1:  # 1 marks a pool, or a rare use
-            heads, stride = result[1].shape[1], getattr(self._specs.get(id(args[1])), "stride", 1)
-            sizes = (heads, args[1].shape[1], args[0].shape[1] // heads, args[8], stride)
-            self.anatomy.sparse_attention.append(AttendingInPart(self._layer, *sizes))
-        elif op is ours.projected_attention.default:
-            sizes = (
-                args[0].shape[1] // args[6],
-                args[1].shape[1] // args[6],
-                args[6],
-                args[3].shape[1],
-                1,
-            )
-            self.anatomy.sparse_attention.append(AttendingInPart(self._layer, *sizes))
-        elif op is ours.attention.default:
-            q, keys, values = args[0], self._specs[id(args[1])], self._specs[id(args[2])]
-            heads, writer = q.shape[1] // keys.head_size, self._writers[keys.name]
-            self.anatomy.attention.append(
-                Attending(self._layer, heads, keys, values, writer, len(q) == _TOKENS)
-            )
+            given = inspect.signature(definition).bind(*args, **(kwargs or {}))
+            given.apply_defaults()
+            self._note(definition.__name__, SimpleNamespace(**given.arguments), result)
         return result
+
+    def _note(self, op: str, given: SimpleNamespace, result: Any) -> None:
+        anatomy, specs, layer = self.anatomy, self._specs, self._layer
+        match op:
+            case "linear":
+                rows, weight = len(given.x), given.weight
+                product = Product(weight, weight.numel(), rows > 1, rows != _SOURCE_TOKENS)
+                anatomy.products.append(product)
+            case "experts":
+                routing = anatomy.routing[layer] = Routing(given.count, given.chosen.shape[1])
+                for weight in (given.up, given.down):
+                    read = self._sizes[id(weight)] // routing.experts * routing.top
+                    anatomy.products.append(Product(weight, read, len(given.x) == _TOKENS))
+            case "embedding":
+                anatomy.lookups.append(given.weight)
+            case "causal_conv" | "selective_scan" | "modal_scan":
+                heads = len(given.a) if op == "selective_scan" else None
+                anatomy.recurrences.append(Recurring(layer, op, specs[id(given.state)], heads))
+            case "store_kv":
+                for old, new in zip((given.keys, given.values), result, strict=True):
+                    spec = specs[id(new)] = specs[id(old)]
+                    self._writers[spec.name] = layer
+            case "store":
+                specs[id(result)] = specs[id(given.cache)]
+            case _ if op.endswith("attention"):
+                self._note_attention(op, given, result)
+
+    def _note_attention(self, op: str, given: SimpleNamespace, result: Any) -> None:
+        anatomy, specs, layer = self.anatomy, self._specs, self._layer
+        for_all, width = len(given.q) == _TOKENS, given.q.shape[1]
+        if op == "attention":
+            keys, values = specs[id(given.keys)], specs[id(given.values)]
+            heads, writer = width // keys.head_size, self._writers[keys.name]
+            biased = given.buckets is not None
+            anatomy.attention.append(Attending(layer, heads, keys, values, writer, for_all, biased))
+        elif op == "full_attention":
+            own = AttendingInFull(layer if for_all else None, given.heads, width // given.heads)
+            anatomy.full_attention.append(own)
+        elif op == "projected_attention":
+            size = given.head_size
+            sizes = (width // size, given.k.shape[1] // size, size, given.key_shares.shape[1], 1)
+            anatomy.sparse_attention.append(AttendingInPart(layer, *sizes))
+        elif given.reach != 1:  # 1 marks a pool, or a rare use
+            heads, stride = result[1].shape[1], getattr(specs.get(id(given.keys)), "stride", 1)
+            sizes = (heads, given.keys.shape[1], width // heads, given.reach, stride)
+            anatomy.sparse_attention.append(AttendingInPart(layer, *sizes))

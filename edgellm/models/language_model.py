@@ -1,5 +1,6 @@
 """What a family provides."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -14,6 +15,18 @@ from edgellm.models.layers.recurrent import Memory
 from edgellm.models.layers.sparse import Cells
 from edgellm.models.own_config import OwnConfig
 from edgellm.models.step import Step
+
+
+def renames(names: dict[str, str]) -> tuple[tuple[str, str], ...]:
+    """Spellings, from the start of each of our names. N stands for a layer's number."""
+    pairs = (
+        (
+            "^" + re.escape(ours).replace(r"\.N\.", r"\.(\d+)\.") + r"(?=\.|$)",
+            theirs.replace(".N.", r".\1."),
+        )
+        for ours, theirs in names.items()
+    )
+    return tuple(pairs)
 
 
 class LanguageModel(nn.Module):
@@ -66,8 +79,9 @@ class LanguageModel(nn.Module):
         return self.context if whole else STEP_TOKENS
 
     def stack(self) -> nn.ModuleList:
-        """The layers. Each takes the residual stream first, and returns it."""
-        return max((m for m in self.modules() if isinstance(m, nn.ModuleList)), key=len)
+        """`layers`, or else the longest list. Each takes the residual first, and returns it."""
+        lists = {n: m for n, m in self.named_modules() if isinstance(m, nn.ModuleList)}
+        return lists["layers"] if "layers" in lists else max(lists.values(), key=len)
 
     @contextmanager
     def tapped(self, tap: Callable[[Tensor, int], Tensor]) -> Iterator[None]:

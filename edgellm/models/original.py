@@ -15,7 +15,7 @@ from edgellm.models.checkpoint.scaled import Scaled
 from edgellm.models.checkpoint.shards import Shards, Tensors
 from edgellm.models.checkpoint.text import TextAssets, read_text_assets
 from edgellm.models.language_model import LanguageModel
-from edgellm.models.layers.encoder import TextEncoder
+from edgellm.models.text_encoder import TextEncoder
 from edgellm.models.weights import Weights
 
 

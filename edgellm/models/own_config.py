@@ -11,6 +11,7 @@ Layers = Annotated[int, msgspec.Meta(ge=1, le=MAX_LAYERS)]
 
 # Keys of any config.json that do not describe the model's arithmetic.
 _NOTES = {"model_type", "architectures", "dtype", "torch_dtype", "transformers_version"}
+_NOTES |= {"_name_or_path"}
 
 
 class OwnConfig(msgspec.Struct, frozen=True):

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from edgellm.bundle.steps import packed_texts
 from edgellm.models.language_model import LanguageModel
-from edgellm.models.layers.encoder import TextEncoder
 from edgellm.models.layers.seq2seq import Seq2Seq
 from edgellm.models.step import Step
+from edgellm.models.text_encoder import TextEncoder
 
 Passages = Sequence[Sequence[int]]
 

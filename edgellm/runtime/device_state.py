@@ -4,6 +4,7 @@ import itertools
 import weakref
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,20 +13,14 @@ from numpy.typing import NDArray
 from edgellm.bundle.manifest import KvState, Manifest, Provider, StateSpec, state_bytes
 from edgellm.devices.detection import available_memory
 from edgellm.runtime.libraries import onnxruntime
-from edgellm.runtime.state import Inputs, Snapshot, bind_inputs, check_room
+from edgellm.runtime.session import bind_inputs
+from edgellm.runtime.state import Inputs, Snapshot, capacity_for, check_room, padded
 
 T = TypeVar("T")
-_LEAST_GROWTH = 256
 _RING_ALIGNMENT = 16  # CUDA's fused attention takes a mask only if its rows are aligned
 _NOT_YET = 2.0**30  # the position of an empty cell
 # CUDA graphs belong to the thread that captured them, and no other model may run during a capture.
 _THREAD = ThreadPoolExecutor(1, "edgellm-device")
-
-
-def capacity_for(tokens: int, context: int) -> int:
-    """Room for at most a quarter more, once past the first few steps."""
-    growth = max(_LEAST_GROWTH, 1 << max(tokens.bit_length() - 3, 0))
-    return min(context, -(-tokens // growth) * growth)
 
 
 class Device:
@@ -70,10 +65,7 @@ class _Buffers:
         self.decode: _Decode | None = None
 
     def load(self, device: Device, spec: StateSpec, content: NDArray[Any] | None) -> None:
-        """Zeros fill the rest: attention reads every cell, and no mask can hide a NaN."""
-        whole = np.zeros((1, *spec.shape(device.cells(spec, self.capacity))), spec.dtype)
-        if content is not None:
-            whole[0][tuple(map(slice, content.shape))] = content
+        whole = padded(content, spec.shape(device.cells(spec, self.capacity)), spec.dtype)
         old = self.tensors.get(spec.name)
         if old and tuple(old.shape()) == whole.shape:
             old.update_inplace(whole)
@@ -151,14 +143,12 @@ class DeviceState:
     def _grow(self, length: int, tokens: int) -> None:
         device, buffers, manifest = self._device, self._buffers, self._manifest
         capacity = capacity_for(tokens, manifest.context)
-        old, new = (
-            state_bytes(manifest.state, size, manifest.step_tokens)
-            for size in (buffers.capacity, capacity)
-        )
-        if new - old > available_memory(device.name):
+        size = partial(state_bytes, manifest.state, step_tokens=manifest.step_tokens)
+        needed = size(capacity) - size(buffers.capacity)
+        if needed > available_memory(device.name):
             device.spare.clear()
-        check_room(tokens, new - old, available_memory(device.name))
-        if buffers.tensors and old == new and not self._windows():
+        check_room(tokens, needed, available_memory(device.name))
+        if buffers.tensors and not needed and not self._windows():
             buffers.capacity = capacity
             return
         buffers.capacity, buffers.decode, buffers.sound = capacity, None, False

@@ -14,12 +14,13 @@ from edgellm.bundle.manifest import Provider
 from edgellm.bundle.steps import packed_texts
 from edgellm.devices import host
 from edgellm.devices.detection import available_memory
+from edgellm.devices.nvidia import NoGpu
 from edgellm.errors import EdgellmError, whole_number
 from edgellm.runtime.inputs import StepInputs
 from edgellm.runtime.iree.backend import IreeBackend
 from edgellm.runtime.onnx_backend import OnnxBackend
 from edgellm.runtime.session import Unavailable, check_provider
-from edgellm.runtime.state import Inputs, SequenceState, Source
+from edgellm.runtime.state import Inputs, SequenceState, Source, check_room
 
 PROVIDERS = ("auto", *get_args(Provider))
 _MAX_THREADS = 1024
@@ -93,9 +94,13 @@ def _open_on(
     if provider not in {"cpu", manifest.provider}:
         raise EdgellmError(
             f"{bundle.folder} is built for {manifest.provider}. Rebuild it with "
-            f"`edgellm export {bundle.folder} -o DIR --device {provider}`."
+            f"`edgellm export {bundle.folder} -o DIR --device {provider}"
+            f"{' --format mlir' if manifest.compiled else ''}`."
         )
-    free = available_memory(provider)
+    try:
+        free = available_memory(provider)
+    except NoGpu as error:
+        raise Unavailable(provider, str(error), "Use the CPU, or install the driver.") from error
     if manifest.required_bytes > free:
         raise EdgellmError(
             f"{bundle.folder} needs {manifest.required_bytes:,} bytes for its weights, and "
@@ -110,7 +115,6 @@ def _open_on(
 class Backend(Protocol):
     name: str
     native: bool  # whether it runs our kernel library
-    cuda_graphs: bool
     inputs: StepInputs
 
     def new_state(self, slots: int) -> SequenceState: ...
@@ -149,7 +153,14 @@ class Engine:
             if self.manifest.compiled
             else OnnxBackend(bundle, provider, self.threads, copy_weights, graph, shares_cores)
         )
-        self.native, self.cuda_graphs = self.backend.native, self.backend.cuda_graphs
+        self.native, self._longest_feed = self.backend.native, 0
+
+    def check_scratch(self, tokens: int) -> None:
+        """Refuse a feed too long for its one step. The runtime keeps what earlier ones took."""
+        if (more := tokens - self._longest_feed) > 0 and self.manifest.scratch_per_token:
+            needed = more * self.manifest.scratch_per_token
+            check_room(tokens, needed, available_memory(self.provider))
+            self._longest_feed = tokens
 
     def new_state(self, slots: int = 1) -> SequenceState:
         """Unless the manifest allows mixed steps, a state has one slot."""

@@ -17,6 +17,7 @@ from edgellm.runtime import beams, constraints
 from edgellm.runtime.batching.drafts import Drafter, DraftModel, Lookup
 from edgellm.runtime.batching.job import Job
 from edgellm.runtime.batching.scheduler import Scheduler
+from edgellm.runtime.chats import Message
 from edgellm.runtime.choosing import Chooser, Extras, Token
 from edgellm.runtime.constraints import Constraint, Vocabulary
 from edgellm.runtime.encoders.tasks import EncoderCalls, wrong_task
@@ -27,7 +28,7 @@ from edgellm.runtime.options import rules_for
 from edgellm.runtime.sequence import Sequence
 from edgellm.runtime.slots import Slots
 from edgellm.runtime.streaming import Detokenizer
-from edgellm.runtime.text import Message, Text, checked_ids
+from edgellm.runtime.text import Text, checked_ids
 
 DEFAULT_SLOTS, MOST_SLOTS = 8, 64
 _MOST_DEFAULT_CACHE = 1 << 30
@@ -57,6 +58,8 @@ class Model(EncoderCalls):
         text = Text(tokenizer, template, variables, context) if tokenizer else None
         super().__init__(manifest, text, bundle.read(PROJECTIONS), self.engine.encode)
         self.has_chat_template = template is not None
+        if draft and manifest.compiled:
+            raise EdgellmError("An MLIR bundle takes no draft model. Leave out --draft.")
         self._draft = self._open_draft(draft, provider) if draft else None
         self._repeatable = not (
             manifest.whole_feeds or _DYNAMIC_ROPE.search(bundle.read(CONFIG) or b"")
@@ -157,7 +160,9 @@ class Model(EncoderCalls):
             options["num_beams"] = 1
         rules = rules_for(self.manifest, len(prompt), **options)
         chooser = Chooser(prompt, rules, seed, extras, constraint)
-        width, drafts = rules.settings.num_beams, speculate and self._repeatable
+        # In IREE, a step of two tokens unpacks every matrix, and costs more than guesses save.
+        drafts = speculate and self._repeatable and not self.manifest.compiled
+        width = rules.settings.num_beams
         job = Job(chooser, self._drafter() if drafts else None)
         if width == 1 and not source_ids:
             return Generation(ids, partial(self.scheduler.tokens, job), detokenizer, rules, job)

@@ -7,11 +7,12 @@ from edgellm.bundle.folder import Bundle, damaged
 from edgellm.bundle.manifest import ENCODER, GRAPH, WEIGHTS, Provider
 from edgellm.devices.profiles import version_of
 from edgellm.errors import EdgellmError
+from edgellm.runtime.cpu_state import State
 from edgellm.runtime.device_state import Device, DeviceState
 from edgellm.runtime.graph import Graph
 from edgellm.runtime.libraries import kernel_library, onnxruntime
 from edgellm.runtime.session import failure
-from edgellm.runtime.state import Inputs, State
+from edgellm.runtime.state import Inputs
 
 _SUPPLIED = re.compile(r"last|end|(places|held|source)\.\d+")  # by a GPU's state, or an encoder
 

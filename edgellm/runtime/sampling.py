@@ -1,6 +1,7 @@
 """Choosing the next token. The filters apply in the order that transformers uses."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -83,7 +84,7 @@ class Sampler:
         return start + int(np.searchsorted(totals, self._random.random() * totals[-1], "right"))
 
 
-def log_softmax(logits: Logits) -> Logits:
+def log_softmax(logits: NDArray[Any]) -> NDArray[Any]:
     shifted = logits - logits.max(-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from edgellm.errors import EdgellmError
 from edgellm.runtime.engine import Engine, Logits
-from edgellm.runtime.slots import Feed, OnStep, Slots
+from edgellm.runtime.slots import Feed, Slots
 from edgellm.runtime.state import Snapshot, Source
 from edgellm.runtime.text import checked_ids
 
@@ -37,17 +37,8 @@ class Sequence:
                 "Restore a snapshot, or start a new sequence."
             )
 
-    def feed(
-        self,
-        ids: ArrayLike,
-        *,
-        all_logits: bool = False,
-        on_step: OnStep = None,
-    ) -> Logits:
-        """Append tokens. Returns logits [vocab] for the last, or [len(ids), vocab] for all.
-
-        `on_step` is told how many tokens each run of the graph took.
-        """
+    def feed(self, ids: ArrayLike, *, all_logits: bool = False) -> Logits:
+        """Append tokens. Returns logits [vocab] for the last, or [len(ids), vocab] for all."""
         manifest = self._engine.manifest
         self._check_whole()
         tokens = checked_ids(ids, manifest.vocab_size, manifest.context, self.length).tolist()
@@ -62,6 +53,4 @@ class Sequence:
             self._whole = not self._slots.recurrent
             self._slots.run([feed], out)
             self.length, self._whole = self.length + len(chunk), True
-            if on_step:
-                on_step(len(chunk))
         return logits if all_logits else logits[0]

@@ -9,6 +9,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from edgellm.bundle.manifest import Provider
 from edgellm.devices import nvidia
 from edgellm.errors import EdgellmError, summary
@@ -163,3 +165,9 @@ def _webgpu_device() -> Any:
         if device.ep_name == NAMES["webgpu"]:
             return device
     raise _no_adapter()
+
+
+def bind_inputs(binding: Any, inputs: dict[str, Any]) -> None:
+    for name, value in inputs.items():
+        is_array = isinstance(value, np.ndarray)
+        (binding.bind_cpu_input if is_array else binding.bind_ortvalue_input)(name, value)

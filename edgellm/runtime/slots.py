@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edgellm.bundle.manifest import RecurrentState
+from edgellm.runtime.cpu_state import State
 from edgellm.runtime.engine import Engine, Logits, Step
-from edgellm.runtime.state import SequenceState, Snapshot, Source, State
+from edgellm.runtime.state import SequenceState, Snapshot, Source
 
 OnStep = Callable[[int], object] | None  # told how many tokens each run of the graph took
 
@@ -42,6 +43,7 @@ class Slots:
         return self._states[key], own
 
     def make_room(self, slot: int, length: int, tokens: int) -> None:
+        self._engine.check_scratch(tokens - length)
         state, own = self._place(slot)
         state.make_room(own, length, tokens)
 

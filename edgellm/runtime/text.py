@@ -1,19 +1,15 @@
-"""Prompts and chats as token ids."""
+"""Text as token ids, and back."""
 
-import re
-import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from tokenizers import Encoding, Tokenizer, normalizers
 
 from edgellm.errors import EdgellmError, TooLong
-from edgellm.runtime.chat_template import ChatTemplate
+from edgellm.runtime.chats import Chats, Message
 
-Message = Mapping[str, Any]
 _CUT_MARGIN = 32  # cutting a word changes its tokens
 
 
@@ -21,9 +17,8 @@ class Text:
     def __init__(
         self, tokenizer: bytes, template: bytes | None, variables: dict[str, str], context: int
     ) -> None:
-        self._template_source, self._variables, self._context = template, variables, context
+        self._context, self._chats = context, Chats(self, template, variables)
         self._tokenizer = Tokenizer.from_buffer(tokenizer)
-        self._literals: dict[bool, Tokenizer] = {}
         self._variants: dict[tuple[object, ...], Tokenizer] = {}
         added = self._tokenizer.get_added_tokens_decoder()
         self.special = {index: token.content for index, token in added.items() if token.special}
@@ -31,6 +26,15 @@ class Text:
     def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
         self._check(text)
         return self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids
+
+    def encode_with_offsets(self, text: str) -> Encoding:
+        self._check(text)
+        return self._tokenizer.encode(text, add_special_tokens=False)
+
+    def encode_chat(
+        self, messages: Iterable[Message], tools: Sequence[Message] | None = None
+    ) -> list[int]:
+        return self._chats.encode(messages, tools)
 
     def encode_all(
         self, texts: Sequence[str | tuple[str, str]], cut_to: int | None, lower_case: bool
@@ -99,80 +103,9 @@ class Text:
                 "Shorten the prompt."
             )
 
-    def encode_chat(
-        self, messages: Iterable[Message], tools: Sequence[Message] | None = None
-    ) -> list[int]:
-        """The prompt for the assistant's next turn. The template alone supplies any BOS."""
-        messages = checked_messages(messages)
-        # A message that spells a special token must not end its turn or start another. Such
-        # spellings wear a mask through the template, and are then encoded as ordinary text.
-        mask = secrets.token_hex(8)
-        spelled = re.compile("|".join(map(re.escape, self.special.values())) or "(?!)")
-
-        def masked(value: Any) -> Any:
-            if isinstance(value, str):
-                return spelled.sub(lambda s: s[0][0] + mask + s[0][1:], value)
-            if isinstance(value, Mapping):
-                return {masked(key): masked(item) for key, item in value.items()}
-            return list(map(masked, value)) if isinstance(value, list | tuple) else value
-
-        # What the assistant wrote itself may hold special tokens.
-        own = [{"content": m["content"]} if m["role"] == "assistant" else {} for m in messages]
-        try:
-            messages, tools = masked(messages), masked(tools)
-        except RecursionError as error:
-            raise EdgellmError("A message or a tool is nested too deeply.") from error
-        messages = [message | kept for message, kept in zip(messages, own, strict=True)]
-        prompt = self._template.render(messages, tools)
-        self.check_fits(prompt)
-        if mask not in prompt:
-            return self.encode(prompt, add_special_tokens=False)
-        return self._encode_masked(prompt, mask)
-
-    def _encode_masked(self, prompt: str, mask: str) -> list[int]:
-        self._check(prompt)
-        encoding = self._tokenizer.encode(prompt, add_special_tokens=False)
-        tokens = [*zip(encoding.ids, encoding.offsets, strict=True), (-1, (len(prompt), 0))]
-        ids: list[int] = []
-        run: list[int] = []
-        start = 0
-        for token, (begin, end) in tokens:
-            if token >= 0 and token not in self.special:
-                run.append(token)
-                continue
-            between = prompt[start:begin]
-            if mask in between:
-                literal = self._literal(at_start=start == 0)
-                run = literal.encode(between.replace(mask, ""), add_special_tokens=False).ids
-            ids += [*run, token]
-            run, start = [], end
-        return ids[:-1]
-
-    def _literal(self, *, at_start: bool) -> Tokenizer:
-        """The tokenizer without special tokens, for a part of a prompt."""
-        if at_start not in self._literals:
-            definition = self.definition
-            if not at_start:  # some tokenizers put a space before a whole text, and only there
-                definition = definition.replace(
-                    '"prepend_scheme":"first"', '"prepend_scheme":"never"'
-                )
-            tokenizer = Tokenizer.from_str(definition)
-            tokenizer.encode_special_tokens = True
-            self._literals[at_start] = tokenizer
-        return self._literals[at_start]
-
     @cached_property
     def _longest_token(self) -> int:
         return max(map(len, self._tokenizer.get_vocab()))
-
-    @cached_property
-    def _template(self) -> ChatTemplate:
-        if self._template_source is None:
-            raise EdgellmError(
-                "This model has no chat template. Give it a raw prompt (`edgellm run --raw`, or "
-                "`generate`), or use its instruction-tuned version."
-            )
-        return ChatTemplate(self._template_source.decode(), self._variables)
 
     @staticmethod
     def _check(text: str) -> None:
@@ -198,17 +131,3 @@ def checked_ids(ids: ArrayLike, vocab_size: int, context: int, after: int = 0) -
             f"{end:,} tokens do not fit the model's context of {context:,}. Shorten the prompt."
         )
     return tokens.astype(np.int64)
-
-
-def checked_messages(messages: Any) -> list[dict[str, Any]]:
-    listed = isinstance(messages, Iterable) and not isinstance(messages, str | Mapping)
-    messages = list(messages) if listed else []
-    if not messages:
-        raise EdgellmError(
-            'A chat is a list of one or more {"role": ..., "content": ...} messages.'
-        )
-    for number, message in enumerate(messages, 1):
-        for key in ("role", "content"):
-            if not isinstance(message, Mapping) or not isinstance(message.get(key), str):
-                raise EdgellmError(f"Message {number} needs a string as its {key!r}.")
-    return [dict(message) for message in messages]

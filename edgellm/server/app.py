@@ -18,7 +18,7 @@ from starlette.routing import Route
 
 from edgellm.errors import EdgellmError
 from edgellm.runtime.model import Model
-from edgellm.server import bodies, encoding, writing
+from edgellm.server import bodies, chats, completions, encoding, writing
 from edgellm.server.access import check_access, is_loopback
 from edgellm.server.errors import Json, Refusal
 from edgellm.server.work import Work, json_response
@@ -27,8 +27,8 @@ MOST_BODY_BYTES = 4 << 20
 _BODY_SECONDS = 30
 _DRAIN_SECONDS = 120
 _WORK: dict[str, tuple[type[bodies.Body], Callable[..., writing.Chunks]]] = {
-    "/v1/chat/completions": (bodies.Chat, writing.chat),
-    "/v1/completions": (bodies.Completion, writing.complete),
+    "/v1/chat/completions": (bodies.Chat, chats.chat),
+    "/v1/completions": (bodies.Completion, completions.complete),
     "/v1/embeddings": (bodies.Embeddings, encoding.embed),
     "/v1/rerank": (bodies.Rerank, encoding.rerank),
 }

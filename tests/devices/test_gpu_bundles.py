@@ -23,6 +23,7 @@ from tests.cases import CASES, GPU_ROWS, SMALL
 from tests.support import (
     assert_matches,
     bundle_logits,
+    captured_once,
     edit_tensors,
     error_of,
     needs,
@@ -120,18 +121,23 @@ def test_threads_may_share_a_model(device, bundle):
 
 
 @pytest.mark.parametrize("device", ["cuda", "webgpu-fp16"])
-def test_a_residual_past_float16_stays_finite_and_close(device, checkpoint, tmp_path):
+@pytest.mark.parametrize("precision", ["fp16", "int4"])
+def test_a_residual_past_float16_stays_finite_and_close(precision, device, checkpoint, tmp_path):
     source = shutil.copytree(checkpoint("llama-gqa-tied"), tmp_path / "source")
     loud = "layers.0.mlp.down_proj.weight"
     edit_tensors(source, lambda t: t[f"model.{loud}"].mul_(5e4))
-    model = load(edgellm.export(source, tmp_path / "out", "fp16", device=device), device)
+    with captured_once():
+        model = load(
+            edgellm.export(source, tmp_path / "out", precision, "rtn", device=device), device
+        )
     narrow = model.manifest.fp16_products
     assert loud not in narrow and "layers.1.mlp.down_proj.weight" in narrow
     ids, stored, peaks = token_ids(40), read_bundle(model.bundle), []
     with stored.model.tapped(lambda x, _: peaks.append(x.abs().max()) or x):
-        Reference(stored.model, stored.weights).logits(ids)
+        rounded = Reference(stored.model, stored.weights).logits(ids).numpy()
     assert max(peaks) > 1e5
-    assert error_of(bundle_logits(model, ids), reference_logits(source, ids)) < 0.01
+    expected = reference_logits(source, ids) if precision == "fp16" else rounded
+    assert error_of(bundle_logits(model, ids), expected) < 0.01
 
 
 def test_webgpu_products_at_sizes_that_take_its_tiled_shaders(tmp_path):

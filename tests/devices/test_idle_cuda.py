@@ -100,7 +100,7 @@ def test_our_kernels_get_their_stream_and_scratch_from_the_provider(version, tmp
 WITHOUT_KERNELS = """
 import sys, edgellm
 model = edgellm.load(sys.argv[1], "cuda")
-assert not model.engine.cuda_graphs
+assert not model.engine.backend.cuda_graphs
 model.start().feed([1, 2, 3])
 """
 

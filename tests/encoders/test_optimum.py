@@ -42,6 +42,7 @@ ROWS = [
     ("gpt2", "fp32", "CausalLM"),
     ("qwen3", "fp32", "CausalLM"),
     ("mistral", "fp32", "CausalLM"),
+    ("bloom", "fp32", "CausalLM"),
 ]
 
 

@@ -16,6 +16,7 @@ from tests.cases import SMALL
 from tests.support import (
     ROOT,
     bundle_logits,
+    captured_once,
     edit_tensors,
     error_of,
     random_model,
@@ -61,22 +62,31 @@ def test_a_wrong_graph_fails_the_export(precision, checkpoint, tmp_path, monkeyp
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int4"])
+@pytest.mark.parametrize(
+    ("name", "loud"),
+    [("llama-gqa-tied", "mlp.down_proj"), ("gemma3", "post_feedforward_layernorm")],
+)
 def test_a_residual_past_the_range_of_fp16(
-    precision, bundle, own_checkpoint, tmp_path, monkeypatch
+    name, loud, precision, bundle, checkpoint, tmp_path, monkeypatch
 ):
     """It drifts no more than the same model does with an ordinary residual."""
+    own_checkpoint = shutil.copytree(checkpoint(name), tmp_path / "source")
     ids = token_ids(60)
 
     def drift(folder):
         actual = bundle_logits(edgellm.load(folder), ids)
         return token_errors(actual, reference_logits(own_checkpoint, ids)).mean()
 
-    ordinary = drift(bundle(precision=precision))
-    edit_tensors(own_checkpoint, lambda t: t["model.layers.0.mlp.down_proj.weight"].mul_(5e4))
+    ordinary = drift(bundle(name, precision))
+    edit_tensors(
+        own_checkpoint,
+        lambda t: t[f"model.layers.0.{loud}.weight"].mul_(1e5 if "norm" in loud else 5e4),
+    )
     model = AutoModelForCausalLM.from_pretrained(own_checkpoint)
     assert model(torch.tensor([ids]), output_hidden_states=True).hidden_states[1].abs().max() > 1e5
 
-    exported = edgellm.export(own_checkpoint, tmp_path / "out", precision, "rtn")
+    with captured_once():
+        exported = edgellm.export(own_checkpoint, tmp_path / "out", precision, "rtn")
     for kernels in ("1", "0"):
         monkeypatch.setenv("EDGELLM_KERNELS", kernels)
         assert drift(exported) < 1.5 * ordinary

@@ -7,8 +7,8 @@ QUICK = [
     ("llama-gqa-tied", "int4", "torch"),
 ]
 _OTHER_FAMILIES = """mistral qwen2 qwen3 gemma3 gemma4-26b gpt2 granitemoe qwen3-moe dbrx mamba2
-    retnet s4-low-rank distilbert roberta xlm-roberta electra dpr-question deberta deberta-3 bart
-    laguna zaya bloom gpt-neo palm glam switch"""
+    retnet s4-low-rank distilbert roberta xlm-roberta electra dpr-question deberta deberta-2
+    deberta-3 bart laguna zaya bloom gpt-neo palm glam switch"""
 # A module takes many seconds to compile, so these wait for `make test-large`.
 LARGE = [
     *((name, "fp32", "linalg") for name in _OTHER_FAMILIES.split()),

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -17,9 +18,12 @@ from edgellm import EdgellmError
 from edgellm.bundle.folder import open_bundle
 from edgellm.bundle.manifest import MLIR, PARAMETERS
 from edgellm.cli import main
+from edgellm.devices import nvidia
 from edgellm.models.reference import Reference
 from edgellm.quant.sources import read_bundle
+from edgellm.runtime import engine
 from edgellm.runtime.iree import program
+from edgellm.runtime.iree import state as iree_state
 from edgellm.runtime.iree.compiler import compile_module
 from tests import test_encoder_ladder as encoders
 from tests.cases import CASES
@@ -29,6 +33,7 @@ from tests.support import (
     ROOT,
     assert_matches,
     bundle_logits,
+    captured_once,
     edit_json,
     error_of,
     reference_logits,
@@ -239,3 +244,61 @@ def test_the_docs_say_which_families_export():
     listed = {t for own in cells if own[3] == "Yes" for t in re.findall(r"`(.*?)`", own[1])}
     tested = {model_type(name) for name, *_ in QUICK + LARGE}
     assert {name.removesuffix("_text") for name in listed} == tested
+
+
+def test_a_reply_never_takes_the_slow_step_after_its_prompt(module, monkeypatch):
+    model, sizes = edgellm.load(module(*QUICK[-1]), threads=1), []
+    run = model.engine.run
+    monkeypatch.setattr(
+        model.engine, "run", lambda step, *a, **k: (sizes.append(len(step.ids)), run(step, *a, **k))
+    )
+    "".join(model.generate("ab " * 20, regex="(ab ){9}", max_tokens=20))
+    assert len(sizes) > 5 and set(sizes[1:]) == {1}
+
+
+def test_an_interrupted_growth_changes_nothing(module):
+    model = edgellm.load(module(*LLAMA), threads=1)
+    sequence, ids = model.start(), token_ids(300)
+    sequence.feed(ids[:5])
+    with (
+        mock.patch.object(iree_state, "padded", side_effect=[np.zeros(1), KeyboardInterrupt]),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        sequence.feed(ids[5:])
+    assert_matches(sequence.feed(ids[5:9]), model.start().feed(ids[:9]))
+
+
+def test_the_weights_go_back_to_onnx(module, bundle, tmp_path):
+    with captured_once():
+        back = edgellm.export(module(*QUICK[-1]), tmp_path / "onnx")
+    assert (
+        open_bundle(Path(back)).manifest.files
+        == open_bundle(bundle(precision="int4")).manifest.files
+    )
+
+
+def test_the_plan_counts_an_unpacked_matrix_and_the_scores(module, bundle):
+    ours, onnx = (
+        edgellm.plan(own, "raspberry-pi-5", 1024).options[0]
+        for own in (module(*QUICK[-1]), bundle(precision="int4"))
+    )
+    assert ours.scratch - onnx.scratch == 4 * 300 * 64 + 3 * 4 * 4 * 256 * 1024
+
+
+def test_refusals_come_before_the_long_work(checkpoint, tmp_path, monkeypatch):
+    with pytest.raises(EdgellmError, match="sorts its tokens"):
+        edgellm.export(checkpoint("glam-expert-choice"), tmp_path / "out", format="mlir")
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("EDGELLM_CACHE", str(tmp_path / "file"))
+    with pytest.raises(EdgellmError, match="Set EDGELLM_CACHE"):
+        edgellm.export(checkpoint("llama-gqa-tied"), tmp_path / "out", format="mlir")
+
+
+def test_a_cuda_bundle_falls_back_without_a_driver(module, tmp_path, monkeypatch, caplog):
+    folder = shutil.copytree(module(*LLAMA), tmp_path / "bundle")
+    edit_json(folder / "edgellm.json", provider="cuda")
+    monkeypatch.setattr(
+        engine, "available_memory", mock.Mock(side_effect=[nvidia.NoGpu("no driver"), 2**40])
+    )
+    assert edgellm.load(folder, threads=1).engine.provider == "cpu"
+    assert "no driver" in caplog.text

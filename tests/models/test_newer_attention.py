@@ -20,6 +20,7 @@ from edgellm.exporters.onnx.fuse import fuse
 from edgellm.exporters.onnx.graph import lowered, translated_step
 from edgellm.models.build import build_model
 from edgellm.quant.weights_file import plain_formats, plan_tensors
+from edgellm.runtime import engine
 from tests.cases import CASES, ONLY_ON_THE_CPU, TRANSFO_XL
 from tests.encoder_cases import LONGFORMER
 from tests.models.published_configs import PUBLISHED
@@ -193,3 +194,20 @@ def test_a_reply_that_depends_on_its_feeds_is_the_same_beside_others(bundle):
         logits = torch.tensor(np.stack([sequence.feed(ids) for ids in feeds]))
         expected = logits.log_softmax(1)[range(12), own.ids]
         np.testing.assert_allclose([token.logprob for token in own.tokens], expected, atol=1e-4)
+
+
+def test_a_whole_feed_that_cannot_fit_is_refused(bundle, monkeypatch):
+    model = edgellm.load(bundle("reformer"))
+    mates = CASES["reformer"].config
+    lists = 8 * mates["num_attention_heads"] * mates["num_hashes"] * mates["lsh_attn_chunk_length"]
+    assert model.manifest.scratch_per_token > 6 * lists
+    monkeypatch.setattr(engine, "available_memory", lambda _: 50 * model.manifest.scratch_per_token)
+    sequence = model.start()
+    with pytest.raises(EdgellmError, match="60 tokens need"):
+        sequence.feed(IDS)
+    assert_matches(sequence.feed(IDS[:40]), model.start().feed(IDS[:40]))
+
+
+def test_a_saved_models_name_is_no_option(checkpoint, tmp_path):
+    config = json.loads((checkpoint("transfo-xl") / "config.json").read_text())
+    assert inspected(config | {"_name_or_path": "x", "tie_word_embeddings": True}, tmp_path)

@@ -56,6 +56,13 @@ def test_tied_tables_are_stored_once_and_untied_ones_twice(precision, bundle):
     assert tables("llama-mha-odd") == {"embed_tokens.weight": precision, "lm_head.weight": head}
 
 
+@pytest.mark.parametrize("device", ["cuda", "webgpu"])
+def test_a_gpu_changes_no_tying(device, bundle):
+    for name, tables in (("llama-gqa-tied", 1), ("llama-mha-odd", 2)):
+        stored = open_bundle(bundle(name, "int4", device)).manifest.tensors.values()
+        assert sum(tensor.shape[0] == VOCAB for tensor in stored) == tables
+
+
 def test_quantizing_a_float_bundle_equals_exporting_the_checkpoint(bundle, tmp_path):
     exported = edgellm.quantize(bundle(), tmp_path / "int4", "int4", "rtn")
     direct = open_bundle(bundle(precision="int4")).manifest

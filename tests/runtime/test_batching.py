@@ -200,8 +200,9 @@ def test_a_reply_that_is_dropped_or_cancelled_frees_its_slot(bundle):
 
 
 @pytest.mark.parametrize("fault", [Overflowed("Too large."), KeyboardInterrupt()])
-def test_one_failing_reply_harms_no_other(fault, bundle):
-    model, options = edgellm.load(bundle("jamba")), {"max_tokens": 90, "min_tokens": 90}
+@pytest.mark.parametrize("name", ["jamba", "reformer"])
+def test_one_failing_reply_harms_no_other(name, fault, bundle):
+    model, options = edgellm.load(bundle(name)), {"max_tokens": 90, "min_tokens": 90}
     run, poison = model.engine.run, model.text.encode("~")[-1]
 
     def failing(step, *rest, **named):
@@ -214,7 +215,7 @@ def test_one_failing_reply_harms_no_other(fault, bundle):
     next(good)
     with pytest.raises(type(fault)):
         read(model.generate("cd~", max_tokens=5))
-    assert_same(read(good), cold(bundle("jamba"), [letters(20)], **options)[0])
+    assert_same(read(good), cold(bundle(name), [letters(20)], **options)[0])
     assert model.scheduler.load.running == 0
 
 
@@ -276,3 +277,10 @@ def test_prompts_that_fit_only_one_at_a_time_wait(bundle, monkeypatch):
     first.on_prefill = start_second
     assert len(read(first).ids) == len(second.ids) == 1
     assert Load(1, 1, 0) in loads[2:]
+
+
+def test_a_long_prompt_gets_one_row_of_logits_for_each_step(bundle):
+    model = edgellm.load(bundle(), cache_bytes=0)
+    steps = steps_of(model)
+    read(model.generate(letters(600), max_tokens=1))
+    assert len(steps) > 2 and {len(step.wanted) for step in steps} == {1}

@@ -41,11 +41,13 @@ def test_chunks_end_in_the_state_of_the_whole_sequence(name, checkpoint, bundle,
     model, ids = edgellm.load(bundle(name)), token_ids(12)
     with torch.no_grad():
         reference = AutoModelForCausalLM.from_pretrained(checkpoint(name))
-        layer = reference(torch.tensor([ids]), use_cache=True).cache.layers[0]
+        whole = reference(torch.tensor([ids]), use_cache=True)
+    layer = whole.cache.layers[0]
     for ends in ([12], [5, 12], range(1, 13)):
         sequence = model.start()
         for end in ends:
-            sequence.feed(ids[sequence.length : end])
+            logits = sequence.feed(ids[sequence.length : end])
+        assert_matches(logits, whole.logits[0, -1].numpy())
         state = sequence.snapshot().tensors
         scan, inputs = layer.recurrent_states[0], layer.conv_states[0]
         np.testing.assert_allclose(state["scan.0"].ravel(), scan.ravel(), atol=1e-5)

@@ -9,7 +9,14 @@ from edgellm import EdgellmError
 from edgellm.devices import host
 from edgellm.runtime.engine import Step
 from tests.cases import SMALL
-from tests.support import assert_matches, bundle_logits, random_model, state_of, token_ids
+from tests.support import (
+    assert_matches,
+    bundle_logits,
+    random_model,
+    save_tokenizer,
+    state_of,
+    token_ids,
+)
 
 
 @pytest.fixture(scope="module")
@@ -18,6 +25,7 @@ def long_context(tmp_path_factory):
     folder = tmp_path_factory.mktemp("long")
     config = {"max_position_embeddings": 131072, "head_dim": 256, "num_key_value_heads": 4}
     random_model("llama", SMALL | config).save_pretrained(folder / "source")
+    save_tokenizer(folder / "source")
     return edgellm.export(folder / "source", folder / "bundle", "int8")
 
 
@@ -28,6 +36,7 @@ def test_state_costs_memory_only_as_it_is_used(long_context, kernels):
     sequence = model.start()
     sequence.feed([1, 2, 3])
     sequence.feed([4])
+    "".join(model.chat([{"role": "user", "content": "Hi"}], max_tokens=4))
     assert psutil.Process().memory_info().rss - before < 30e6
 
 

@@ -45,7 +45,10 @@ def _gelu(x: Tensor, approximate: str = "none") -> Any:
 
 
 # The first are written out anywhere. The others become functions, where a family calls them.
-DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {torch.ops.aten.gelu.default: _gelu}
+DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
+    torch.ops.aten.gelu.default: _gelu,
+    torch.ops.aten.mT.default: lambda x: x.transpose(-2, -1),
+}
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     torch.ops.aten.topk.default: top,
     torch.ops.aten.sin.default: sine,

@@ -55,7 +55,8 @@ def optimum_files(original: Original) -> dict[str, bytes]:
     files = {name: text.files[name] for name in (TOKENIZER, CHAT_TEMPLATE) if name in text.files}
     settings = {}
     if TOKENIZER in files:
-        types = ["token_type_ids"] if text.encoding and text.encoding.types > 1 else []
+        typed = text.encoding and text.encoding.types > 1 and text.encoding.typed_pairs
+        types = ["token_type_ids"] if typed else []
         settings["tokenizer_config.json"] = text.special_tokens | {
             "tokenizer_class": "PreTrainedTokenizerFast",
             "model_input_names": ["input_ids", *types, "attention_mask"],

@@ -6,7 +6,7 @@ A batch's rows are laid end to end, padding and all. Only attention needs to see
 import onnx_ir as ir
 
 from edgellm.bundle.manifest import BLOCK, HIDDEN, Encoding, Task
-from edgellm.exporters.onnx.bodies.full import attended, indices
+from edgellm.exporters.onnx.bodies.full import attended, indices, shared_gains
 from edgellm.exporters.onnx.gpu.dense import Dense
 from edgellm.exporters.onnx.gpu.emitter import FLOAT, Emitter
 from edgellm.exporters.onnx.gpu.lower import dense_lowerings, replace_nodes
@@ -88,7 +88,7 @@ class _Batch:
         if encoding:
             given["spans"] = op.Expand(op.ReduceSum(mask, [1]), self._shape)
             given["types"] = op.Mul(ids, 0)
-            if encoding.types > 1:
+            if encoding.types > 1 and encoding.typed_pairs:
                 given["types"] = op.input("token_type_ids", _INT64, "batch_size", "sequence_length")
         self.step = {k: op.Reshape(x, [-1]) for k, x in (given | {"positions": positions}).items()}
 
@@ -128,6 +128,10 @@ class _Batch:
         if window := attribute(node, "window"):
             visible = op.And(visible, op.Less(ages, window))
         mask = op.Unsqueeze(op.Mul(op.Sub(op.as_type(visible, FLOAT), 1.0), 1e30), [1])
+
+        if buckets := find_input(node, "buckets"):
+            gains = shared_gains(op, node, ages, buckets, get_input(node, "query_gains"))
+            mask = op.Add(mask, op.Unsqueeze(gains, [1]))  # each head has its own keys
 
         q = op.Mul(get_input(node, "q"), attribute(node, "scale"))
         q = op.Transpose(self.by_row(q, kv_heads, -1, head_size), perm=[0, 2, 3, 1, 4])

@@ -13,7 +13,7 @@ from edgellm.bundle.manifest import PROJECTIONS, Encoding, Pooling
 from edgellm.errors import EdgellmError
 from edgellm.models.checkpoint.files import Files
 from edgellm.models.checkpoint.shards import Shards
-from edgellm.models.layers.encoder import TextEncoder
+from edgellm.models.text_encoder import TextEncoder
 
 _OLD_MODES = {
     "cls_token": "cls",
@@ -106,9 +106,10 @@ def _scores(config: dict[str, Any], library: dict[str, Any], labels: int) -> str
 
 
 def read_encoding(
-    files: Files, config: dict[str, Any], model: TextEncoder, longest: int
+    files: Files, config: dict[str, Any], model: TextEncoder, tokenizer: Any
 ) -> tuple[Encoding, dict[str, bytes]]:
-    """Also gives the files that it needs. `longest` is the tokenizer's own limit."""
+    """Also gives the files that it needs."""
+    longest = int(tokenizer.model_max_length) if tokenizer else model.context
     library = files.read_json("config_sentence_transformers.json") or {}
     own = files.read_json("sentence_bert_config.json") or {}
     for name in sorted(name for name in own.keys() - _NO_EFFECT if own[name]):
@@ -122,6 +123,7 @@ def read_encoding(
         "hidden_size": model.hidden_size,
         "output_size": model.output_size,
         "types": len(model.types.weight) if model.types else 0,
+        "typed_pairs": not tokenizer or "token_type_ids" in tokenizer.model_input_names,
         "padding_id": model.padding_id,
         "longest_text": own.get("max_seq_length") or min(longest, model.context),
         "lower_case": own.get("do_lower_case", False),

@@ -22,7 +22,7 @@ from edgellm.models.build import quiet_transformers, text_settings
 from edgellm.models.checkpoint.encoding import read_encoding
 from edgellm.models.checkpoint.files import Files
 from edgellm.models.language_model import LanguageModel
-from edgellm.models.layers.encoder import TextEncoder
+from edgellm.models.text_encoder import TextEncoder
 
 _VOCABULARIES = (
     "tokenizer.model",
@@ -84,8 +84,7 @@ def read_text_assets(
         stop_ids += _listed(tokenizer.eos_token_id)
 
     if isinstance(model, TextEncoder):
-        longest = int(tokenizer.model_max_length) if tokenizer else model.context
-        encoding, more = read_encoding(files, config, model, longest)
+        encoding, more = read_encoding(files, config, model, tokenizer)
         return TextAssets(texts | more, special_tokens, GenerationDefaults(), encoding)
     if model.task == "text2text":
         # transformers takes the first of these that is given.

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from transformers import BartConfig
 
 from edgellm.models import ops
+from edgellm.models.language_model import renames
 from edgellm.models.layers.attention import KvCache
-from edgellm.models.layers.encoder import EncoderAttention, EncoderBlock, Sizes, renames
+from edgellm.models.layers.encoder import EncoderAttention, EncoderBlock, Sizes
 from edgellm.models.layers.mlp import kernel_activation
 from edgellm.models.layers.seq2seq import CrossAttention, Seq2Seq
 from edgellm.models.layers.weighted import Embedding, Piece, parameter, table_and_head

@@ -6,7 +6,8 @@ import torch
 from torch import nn
 from transformers import BertConfig
 
-from edgellm.models.layers.encoder import BERT_NAMES, OLD_NORMS, Encoder, Sizes, renames
+from edgellm.models.language_model import renames
+from edgellm.models.layers.encoder import BERT_NAMES, OLD_NORMS, Encoder, Sizes
 from edgellm.models.layers.heads import SequenceHead
 
 

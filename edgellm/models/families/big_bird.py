@@ -11,14 +11,8 @@ from torch import Tensor, nn
 from transformers import BigBirdConfig
 
 from edgellm.models import ops
-from edgellm.models.layers.encoder import (
-    BERT_NAMES,
-    Encoder,
-    EncoderAttention,
-    EncoderBlock,
-    Sizes,
-    renames,
-)
+from edgellm.models.language_model import renames
+from edgellm.models.layers.encoder import BERT_NAMES, Encoder, EncoderAttention, EncoderBlock, Sizes
 from edgellm.models.layers.feeds import rows_of
 from edgellm.models.layers.heads import SequenceHead
 from edgellm.models.layers.mlp import activation

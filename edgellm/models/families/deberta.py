@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from torch import nn
 from transformers import DebertaConfig
 
+from edgellm.models.language_model import renames
 from edgellm.models.layers.disentangled import (
     DEBERTA_NAMES,
     Deberta,
@@ -12,7 +13,7 @@ from edgellm.models.layers.disentangled import (
     distances,
     relative_positions,
 )
-from edgellm.models.layers.encoder import EncoderBlock, Sizes, renames
+from edgellm.models.layers.encoder import EncoderBlock, Sizes
 from edgellm.models.layers.weighted import Linear, Piece
 
 

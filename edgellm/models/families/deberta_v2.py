@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import DebertaV2Config
 
+from edgellm.models.language_model import renames
 from edgellm.models.layers.disentangled import (
     DEBERTA_NAMES,
     Deberta,
@@ -14,7 +15,7 @@ from edgellm.models.layers.disentangled import (
     distances,
     relative_positions,
 )
-from edgellm.models.layers.encoder import EncoderBlock, Sizes, renames
+from edgellm.models.layers.encoder import EncoderBlock, Sizes
 from edgellm.models.layers.mlp import activation
 from edgellm.models.layers.weighted import parameter
 from edgellm.models.step import Step

@@ -301,9 +301,6 @@ class Model(LanguageModel):
         self.ropes, self.hc_head = ropes_by_kind(config, self.kinds), Reading(config)
         self.norm = RmsNorm(config.hidden_size, config.rms_norm_eps)
 
-    def stack(self) -> nn.ModuleList:
-        return self.layers
-
     def forward(self, ids: Tensor, step: Step, wanted: Tensor) -> Tensor:
         x = torch.cat([self.embed(ids)] * self.hc_head.streams, dim=1)
         angles = {kind: rope(step) for kind, rope in self.ropes.items()}

@@ -6,7 +6,8 @@ import torch
 from torch import nn
 from transformers import DistilBertConfig
 
-from edgellm.models.layers.encoder import BERT_NAMES, Encoder, Sizes, renames
+from edgellm.models.language_model import renames
+from edgellm.models.layers.encoder import BERT_NAMES, Encoder, Sizes
 from edgellm.models.layers.heads import SequenceHead
 from edgellm.models.layers.mlp import kernel_activation
 

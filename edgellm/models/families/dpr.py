@@ -5,7 +5,8 @@ from typing import ClassVar
 from transformers import DPRConfig
 
 from edgellm.bundle.manifest import Task
-from edgellm.models.layers.encoder import BERT_NAMES, Encoder, Sizes, renames
+from edgellm.models.language_model import renames
+from edgellm.models.layers.encoder import BERT_NAMES, Encoder, Sizes
 from edgellm.models.layers.heads import Dense
 
 _NAMES = {ours: f"bert_model.{theirs}" for ours, theirs in BERT_NAMES.items()}

@@ -9,7 +9,8 @@ from transformers import ElectraConfig
 
 from edgellm.bundle.manifest import Task
 from edgellm.models import ops
-from edgellm.models.layers.encoder import BERT_NAMES, Encoder, Sizes, renames
+from edgellm.models.language_model import renames
+from edgellm.models.layers.encoder import BERT_NAMES, Encoder, Sizes
 from edgellm.models.layers.heads import SequenceHead
 from edgellm.models.layers.weighted import Linear
 from edgellm.models.step import Step

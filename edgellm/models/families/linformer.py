@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from edgellm.bundle.manifest import Size
 from edgellm.models import ops
-from edgellm.models.layers.encoder import TextEncoder
 from edgellm.models.layers.mlp import PlainMlp
 from edgellm.models.layers.weighted import Embedding, Linear, parameter
 from edgellm.models.own_config import Layers, OwnConfig
 from edgellm.models.step import Step
+from edgellm.models.text_encoder import TextEncoder
 
 
 class Config(OwnConfig, frozen=True, kw_only=True):

@@ -12,7 +12,8 @@ from transformers import LongformerConfig
 
 from edgellm.models import ops
 from edgellm.models.families import roberta
-from edgellm.models.layers.encoder import EncoderAttention, EncoderBlock, Sizes, renames
+from edgellm.models.language_model import renames
+from edgellm.models.layers.encoder import EncoderAttention, EncoderBlock, Sizes
 from edgellm.models.layers.feeds import rows_of
 from edgellm.models.layers.heads import task_of
 from edgellm.models.layers.sparse import attend_rows

@@ -6,9 +6,8 @@ from torch import Tensor, nn
 
 from edgellm.bundle.manifest import Size
 from edgellm.models import ops
-from edgellm.models.language_model import LanguageModel
+from edgellm.models.language_model import LanguageModel, renames
 from edgellm.models.layers.attention import KvCache
-from edgellm.models.layers.encoder import renames
 from edgellm.models.layers.rope import Angles, Rope
 from edgellm.models.layers.weighted import Embedding, Linear, RowsOf, logits
 from edgellm.models.own_config import Layers, OwnConfig

@@ -1,4 +1,4 @@
-"""RetNet, in the layout of the `yet-another-retnet` package. docs/models.md gives the layout."""
+"""RetNet, in the layout of the `yet-another-retnet` package. docs/layouts.md gives the layout."""
 
 import math
 from typing import ClassVar

@@ -8,7 +8,8 @@ from torch import nn
 from transformers import PreTrainedConfig, RobertaConfig
 
 from edgellm.models import ops
-from edgellm.models.layers.encoder import BERT_NAMES, Encoder, Sizes, renames
+from edgellm.models.language_model import renames
+from edgellm.models.layers.encoder import BERT_NAMES, Encoder, Sizes
 from edgellm.models.layers.heads import SequenceHead
 
 _NAMES = {

@@ -1,4 +1,4 @@
-"""S4, diagonal or diagonal plus low rank. docs/models.md gives the layout and the equations."""
+"""S4, diagonal or diagonal plus low rank. docs/layouts.md gives the layout and the equations."""
 
 from typing import Annotated, ClassVar, Literal
 

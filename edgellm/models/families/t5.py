@@ -6,9 +6,9 @@ from torch import Tensor, nn
 from transformers import PreTrainedConfig, T5Config
 
 from edgellm.models import ops
+from edgellm.models.language_model import renames
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.distances import DistanceBias
-from edgellm.models.layers.encoder import renames
 from edgellm.models.layers.mlp import GatedMlp, PlainMlp, activation, kernel_activation
 from edgellm.models.layers.seq2seq import CrossAttention, Seq2Seq
 from edgellm.models.layers.weighted import Linear, RmsNorm, logits, table_and_head

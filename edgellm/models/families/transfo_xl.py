@@ -23,7 +23,7 @@ from edgellm.models.unsupported import unsupported
 
 _EPSILON = 1e-5
 _ONLY = {"pre_lnorm": False, "same_length": True, "ext_len": 0, "attn_type": 0, "untie_r": True}
-_ONLY |= {"tie_weight": True}
+_ONLY |= {"tie_weight": True, "tie_word_embeddings": True}
 _FOR_TRAINING = """tgt_len adaptive dropout dropatt init init_range proj_init_std init_std tie_projs
     sample_softmax proj_share_all_but_first finetuning_task num_labels output_attentions
     output_hidden_states torchscript pruned_heads task_specific_params"""
@@ -171,9 +171,6 @@ class Model(LanguageModel):
             self.cluster_weight = parameter(len(config.cutoffs), config.d_embed)
             self.cluster_bias = parameter(len(config.cutoffs))
         self.layers = nn.ModuleList(Block(config, layer) for layer in range(config.n_layer))
-
-    def stack(self) -> nn.ModuleList:
-        return self.layers
 
     def forward(self, ids: Tensor, step: Step, wanted: Tensor) -> Tensor:
         clusters = [cluster for cluster in self.clusters if isinstance(cluster, Cluster)]

@@ -180,9 +180,6 @@ class Model(LanguageModel):
         self.ropes = ropes_by_kind(config, self.kinds)
         self.norm = RmsNorm(hidden, config.rms_norm_eps)
 
-    def stack(self) -> nn.ModuleList:
-        return self.layers
-
     def forward(self, ids: Tensor, step: Step, wanted: Tensor) -> Tensor:
         x = (
             self.embed_tokens(ids) + self.input_hidden_states_bias

@@ -1,33 +1,19 @@
 """The post-norm stack of BERT and its relatives."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from edgellm.bundle.manifest import PoolingMode, Task
+from edgellm.bundle.manifest import Task
 from edgellm.models import ops
-from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.heads import Dense, MaskedHead, task_of
 from edgellm.models.layers.mlp import PlainMlp, kernel_activation
 from edgellm.models.layers.weighted import Embedding, Linear
 from edgellm.models.step import Step
+from edgellm.models.text_encoder import TextEncoder
 from edgellm.models.unsupported import refuse_options, unsupported
-
-
-def renames(names: dict[str, str]) -> tuple[tuple[str, str], ...]:
-    """Spellings, from the start of each of our names. N stands for a layer's number."""
-    pairs = (
-        (
-            "^" + re.escape(ours).replace(r"\.N\.", r"\.(\d+)\.") + r"(?=\.|$)",
-            theirs.replace(".N.", r".\1."),
-        )
-        for ours, theirs in names.items()
-    )
-    return tuple(pairs)
-
 
 BERT_NAMES = {
     "words": "embeddings.word_embeddings",
@@ -115,34 +101,6 @@ class EncoderBlock(nn.Module):
     def forward(self, x: Tensor, step: Step) -> Tensor:
         x = self.attention_norm(x + self.out(self.attention(x, step)))
         return self.norm(x + self.mlp(x))
-
-
-class TextEncoder(LanguageModel):
-    """It keeps no state. Without `wanted`, it gives every token's last hidden state."""
-
-    step_inputs = ("ids", "positions", "types", "starts", "spans", "wanted")
-    pooling: ClassVar[tuple[PoolingMode, ...]] = ("mean",)  # unless the checkpoint says otherwise
-    padding_id: int | None = None  # if positions count on from it
-
-    layers: nn.ModuleList
-    types: Embedding | None
-    hidden_size: int
-    output_size: int
-
-    def stack(self) -> nn.ModuleList:
-        return self.layers
-
-    def forward(self, ids: Tensor, step: Step, wanted: Tensor | None) -> Tensor:
-        x = self.embed(ids, step)
-        for layer in self.layers:
-            x = layer(x, step)
-        return x if wanted is None else self.head(x.index_select(0, wanted))
-
-    def embed(self, ids: Tensor, step: Step) -> Tensor:
-        raise NotImplementedError
-
-    def head(self, x: Tensor) -> Tensor:
-        raise NotImplementedError
 
 
 class Encoder(TextEncoder):

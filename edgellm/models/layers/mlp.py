@@ -28,18 +28,19 @@ _IN_KERNELS = {
 }
 
 
-def activation(config: object, option: str) -> Callable[[Tensor], Tensor]:
-    name = getattr(config, option)
+def _named(option: str, name: str) -> Callable[[Tensor], Tensor]:
     if name not in _ACTIVATIONS:
         raise unsupported(option, name, ", ".join(_ACTIVATIONS))
     return _ACTIVATIONS[name]
 
 
+def activation(config: object, option: str) -> Callable[[Tensor], Tensor]:
+    return _named(option, getattr(config, option))
+
+
 def kernel_activation(option: str, name: str) -> int:
     """For the ops that apply their own activation."""
-    if name not in _ACTIVATIONS:
-        raise unsupported(option, name, ", ".join(_ACTIVATIONS))
-    return _IN_KERNELS[_ACTIVATIONS[name]]
+    return _IN_KERNELS[_named(option, name)]
 
 
 class GatedMlp(nn.Module):

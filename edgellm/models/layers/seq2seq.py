@@ -45,9 +45,6 @@ class Seq2Seq(LanguageModel):
         if not architecture.endswith(("ForConditionalGeneration", "WithLMHeadModel")):
             raise unsupported("architectures", architecture, "ForConditionalGeneration")
 
-    def stack(self) -> nn.ModuleList:
-        return self.layers
-
     def source_widths(self) -> dict[str, int]:
         return {m.name: len(m.kv.weight) for m in self.modules() if isinstance(m, CrossAttention)}
 

@@ -27,7 +27,7 @@ def parameter(*shape: int) -> nn.Parameter:
 
 
 class Matrix(nn.Module):
-    """A module whose `weight` can be quantized. A `sensitive` one never goes below 8 bits.
+    """A module whose `weight` can be quantized. Plain INT4 leaves a `sensitive` one 8 bits.
 
     One that is `on_host` stays on disk, and the runtime feeds the graph the rows of its tokens.
     """

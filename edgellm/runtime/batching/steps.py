@@ -165,7 +165,10 @@ class Stepper:
             job.fed, job.keep_at = 0, []
             try:
                 self._make_room(job, len(job.ids))
-                logits = self._slots.feed(job.slot, 0, job.ids)
+                first = job.chooser.prompt_tokens if self._manifest.whole_feeds else len(job.ids)
+                logits = self._slots.feed(job.slot, 0, job.ids[:first])
+                for at in range(first, len(job.ids)):
+                    logits = self._slots.feed(job.slot, at, job.ids[at : at + 1])
                 job.fed = job.written = len(job.ids)
                 job.unread.append(job.chooser.choose(logits))
             except Exception as own:

@@ -88,7 +88,9 @@ class EncoderCalls:
         tokens = self._tokenized([prompt + text for text in _strings(texts)], truncate)
         one = encoding.output_size if pooling.modes == ("head",) else encoding.hidden_size
         vectors = np.empty((len(tokens), one * len(pooling.modes)), np.float32)
-        for index, head, hidden in run_items(self._run, encoding, [_item_of(t) for t in tokens]):
+        for index, head, hidden in run_items(
+            self._run, encoding, [self._item_of(t) for t in tokens]
+        ):
             vectors[index] = pooled(pooling, head, hidden, skipped)
         return finished(pooling, self._projections, vectors)
 
@@ -116,7 +118,7 @@ class EncoderCalls:
             return [_ranked(encoding.labels, row) for row in rows]
         texts = _strings(texts)
         tokens = self._tokenized(texts, truncate)
-        logits = self._outputs([_item_of(own, range(len(own.ids))) for own in tokens])
+        logits = self._outputs([self._item_of(own, range(len(own.ids))) for own in tokens])
         return [entities(*own, encoding.labels) for own in zip(texts, tokens, logits, strict=True)]
 
     def answer(self, question: str, context: str) -> Answer:
@@ -126,7 +128,7 @@ class EncoderCalls:
         windows = self.text.windows(
             question, context, min(encoding.longest_text, self.manifest.context)
         )
-        logits = self._outputs([_item_of(own, range(len(own.ids))) for own in windows])
+        logits = self._outputs([self._item_of(own, range(len(own.ids))) for own in windows])
         found = [best_answer(context, *own) for own in zip(windows, logits, strict=True)]
         if not any(found):
             raise EdgellmError("The context is empty. Give some text to find the answer in.")
@@ -142,13 +144,13 @@ class EncoderCalls:
             ]
             if not places:
                 raise EdgellmError(f"Text {number} has no {mask}. Put one where a word is missing.")
-            items.append(_item_of(own, places))
+            items.append(self._item_of(own, places))
         return [[self._guesses(row) for row in rows] for rows in self._outputs(items)]
 
     def scores(self, texts: Sequence[Input], truncate: bool = False) -> Floats:
         """[len(texts), labels], in the order of the labels."""
         encoding = self._encoding("classify", "sequence-classification")
-        rows = self._outputs([_item_of(own) for own in self._tokenized(texts, truncate)])
+        rows = self._outputs([self._item_of(own) for own in self._tokenized(texts, truncate)])
         logits = np.concatenate([np.empty((0, encoding.output_size), np.float32), *rows])
         return FUNCTIONS[encoding.scores](logits)
 
@@ -162,6 +164,10 @@ class EncoderCalls:
 
     def _one(self, item: Item) -> tuple[Floats, Floats]:
         return next(run_items(self._run, self._encoding("encode"), [item]))[1:]
+
+    def _item_of(self, tokens: Tokens, wanted: Sequence[int] = (0,)) -> Item:
+        typed = self._encoding("encode").typed_pairs
+        return Item(tokens.ids, tokens.type_ids if typed else [0] * len(tokens.ids), wanted)
 
     def _item(self, ids: ArrayLike, types: ArrayLike | None) -> Item:
         encoding, manifest = self._encoding("encode"), self.manifest
@@ -186,10 +192,6 @@ class EncoderCalls:
             if not len(own):
                 raise EdgellmError(f"Text {number} has no tokens. Give some text.")
         return tokens
-
-
-def _item_of(tokens: Tokens, wanted: Sequence[int] = (0,)) -> Item:
-    return Item(tokens.ids, tokens.type_ids, wanted)
 
 
 def _ranked(labels: tuple[str, ...], scores: Floats) -> list[Label]:

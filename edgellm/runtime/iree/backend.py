@@ -10,7 +10,7 @@ from edgellm.runtime.state import Inputs
 
 
 class IreeBackend:
-    name, native, cuda_graphs = "IREE", False, False
+    name, native = "IREE", False
 
     def __init__(self, bundle: Bundle, provider: Provider, threads: int) -> None:
         self._manifest = bundle.manifest

@@ -3,7 +3,7 @@
 from importlib import import_module
 from types import ModuleType
 
-from edgellm.errors import EdgellmError
+from edgellm.errors import missing_extra
 
 _PACKAGES = {
     "iree.runtime": ("iree-base-runtime", "iree"),
@@ -16,11 +16,7 @@ def package(module: str, purpose: str) -> ModuleType:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
-        name, extra = _PACKAGES[module]
-        raise EdgellmError(
-            f"{purpose} needs {name}, which comes with edgellm's `{extra}` extra. In edgellm's "
-            f'source folder, run `pip install ".[{extra}]"`.'
-        ) from error
+        raise missing_extra(purpose, *_PACKAGES[module]) from error
 
 
 def check_can_export() -> None:

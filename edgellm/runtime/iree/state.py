@@ -7,9 +7,8 @@ from numpy.typing import NDArray
 
 from edgellm.bundle.manifest import DECODE, SEEN, STEP, Manifest, Provider, StateSpec, state_bytes
 from edgellm.devices.detection import available_memory
-from edgellm.runtime.device_state import capacity_for
 from edgellm.runtime.iree.program import Program
-from edgellm.runtime.state import Inputs, Snapshot, check_room
+from edgellm.runtime.state import Inputs, Snapshot, capacity_for, check_room, padded
 
 
 class IreeState:
@@ -21,32 +20,25 @@ class IreeState:
     def make_room(self, slot: int, length: int, tokens: int) -> None:
         if tokens <= self._capacity:
             return
-        manifest, capacity = self._manifest, capacity_for(tokens, self._manifest.context)
-        old, new = (
-            state_bytes(manifest.state, size, manifest.step_tokens)
-            for size in (self._capacity, capacity)
-        )
-        check_room(tokens, new - old, available_memory(self._provider))
-        for spec in manifest.state:
-            if (
-                self._shape(spec, capacity) != self._shape(spec, self._capacity)
-                or not self._capacity
-            ):
-                self._load(
-                    spec,
-                    capacity,
-                    self._in_use(spec, length) if length and self._capacity else None,
-                )
-        self._capacity = capacity
+        manifest, old = self._manifest, self._capacity
+        new = capacity_for(tokens, manifest.context)
+        # The old tensors stay until all the new are whole, so an interruption changes nothing.
+        needed = state_bytes(manifest.state, new, manifest.step_tokens)
+        check_room(tokens, needed, available_memory(self._provider))
+        grown = {
+            spec.name: self._loaded(
+                spec, new, self._in_use(spec, length) if length and old else None
+            )
+            for spec in manifest.state
+            if not old or self._shape(spec, new) != self._shape(spec, old)
+        }
+        self.tensors, self._capacity = self.tensors | grown, new
 
     def _shape(self, spec: StateSpec, tokens: int) -> tuple[int, ...]:
         return spec.shape(spec.cells(tokens, self._manifest.step_tokens))
 
-    def _load(self, spec: StateSpec, capacity: int, content: NDArray[Any] | None) -> None:
-        whole = np.zeros((1, *self._shape(spec, capacity)), spec.dtype)
-        if content is not None:
-            whole[0][tuple(map(slice, content.shape))] = content
-        self.tensors[spec.name] = self._program.upload(whole)
+    def _loaded(self, spec: StateSpec, capacity: int, content: NDArray[Any] | None) -> Any:
+        return self._program.upload(padded(content, self._shape(spec, capacity), spec.dtype))
 
     def _in_use(self, spec: StateSpec, length: int) -> NDArray[Any]:
         whole = self._program.download(self.tensors[spec.name])
@@ -60,7 +52,8 @@ class IreeState:
 
     def restore(self, slot: int, snapshot: Snapshot) -> None:
         for spec in self._manifest.state if self._capacity else ():
-            self._load(spec, self._capacity, snapshot.tensors.get(spec.name))
+            content = snapshot.tensors.get(spec.name)
+            self.tensors[spec.name] = self._loaded(spec, self._capacity, content)
 
     def run(
         self,

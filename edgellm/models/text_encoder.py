@@ -1,0 +1,35 @@
+"""What every encoder gives the rest of edgellm."""
+
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+from edgellm.bundle.manifest import PoolingMode
+from edgellm.models.language_model import LanguageModel
+from edgellm.models.layers.weighted import Embedding
+from edgellm.models.step import Step
+
+
+class TextEncoder(LanguageModel):
+    """It keeps no state. Without `wanted`, it gives every token's last hidden state."""
+
+    step_inputs = ("ids", "positions", "types", "starts", "spans", "wanted")
+    pooling: ClassVar[tuple[PoolingMode, ...]] = ("mean",)  # unless the checkpoint says otherwise
+    padding_id: int | None = None  # if positions count on from it
+
+    layers: nn.ModuleList
+    types: Embedding | None
+    hidden_size: int
+    output_size: int
+
+    def forward(self, ids: Tensor, step: Step, wanted: Tensor | None) -> Tensor:
+        x = self.embed(ids, step)
+        for layer in self.layers:
+            x = layer(x, step)
+        return x if wanted is None else self.head(x.index_select(0, wanted))
+
+    def embed(self, ids: Tensor, step: Step) -> Tensor:
+        raise NotImplementedError
+
+    def head(self, x: Tensor) -> Tensor:
+        raise NotImplementedError

@@ -1,0 +1,114 @@
+"""Chat completions, with their calls of tools."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from edgellm.errors import EdgellmError
+from edgellm.runtime.choosing import Token
+from edgellm.runtime.generation import Generation
+from edgellm.runtime.model import Model
+from edgellm.server import tools
+from edgellm.server.bodies import (
+    Chat,
+    Function,
+    Tool,
+    template_messages,
+)
+from edgellm.server.errors import Json
+from edgellm.server.writing import Cancelled, Chunks, Usage, in_chunks, options_of
+
+
+def chat(model: Model, body: Chat, cancelled: Cancelled) -> Chunks:
+    if body.top_logprobs is not None and not body.logprobs:
+        raise EdgellmError("top_logprobs needs logprobs to be true.")
+    functions, messages = _callable(body), template_messages(body.messages)
+    described = [tools.described(function) for function in functions]
+    uses_tools = described or any(m["role"] == "tool" or "tool_calls" in m for m in messages)
+    if uses_tools and not tools.knows_tools(model.text):
+        messages, described = tools.in_plain_messages(messages, described), []
+    usage = Usage(cancelled)
+
+    def start(choice: int, **changes: Any) -> Generation:
+        options = options_of(body, choice) | changes
+        if body.max_completion_tokens is not None:
+            options["max_tokens"] = body.max_completion_tokens
+        logprobs = (body.top_logprobs or 0) if body.logprobs else None
+        reply = model.chat(messages, described or None, logprobs=logprobs, **options)
+        usage.prompts = usage.prompts or [reply]
+        return reply
+
+    def parts() -> Iterator[Json]:
+        for index in range(body.n):
+            role = {"role": "assistant"}
+            for part in _message(model, body, functions, partial(start, index), usage):
+                yield part | {"index": index, "delta": role | part["delta"]}
+                role = {}
+
+    return in_chunks(
+        body, "chat.completion", parts(), usage, lambda: {"message": {"content": None}}
+    )
+
+
+def _callable(body: Chat) -> list[Function]:
+    functions, choice = [tool.function for tool in body.tools], body.tool_choice
+    if isinstance(choice, Tool):
+        functions = [own for own in functions if own.name == choice.function.name]
+    if not functions and choice not in ("auto", "none"):
+        raise EdgellmError("tool_choice asks for a function that `tools` does not have.")
+    return [] if choice == "none" else functions
+
+
+def _message(
+    model: Model,
+    body: Chat,
+    functions: list[Function],
+    start: Callable[..., Generation],
+    usage: Usage,
+) -> Iterator[Json]:
+    def text_part(text: str, tokens: list[Token]) -> Json:
+        logprobs = {"content": [_logprobs(model, own) for own in tokens]} if body.logprobs else None
+        return {"delta": {"content": text}, "logprobs": logprobs}
+
+    calls, strict = None, {function.name for function in functions if function.strict}
+    several = body.parallel_tool_calls and not isinstance(body.tool_choice, Tool)
+    call_schema = partial(tools.call_schema, model, several=several)
+    if strict:  # refused now, and not halfway through a stream
+        call_schema([function for function in functions if function.strict])
+    if not functions or body.tool_choice == "auto":
+        either = {}
+        if functions and (answer := options_of(body, 0).get("json_schema")) is not None:
+            either = {
+                "json_schema": {"anyOf": [answer | {"$id": "urn:answer"}, call_schema(functions)]}
+            }
+        reply, splitter, unsent = start(**either), tools.CallSplitter(), list[Token]()
+        for piece, tokens in usage.read(reply):
+            unsent += tokens
+            if text := splitter.push(piece) if functions else piece:
+                yield text_part(text, unsent)
+                unsent = []
+        calls = tools.calls_in(splitter.held, functions)
+        if not calls and not (splitter.tagged and reply.finish_reason == "stop"):
+            yield text_part(splitter.held, unsent) | {"finish_reason": reply.finish_reason}
+            return
+
+    # A call that is demanded, malformed or strict is written under its schema.
+    if not calls or any(call["function"]["name"] in strict for call in calls):
+        reply = start(json_schema=call_schema(functions), regex=None, grammar=None, stop=None)
+        calls = tools.calls_in("".join(piece for piece, _ in usage.read(reply)), functions)
+    if not calls:
+        yield {"delta": {}, "finish_reason": "length"}
+        return
+    calls = calls if body.parallel_tool_calls else calls[:1]
+    if body.stream:
+        calls = [call | {"index": index} for index, call in enumerate(calls)]
+    yield {"delta": {"tool_calls": calls}, "finish_reason": "tool_calls"}
+
+
+def _logprobs(model: Model, token: Token) -> Json:
+    def entry(token_id: int, logprob: float | None) -> Json:
+        text, own = model.vocabulary.spelling(token_id), model.vocabulary.bytes_of(token_id)
+        return {"token": text, "bytes": list(own), "logprob": logprob}
+
+    alternatives = [entry(*pair) for pair in token.alternatives]
+    return entry(token.id, token.logprob) | {"top_logprobs": alternatives}

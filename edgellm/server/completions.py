@@ -1,0 +1,49 @@
+"""Completions of raw prompts."""
+
+from collections.abc import Iterator
+
+from edgellm.errors import EdgellmError
+from edgellm.runtime.choosing import Token
+from edgellm.runtime.model import Model
+from edgellm.server.bodies import (
+    MOST_CHOICES,
+    Completion,
+)
+from edgellm.server.errors import Json
+from edgellm.server.writing import Cancelled, Chunks, Usage, in_chunks, options_of
+
+
+def complete(model: Model, body: Completion, cancelled: Cancelled) -> Chunks:
+    prompts = [body.prompt] if isinstance(body.prompt, str) else body.prompt
+    if len(prompts) * body.n > MOST_CHOICES:
+        raise EdgellmError(f"A request may ask for {MOST_CHOICES} choices, over all its prompts.")
+    replies = [
+        model.generate(prompt, logprobs=body.logprobs, **options_of(body, choice))
+        for prompt in prompts
+        for choice in range(body.n)
+    ]
+    usage = Usage(cancelled, replies[:: body.n])
+
+    def parts() -> Iterator[Json]:
+        for index, reply in enumerate(replies):
+            offset = len(prompts[index // body.n])
+            for text, tokens in usage.read(reply):
+                own = None if body.logprobs is None else _listed_logprobs(model, tokens, offset)
+                offset += len(text)
+                yield {"index": index, "text": text, "logprobs": own}
+            yield {"index": index, "text": "", "finish_reason": reply.finish_reason}
+
+    return in_chunks(body, "text_completion", parts(), usage, dict)
+
+
+def _listed_logprobs(model: Model, tokens: list[Token], offset: int) -> Json:
+    spelled = model.vocabulary.spelling
+    return {
+        "tokens": [spelled(token.id) for token in tokens],
+        "token_logprobs": [token.logprob for token in tokens],
+        "top_logprobs": [
+            {spelled(other): value for other, value in (*own.alternatives, (own.id, own.logprob))}
+            for own in tokens
+        ],
+        "text_offset": [offset] * len(tokens),
+    }
