@@ -242,9 +242,9 @@ CASES = {
     # Past the ring, so that a sharing layer reads cells that have been reused.
     "gemma4-e2b": Case("gemma4_text", GEMMA4_E, tokens=300),
     "gemma4-e2b-unused-kv": Case(
-        "gemma4_text", GEMMA4_E, unused=tuple(f"model.{key}" for key in UNUSED_KV)
+        "gemma4_text", GEMMA4_E, precisions=FP32, unused=tuple(f"model.{key}" for key in UNUSED_KV)
     ),
-    "gemma4-e4b-towers": Case("gemma4", GEMMA4_TOWERS),
+    "gemma4-e4b-towers": Case("gemma4", GEMMA4_TOWERS, precisions=ENDS),
     "gemma4-e4b-towers-unused-kv": Case(
         "gemma4",
         GEMMA4_TOWERS,

@@ -1,6 +1,7 @@
 import functools
 import os
 import shutil
+from unittest import mock
 
 import pytest
 import torch
@@ -8,11 +9,11 @@ from filelock import FileLock
 from hypothesis import settings
 
 import edgellm
+from edgellm.exporters import contents
 from tests.cases import CASES
 from tests.encoder_cases import SEQ2SEQ, WITH_ENCODERS
 from tests.support import (
     ROOT,
-    captured_once,
     edit_tensors,
     export_int5,
     random_model,
@@ -35,6 +36,20 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     os.environ["EDGELLM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def captured_once():
+    """Capture is most of a tiny export's time, and depends on neither weights nor device."""
+    graphs, capture = {}, contents.step_graphs
+
+    def remembered(original, state):
+        if (key := (repr(original.config), state)) not in graphs:
+            graphs[key] = capture(original, state)
+        return graphs[key]
+
+    with mock.patch.object(contents, "step_graphs", remembered):
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -77,10 +92,6 @@ def checkpoint(once):
 @pytest.fixture(scope="session")
 def bundle(checkpoint, once):
     def make(name="llama-gqa-tied", precision="fp32", device=None):
-        with captured_once():
-            return export(name, precision, device)
-
-    def export(name, precision, device):
         weights, _, kv_cache = precision.removesuffix("-kv").partition("+")
         if device:
             source = make(name, precision) if weights == "int5" else checkpoint(name)

@@ -17,7 +17,6 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers,
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 import edgellm
-from edgellm.exporters import contents
 from edgellm.models.checkpoint.files import locate
 from edgellm.models.original import read_checkpoint
 from edgellm.models.reference import Reference
@@ -114,20 +113,6 @@ def save_word_tokenizer(folder):
     pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{c}" for c in letters)]
     vocab = {piece: index for index, piece in enumerate(pieces)}
     transformers.BertTokenizer(vocab=vocab, do_lower_case=False).save_pretrained(folder)
-
-
-_GRAPHS, _CAPTURE = {}, contents.step_graphs
-
-
-def captured_once():
-    """Capture is most of a tiny export's time, and depends on neither weights nor device."""
-
-    def remembered(original, state):
-        key = (repr(original.config), state)
-        _GRAPHS[key] = _GRAPHS.get(key) or _CAPTURE(original, state)
-        return _GRAPHS[key]
-
-    return mock.patch.object(contents, "step_graphs", remembered)
 
 
 def export_int5(source, folder):

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from edgellm.calibration import passages
 from edgellm.cli import main
 from tests.server.support import serving
-from tests.support import ROOT, captured_once
+from tests.support import ROOT
 
 PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
 STAND_INS = {
@@ -43,8 +43,7 @@ def reader(checkpoint, bundle, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(passages, "LEAST_TOKENS", 512)
     monkeypatch.setattr(passages, "MOST_TOKENS", 512)
-    with captured_once():
-        yield tmp_path
+    yield tmp_path
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")])

@@ -33,7 +33,7 @@ from edgellm.runtime.sequence import Sequence
 
 # Prefill from nothing, prefill on top of a past, and decode.
 _CHUNK_ENDS = (17, 30, 31, 32)
-FLOAT_TOLERANCE = 1e-3  # for sums in another order
+_FLOAT_TOLERANCE = 1e-3  # for sums in another order
 # Where two experts all but tie, the last bit decides. That depends on the tokens; a fault does not.
 _ROUTED_DRAWS = 4
 
@@ -48,6 +48,12 @@ def relative_error(logits: Tensor, expected: Tensor) -> float:
     """The difference as a share of the logits' spread, both as root mean squares."""
     spread = (expected - expected.mean(1, keepdim=True)).norm()
     return float((logits - expected).norm() / spread.clamp(min=1e-30))
+
+
+def judged(actual: Tensor, expected: Tensor, rounded: Tensor) -> Check:
+    """`rounded` shows how far this model's logits move when Torch rounds as the runtime does."""
+    allowed = _FLOAT_TOLERANCE + 3 * relative_error(rounded, expected)
+    return Check(relative_error(actual, expected), allowed)
 
 
 def self_check(bundle: Bundle, model: LanguageModel) -> Check:
@@ -84,14 +90,11 @@ def compare(bundle: Bundle, model: LanguageModel, seed: int, engine: Engine | No
             actual = torch.from_numpy(trial.on_engine(engine))
         del engine
         bar.update()
-        expected, tolerance = trial.in_torch(Reference(model, weights), None), FLOAT_TOLERANCE
+        expected = rounded = trial.in_torch(Reference(model, weights), None)
         bar.update()
         if hook or kv_dtype != "float32":
-            # How far rounded activations and KV move the logits depends on the model.
             rounded = trial.in_torch(Reference(model, weights, kv_dtype), hook)
-            tolerance += 3 * relative_error(rounded, expected)
-
-    return Check(relative_error(actual, expected), tolerance)
+    return judged(actual, expected, rounded)
 
 
 class _Chunks:

@@ -23,7 +23,6 @@ from tests.cases import CASES, GPU_ROWS, SMALL
 from tests.support import (
     assert_matches,
     bundle_logits,
-    captured_once,
     edit_tensors,
     error_of,
     needs,
@@ -126,10 +125,7 @@ def test_a_residual_past_float16_stays_finite_and_close(precision, device, check
     source = shutil.copytree(checkpoint("llama-gqa-tied"), tmp_path / "source")
     loud = "layers.0.mlp.down_proj.weight"
     edit_tensors(source, lambda t: t[f"model.{loud}"].mul_(5e4))
-    with captured_once():
-        model = load(
-            edgellm.export(source, tmp_path / "out", precision, "rtn", device=device), device
-        )
+    model = load(edgellm.export(source, tmp_path / "out", precision, "rtn", device=device), device)
     narrow = model.manifest.fp16_products
     assert loud not in narrow and "layers.1.mlp.down_proj.weight" in narrow
     ids, stored, peaks = token_ids(40), read_bundle(model.bundle), []

@@ -13,7 +13,7 @@ from sentence_transformers.sentence_transformer import modules
 import edgellm
 from edgellm import EdgellmError
 from edgellm.cli import main
-from tests.support import captured_once, edit_json
+from tests.support import edit_json
 
 TEXTS = ["a", "the cat sat on the mat", "ABC, or not?", "word " * 12, ""]
 ALL_MODES = ("cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken")
@@ -109,8 +109,7 @@ def test_a_pair_has_no_types_if_its_tokenizer_keeps_them_from_the_model(checkpoi
         for own in (checkpoint("bert-reranker"), source)
     )
     assert abs(typed - plain) > 1e-3
-    with captured_once():
-        model = edgellm.load(edgellm.export(source, tmp_path / "out"))
+    model = edgellm.load(edgellm.export(source, tmp_path / "out"))
     np.testing.assert_allclose(model.rerank("cat", ["a dog"]), plain, atol=1e-5)
 
 

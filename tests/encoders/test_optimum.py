@@ -7,7 +7,7 @@ import pytest
 
 import edgellm
 from edgellm import EdgellmError
-from tests.support import ROOT, bundle_logits, captured_once, error_of, needs, run_python, token_ids
+from tests.support import ROOT, bundle_logits, error_of, needs, run_python, token_ids
 
 IN_OPTIMUM = """
 import json, sys, numpy, torch, transformers
@@ -51,10 +51,7 @@ def test_optimum_loads_our_folders_and_gives_our_outputs(checkpoint, bundle, tmp
     needs(overlay.exists(), "Optimum, which `make test` installs")
     texts, jobs = [token_ids(30), token_ids(11)[::-1]], []
     for index, (name, precision, kind) in enumerate(ROWS):
-        with captured_once():
-            edgellm.export(
-                checkpoint(name), tmp_path / str(index), precision, "rtn", format="optimum"
-            )
+        edgellm.export(checkpoint(name), tmp_path / str(index), precision, "rtn", format="optimum")
         jobs.append((str(tmp_path / str(index)), kind, texts))
     run_python(IN_OPTIMUM, json.dumps(jobs), PYTHONPATH=str(overlay))
 

@@ -16,7 +16,6 @@ from tests.cases import SMALL
 from tests.support import (
     ROOT,
     bundle_logits,
-    captured_once,
     edit_tensors,
     error_of,
     random_model,
@@ -85,8 +84,7 @@ def test_a_residual_past_the_range_of_fp16(
     model = AutoModelForCausalLM.from_pretrained(own_checkpoint)
     assert model(torch.tensor([ids]), output_hidden_states=True).hidden_states[1].abs().max() > 1e5
 
-    with captured_once():
-        exported = edgellm.export(own_checkpoint, tmp_path / "out", precision, "rtn")
+    exported = edgellm.export(own_checkpoint, tmp_path / "out", precision, "rtn")
     for kernels in ("1", "0"):
         monkeypatch.setenv("EDGELLM_KERNELS", kernels)
         assert drift(exported) < 1.5 * ordinary

@@ -33,7 +33,6 @@ from tests.support import (
     ROOT,
     assert_matches,
     bundle_logits,
-    captured_once,
     edit_json,
     error_of,
     reference_logits,
@@ -269,8 +268,7 @@ def test_an_interrupted_growth_changes_nothing(module):
 
 
 def test_the_weights_go_back_to_onnx(module, bundle, tmp_path):
-    with captured_once():
-        back = edgellm.export(module(*QUICK[-1]), tmp_path / "onnx")
+    back = edgellm.export(module(*QUICK[-1]), tmp_path / "onnx")
     assert (
         open_bundle(Path(back)).manifest.files
         == open_bundle(bundle(precision="int4")).manifest.files

@@ -19,7 +19,7 @@ from edgellm.bundle.manifest import (
 from edgellm.bundle.steps import packed_texts
 from edgellm.devices import host
 from edgellm.errors import EdgellmError
-from edgellm.exporters.self_check import FLOAT_TOLERANCE, Check, mismatch, relative_error
+from edgellm.exporters.self_check import Check, judged, mismatch
 from edgellm.models.anatomy import Anatomy
 from edgellm.models.original import Original
 from edgellm.models.reference import Reference
@@ -107,15 +107,13 @@ def check_folder(folder: Path, original: Original, plan: dict[str, StoredTensor]
         step = packed_texts([ids.tolist()], encoding.padding_id) | {"wanted": np.arange(len(ids))}
         return reference.encode(step, hook)[0]
 
-    expected, tolerance = in_torch(None), FLOAT_TOLERANCE
+    expected = in_torch(None)
     rounded = in_torch(lambda name, x: round_activations(x) if plan[name].format in BITS else x)
     # A whole text's outputs are few, so they take the place of its first token's among all.
     actual = torch.cat([actual, expected[len(actual) :]])
     if encoding:  # a head may have only one output, which alone has no spread
         actual, expected, rounded = (x.reshape(1, -1) for x in (actual, expected, rounded))
-    check = Check(
-        relative_error(actual, expected), tolerance + 3 * relative_error(rounded, expected)
-    )
+    check = judged(actual, expected, rounded)
     if not check.error <= check.tolerance:
         raise mismatch(check)
     return check
