@@ -5,17 +5,21 @@ GPU_RUNTIME ?= onnxruntime-gpu[cuda,cudnn]==1.32.0
 GPU_PEER ?= onnxruntime-genai-cuda==0.18.0
 DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 
+# Python compiles the few modules that are imported much sooner than pip compiles them all.
+unexport PYTHONDONTWRITEBYTECODE
+INSTALL := $(BIN)/pip install --quiet --no-compile
+
 .PHONY: setup demo lint test test-large test-gpu bench
 
 setup: .venv/installed
 
 .venv/requirements: requirements-dev.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -r $<
+	$(INSTALL) -r $<
 	touch $@
 
 .venv/installed: .venv/requirements pyproject.toml $(KERNELS)
-	$(BIN)/pip install --quiet --no-build-isolation -c requirements-dev.txt -e '.[export,mlir,serve]'
+	$(INSTALL) --no-build-isolation -c requirements-dev.txt -e '.[export,mlir,serve]'
 	touch $@
 
 demo: setup
@@ -24,7 +28,7 @@ demo: setup
 	$(BIN)/edgellm drift build/demo/smol-int4 --html build/demo/drift.html
 	$(BIN)/edgellm run build/demo/smol-int4 "What is the capital of France?" --max-tokens 100
 
-lint: setup
+lint: .venv/requirements
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -33,20 +37,21 @@ lint: setup
 
 # The oldest ONNX Runtime that bundles claim to run on, with the NumPy that JetPack 6 has.
 build/oldest-runtime/installed: .venv/requirements
-	$(BIN)/pip install --quiet --upgrade --no-deps --target $(@D) onnxruntime==1.23.2 numpy==1.26.4
+	$(INSTALL) --upgrade --no-deps --target $(@D) onnxruntime==1.23.2 numpy==1.26.4
 	touch $@
 
 # Optimum needs an older transformers, so it lies over the environment only where it is used.
 build/optimum/installed: benchmarks/optimum.txt .venv/requirements
-	$(BIN)/pip install --quiet --upgrade --no-deps --target $(@D) -r $<
+	$(INSTALL) --upgrade --no-deps --target $(@D) -r $<
 	touch $@
 
 # They ask for many packages that the parts we compare with never use.
 build/references/installed: tests/references.txt .venv/requirements
-	$(BIN)/pip install --quiet --upgrade --no-deps --target $(@D) -r $<
+	$(INSTALL) --upgrade --no-deps --target $(@D) -r $<
 	touch $@
 
-test: lint build/oldest-runtime/installed build/optimum/installed build/references/installed
+test:
+	$(MAKE) --jobs=2 lint setup $(addprefix build/,$(addsuffix /installed,oldest-runtime optimum references))
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not (alone or large)' $(ARGS)
 	$(if $(ARGS),,$(BIN)/pytest -m 'alone and not large')
 

@@ -1,15 +1,20 @@
 import functools
+import gc
+import hashlib
 import os
 import shutil
 from unittest import mock
 
+import onnx_ir as ir
 import pytest
 import torch
 from filelock import FileLock
 from hypothesis import settings
+from torch.onnx._internal.exporter._registration import onnxscript_apis
 
 import edgellm
 from edgellm.exporters import contents
+from edgellm.exporters.capture import PARAMETER_PREFIX
 from tests.cases import CASES
 from tests.encoder_cases import SEQ2SEQ, WITH_ENCODERS
 from tests.support import (
@@ -31,6 +36,12 @@ if not os.environ.get("EDGELLM_TEST_GPU"):
     os.environ |= {"VK_DRIVER_FILES": str(driver), "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1"}
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)  # the other workers have the other cores
+# Torch would spend most of a second on this list at each export.
+onnxscript_apis.get_torchlib_ops = functools.cache(onnxscript_apis.get_torchlib_ops)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection walks all of Torch and transformers
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -39,14 +50,25 @@ def own_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def captured_once():
+def captured_once(once):
     """Capture is most of a tiny export's time, and depends on neither weights nor device."""
-    graphs, capture = {}, contents.step_graphs
+    capture = contents.step_graphs
+
+    def save(original, state, folder):
+        graphs = capture(original, state)
+        folder.mkdir()
+        for index, (name, model) in enumerate(graphs.items()):
+            for key, value in model.graph.initializers.items():
+                if key.startswith(PARAMETER_PREFIX):  # it has no values yet
+                    value.const_value = ir.ExternalTensor(
+                        "none", 0, 0, value.dtype, shape=value.shape, name=key
+                    )
+            ir.save(model, folder / f"{index} {name}", format="protobuf")
 
     def remembered(original, state):
-        if (key := (repr(original.config), state)) not in graphs:
-            graphs[key] = capture(original, state)
-        return graphs[key]
+        key = hashlib.sha256(repr((original.config, state)).encode()).hexdigest()
+        folder = once(f"capture-{key}", functools.partial(save, original, state))
+        return {p.name[2:]: ir.load(p, format="protobuf") for p in sorted(folder.iterdir())}
 
     with mock.patch.object(contents, "step_graphs", remembered):
         yield

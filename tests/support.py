@@ -228,3 +228,11 @@ def needs(found, what):
     """Skips without a tool, except in CI, which must have them all."""
     if not found:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def mostly_large(rows, is_quick):
+    """Parameters, of which `make test` has time only for the quick ones."""
+    return [
+        pytest.param(*values, marks=[] if is_quick(*values) else pytest.mark.large)
+        for values in ([row] if isinstance(row, str) else row for row in rows)
+    ]

@@ -63,6 +63,12 @@ def test_the_commands_of_a_page(page, reader, bundle):
         assert result.exit_code == 0, (line, result.output)
 
 
+def test_the_python_calls(reader):
+    names = {}
+    exec(blocks("usage.md", "python")[0], names)
+    assert names["logits"].shape == (2, 300)
+
+
 def test_the_servers_client(reader, bundle, capsys):
     (reader / "smol-int4").symlink_to(bundle(precision="int4"))
     with serving("smol-int4") as server:

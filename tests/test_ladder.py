@@ -149,8 +149,8 @@ def test_bundles_run_alike_on_the_oldest_onnxruntime(bundle, kernels, tmp_path):
         # Each version's MatMulNBits rounds activations in its own way.
         limit = {"fp32": 1e-4, "fp16": 2e-3}.get(row[1], 0.05 if kernels == "0" else 2e-3)
         errors = token_errors(np.load(output), newest)
-        if row == ("retnet", "int4"):
-            # Its stock operators differ in the last bit, which tips a few activations' rounding.
+        if row in {(name, "int4") for name in ("retnet", "gpt-neo", "reformer")}:
+            # Their stock operators differ in the last bit, which tips an activation's rounding.
             stored = read_bundle(edgellm.load(folder).bundle)
             run = functools.partial(Reference(stored.model, stored.weights).logits, ids)
             rounded = run(hook=lambda _, x: round_activations(x))

@@ -86,6 +86,7 @@ def test_quantized_bundle_passes_its_check_fits_its_plan_and_writes_sense(
         assert "".join(model.generate("1, 2, 3, 4, 5,", max_tokens=4)) == " 6, 7,"
 
 
+@pytest.mark.large
 def test_the_python_example_in_the_docs(tmp_path, monkeypatch, capsys):
     example = (ROOT / "docs" / "usage.md").read_text().split("```python")[1].split("```")[0]
     monkeypatch.chdir(tmp_path)

@@ -22,6 +22,7 @@ from tests.cases import CASES, MIXTURE
 from tests.support import (
     bundle_logits,
     edit_tensors,
+    mostly_large,
     random_model,
     reference_logits,
     run_python,
@@ -30,6 +31,7 @@ from tests.support import (
 
 # The first case of each family that has an INT4 bundle.
 FAMILIES = {c.model_type: n for n, c in reversed(CASES.items()) if "int4" in c.precisions}
+QUICK = {"llama-gqa-tied", "gpt2", "gemma4-e2b", "mixtral", "jamba"}
 
 
 @pytest.fixture
@@ -54,7 +56,7 @@ def drift(folder, source):
     return kl(bundle_logits(model, ids), reference_logits(source, ids))
 
 
-@pytest.mark.parametrize("name", FAMILIES.values())
+@pytest.mark.parametrize("name", mostly_large(FAMILIES.values(), QUICK.__contains__))
 def test_the_default_beats_plain_rounding_in_no_more_bytes(
     name, checkpoint, bundle, short, tmp_path
 ):

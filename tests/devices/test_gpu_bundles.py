@@ -25,6 +25,7 @@ from tests.support import (
     bundle_logits,
     edit_tensors,
     error_of,
+    mostly_large,
     needs,
     random_model,
     reference_logits,
@@ -73,7 +74,11 @@ def assert_matches_its_weights(model, tokens):
     )
 
 
-@pytest.mark.parametrize(("name", "precision", "device"), GPU_ROWS)
+def is_quick(name, precision, device):
+    return device == "cuda" or name in {"llama-mha-odd", "gemma4-e2b", "mixtral", "jamba"}
+
+
+@pytest.mark.parametrize(("name", "precision", "device"), mostly_large(GPU_ROWS, is_quick))
 def test_bundle_matches_torch_with_its_state_on_the_device(name, precision, device, bundle):
     model = load(bundle(name, precision, device), device)
     assert_matches_its_weights(model, CASES[name].tokens)

@@ -117,6 +117,7 @@ def test_replies_are_those_of_transformers(source, prompt, options, exported):
     )
 
 
+@pytest.mark.large
 def test_the_example_answers_from_a_folder_and_cites_it(exported, tmp_path, monkeypatch, capsys):
     (tmp_path / "tower.txt").write_text(ARTICLE)
     (tmp_path / "bread.md").write_text("Bread is made of flour and water.\n\nBake it for an hour.")

@@ -143,3 +143,13 @@ def test_a_tensor_past_the_protobuf_limit(tmp_path):
         logits = edgellm.load(exported).start().feed([rows - 1, 7])
         assert error_of(logits, np.tile(expected, rows // 300)) < limit
     shutil.rmtree(tmp_path)
+
+
+def test_the_tests_shared_captures_give_the_graph_of_a_fresh_export(checkpoint, bundle, tmp_path):
+    fresh = tmp_path / "fresh"
+    run_python("from edgellm.cli import main; main()", "export", checkpoint("jamba"), "-o", fresh)
+    graphs = [
+        onnx.load(folder / "model.onnx", load_external_data=False).graph
+        for folder in (fresh, bundle("jamba"))
+    ]
+    assert graphs[0] == graphs[1]

@@ -87,7 +87,7 @@ Api stand_in() {
   };
   api.ReleaseTensorTypeAndShapeInfo = [](auto) {};
   api.KernelInfoGetAttribute_float = [](auto info, auto key, auto out) {
-    return give(out, std::stof(info->at(key)));
+    return info->count(key) ? give(out, std::stof(info->at(key))) : new Status;
   };
   api.KernelInfoGetAttribute_int64 = [](auto info, auto key, auto out) {
     return info->count(key) ? give(out, std::stoll(info->at(key))) : new Status;

@@ -10,6 +10,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import torch
 from click.testing import CliRunner
 from safetensors import safe_open
 
@@ -19,6 +20,7 @@ from edgellm.bundle.folder import open_bundle
 from edgellm.bundle.manifest import MLIR, PARAMETERS
 from edgellm.cli import main
 from edgellm.devices import nvidia
+from edgellm.exporters.mlir.glue import top
 from edgellm.models.reference import Reference
 from edgellm.quant.sources import read_bundle
 from edgellm.runtime import engine
@@ -148,6 +150,16 @@ def test_only_the_chosen_experts_are_computed(module, tmp_path):
     assert harmless == 4
 
 
+@pytest.mark.parametrize("broken", [[0, 1, 2, 3, 4, 5], [4, 5], [5]])
+def test_scores_that_are_not_numbers_choose_no_expert_out_of_range(broken):
+    """Compiled code checks no index."""
+    scores = torch.arange(6.0)[None]
+    scores[0, broken] = torch.nan
+    best, chosen = top(scores, 2)
+    assert chosen.max() < 6
+    assert best.isnan().any()
+
+
 def test_the_parameters_are_packed_and_open_as_safetensors(module, bundle):
     folder = module(*PACKED)
     with safe_open(folder / PARAMETERS, "np") as file:
@@ -181,6 +193,7 @@ def test_a_snapshot_outlives_growth(module):
         assert_matches(own.feed(ids[20:]), expected)
 
 
+@pytest.mark.large
 def test_vulkan_gives_the_cpus_logits(module):
     tool("vulkan")
     model, ids = edgellm.load(module(*PACKED, "vulkan"), "webgpu"), token_ids(12)
@@ -239,7 +252,7 @@ def test_a_dialect_needs_mlir(tmp_path):
 
 def test_the_docs_say_which_families_export():
     table = (ROOT / "docs/models.md").read_text().split("\n\n")[1].splitlines()[2:]
-    cells = (line.split(" | ") for line in table)
+    cells = (re.split(r" *\| *", line)[1:] for line in table)
     listed = {t for own in cells if own[3] == "Yes" for t in re.findall(r"`(.*?)`", own[1])}
     tested = {model_type(name) for name, *_ in QUICK + LARGE}
     assert {name.removesuffix("_text") for name in listed} == tested

@@ -16,7 +16,10 @@ def top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     own, others = scores[:, :, None], scores[:, None]
     ranks = ((others > own) | ((others == own) & (columns < columns[:, None]))).int().sum(2)
     places = ranks[:, None] == torch.arange(count, device=scores.device)[:, None]
-    return torch.where(places, others, 0.0).sum(2), torch.where(places, columns, 0).sum(2)
+    # Every NaN ranks first, so a sum of their columns could point past the last expert.
+    return torch.where(places, others, 0.0).sum(2), torch.where(places, columns.int(), 0).amax(
+        2
+    ).long()
 
 
 def _within_a_turn(angles: Tensor) -> Tensor:
