@@ -52,8 +52,7 @@ build/references/installed: tests/references.txt .venv/requirements
 
 test:
 	$(MAKE) --jobs=2 lint setup $(addprefix build/,$(addsuffix /installed,oldest-runtime optimum references))
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not (alone or large)' $(ARGS)
-	$(if $(ARGS),,$(BIN)/pytest -m 'alone and not large')
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not large' $(ARGS)
 
 test-large: setup build/references/installed
 	$(BIN)/pytest -m large $(ARGS)

@@ -102,6 +102,7 @@ def test_torch_definition_matches_transformers(name, checkpoint):
     )
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("name", [name for name, case in WITH_ENCODERS.items() if case.exported])
 def test_every_tensor_moves_the_outputs(name, checkpoint):
     original = read_checkpoint(locate(str(checkpoint(name))))

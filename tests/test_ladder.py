@@ -66,6 +66,7 @@ def test_torch_definition_matches_transformers(name, checkpoint):
     assert_matches(actual, expected_logits(checkpoint(name), (tokens,)))
 
 
+@pytest.mark.large
 @every_case
 def test_every_tensor_moves_the_logits(name, checkpoint):
     original, ids = read_checkpoint(locate(str(checkpoint(name)))), token_ids(CASES[name].telling)

@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import edgellm
 from edgellm.models.checkpoint.files import locate
-from tests.support import ROOT, assert_matches, bundle_logits, run_python
+from tests.support import ROOT, assert_matches, bundle_logits, mostly_large, run_python
 
 SMOL, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
@@ -49,10 +49,10 @@ def test_fp32_gives_the_greedy_tokens_of_transformers(published, monkeypatch):
 
 @pytest.mark.parametrize(
     ("published", "precision"),
-    [
-        *product([SMOL, GPT2], ["int8", "int4"]),
-        pytest.param(GRANITE, "int4", marks=pytest.mark.large),
-    ],
+    mostly_large(
+        [*product([SMOL, GPT2], ["int8", "int4"]), (GRANITE, "int4")],
+        lambda source, _: source == SMOL,
+    ),
     indirect=["published"],
 )
 def test_quantized_bundle_passes_its_check_fits_its_plan_and_writes_sense(

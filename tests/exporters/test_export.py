@@ -90,11 +90,8 @@ def test_a_residual_past_the_range_of_fp16(
         assert drift(exported) < 1.5 * ordinary
 
 
-@pytest.mark.alone
-@pytest.mark.parametrize(
-    ("precision", "kernels"),
-    [("int4", "1"), *(pytest.param("fp32", k, marks=pytest.mark.large) for k in "10")],
-)
+@pytest.mark.large
+@pytest.mark.parametrize(("precision", "kernels"), [("int4", "1"), ("fp32", "1"), ("fp32", "0")])
 def test_export_memory_does_not_grow_with_the_layers(precision, kernels, tmp_path):
     config = SMALL | {"hidden_size": 1024, "intermediate_size": 2048}
     peaks = {}
