@@ -36,7 +36,9 @@ def built(once):
 
     folder = once("dist", build)
     files = {"wheel": next(folder.glob("*.whl")), "sdist": next(folder.glob("*.tar.gz"))}
-    return {kind: path.as_uri() for kind, path in files.items()} | {"git": f"git+{ROOT.as_uri()}"}
+    # Older versions of pip refuse a URL without a host.
+    git = ROOT.as_uri().replace("file://", "git+file://localhost")
+    return {kind: path.as_uri() for kind, path in files.items()} | {"git": git}
 
 
 def installed(python, requirement, folder, *options):

@@ -22,6 +22,20 @@ def top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     ).long()
 
 
+def running_sum(x: Tensor, axis: int) -> Tensor:
+    """`cumsum` over tokens. Like `scatter_add`, it would be lowered to torch-mlir's own dialect."""
+    assert axis == 0
+    rows = torch.arange(x.shape[0], device=x.device)
+    earlier = rows[:, None] >= rows
+    return torch.where(earlier if x.ndim == 1 else earlier[:, :, None], x[None], 0).sum(1)
+
+
+def scattered_sum(base: Tensor, axis: int, places: Tensor, x: Tensor) -> Tensor:
+    assert axis == 0
+    rows = torch.arange(base.shape[0], device=x.device)
+    return base + torch.where(rows[:, None, None] == places, x[None], 0).sum(1)
+
+
 def _within_a_turn(angles: Tensor) -> Tensor:
     """IREE's sine and cosine lose digits as an angle grows, and RoPE's grow with the position."""
     turns = (angles * (1 / math.tau)).floor()
@@ -54,6 +68,8 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
 }
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     torch.ops.aten.topk.default: top,
+    torch.ops.aten.cumsum.default: running_sum,
+    torch.ops.aten.scatter_add.default: scattered_sum,
     torch.ops.aten.sin.default: sine,
     torch.ops.aten.cos.default: cosine,
     torch.ops.aten.view_as.default: view_as,

@@ -90,7 +90,9 @@ def _trace(
         for key, (first, *scales) in stored.items():
             if scales:
                 given[key] = Packed(given[first.name], given[scales[0].name], *weights[key].shape)
-        return replay({"slots": given.get("positions")} | given)
+        if "positions" in given:
+            given["slots"] = torch.zeros_like(given["positions"])
+        return replay(given)
 
     functions.trace(f"{name}_body", run, [*inputs.values(), *parameters.values()])
     return Entry(name, inputs, parameters, replay.outputs)
