@@ -54,7 +54,7 @@ test:
 	$(MAKE) --jobs=2 lint setup $(addprefix build/,$(addsuffix /installed,oldest-runtime optimum references))
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not large' $(ARGS)
 
-test-large: setup build/references/installed
+test-large: setup build/oldest-runtime/installed build/references/installed
 	$(BIN)/pytest -m large $(ARGS)
 
 # On a machine with a GPU. It has its own environment, since the two ONNX Runtime wheels conflict.

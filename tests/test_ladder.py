@@ -23,6 +23,7 @@ from tests.support import (
     assert_matches,
     bundle_logits,
     error_of,
+    mostly_large,
     needs,
     reference_logits,
     run_python,
@@ -33,6 +34,11 @@ from tests.support import (
 
 every_case = pytest.mark.parametrize("name", CASES)
 ROUNDED = [(name, p) for name, case in CASES.items() for p in case.precisions if p != "fp32"]
+
+
+def is_quick(name, precision):
+    in_every_precision = {"llama-gqa-tied", "mistral", "gemma4-e2b", "mixtral", "jamba"}
+    return precision in {"fp32", "int4"} or name in in_every_precision
 
 
 def chunkings(name):
@@ -95,7 +101,7 @@ def test_fp32_bundle_matches_transformers(name, checkpoint, bundle, kernels):
     assert_matches(model.start().feed(ids), expected_logits(checkpoint(name), (tokens,))[-1])
 
 
-@pytest.mark.parametrize(("name", "precision"), ROUNDED)
+@pytest.mark.parametrize(("name", "precision"), mostly_large(ROUNDED, is_quick))
 def test_rounded_bundle_matches_torch_on_the_same_weights(name, precision, bundle, kernels):
     model, ids = edgellm.load(bundle(name, precision)), token_ids(CASES[name].tokens)
     stored = read_bundle(model.bundle)
@@ -136,10 +142,12 @@ assert not {"torch", "transformers", "onnx"} & set(sys.modules)
 """
 
 
-def test_bundles_run_alike_on_the_oldest_onnxruntime(bundle, kernels, tmp_path):
+@pytest.mark.parametrize("quick", [True, pytest.param(False, marks=pytest.mark.large)])
+def test_bundles_run_alike_on_the_oldest_onnxruntime(quick, bundle, kernels, tmp_path):
     oldest = ROOT / "build" / "oldest-runtime"
     needs(oldest.exists(), "the oldest ONNX Runtime, which `make test` installs")
     rows = [(name, "fp32") for name in CASES] + ROUNDED
+    rows = [row for row in rows if is_quick(*row) == quick]
     jobs = [
         (str(bundle(*row)), token_ids(CASES[row[0]].tokens), str(tmp_path / f"{index}.npy"))
         for index, row in enumerate(rows)

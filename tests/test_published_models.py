@@ -24,7 +24,7 @@ def published(request, once):
 
 
 @pytest.mark.parametrize(
-    "published", [SMOL, GPT2, pytest.param(GRANITE, marks=pytest.mark.large)], indirect=True
+    "published", mostly_large([SMOL, GPT2, GRANITE], SMOL.__eq__), indirect=True
 )
 def test_fp32_gives_the_greedy_tokens_of_transformers(published, monkeypatch):
     source, checkpoint, folder = published

@@ -12,14 +12,8 @@ from tests.support import ROOT, needs, run_python
 SUITES = ("ops", "experts", "scans", "sparse", "guards")
 
 
-@pytest.mark.parametrize(
-    "selection",
-    [
-        pytest.param("not (portable or functions or neon or cuda)", id="native"),
-        pytest.param("portable", marks=pytest.mark.large),
-    ],
-)
-def test_kernels_stay_in_bounds(selection, tmp_path):
+@pytest.mark.large
+def test_kernels_stay_in_bounds(tmp_path):
     runtimes = [
         subprocess.check_output(["c++", f"-print-file-name={name}"], text=True).strip()
         for name in ("libasan.so", "libstdc++.so")
@@ -32,7 +26,7 @@ def test_kernels_stay_in_bounds(selection, tmp_path):
 
     done = run_python(
         "import pytest, sys; sys.exit(pytest.main(sys.argv[1:]))",
-        *("-qsx", "-p", "no:cacheprovider", "-k", selection),
+        *("-qsx", "-p", "no:cacheprovider", "-k", "not (functions or neon or cuda)"),
         *(ROOT / "tests" / "kernels" / f"test_{name}.py" for name in SUITES),
         check=False,
         LD_PRELOAD=" ".join(runtimes),

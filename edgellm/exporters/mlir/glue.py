@@ -17,9 +17,8 @@ def top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     ranks = ((others > own) | ((others == own) & (columns < columns[:, None]))).int().sum(2)
     places = ranks[:, None] == torch.arange(count, device=scores.device)[:, None]
     # Every NaN ranks first, so a sum of their columns could point past the last expert.
-    return torch.where(places, others, 0.0).sum(2), torch.where(places, columns.int(), 0).amax(
-        2
-    ).long()
+    chosen = torch.where(places, columns.int(), 0).amax(2).long()
+    return torch.where(places, others, 0.0).sum(2), chosen
 
 
 def running_sum(x: Tensor, axis: int) -> Tensor:
