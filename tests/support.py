@@ -24,6 +24,7 @@ from edgellm.models.weights import matrices
 from tests.other_references import OTHER_REFERENCES
 
 ROOT = Path(__file__).parent.parent
+CLI = "from edgellm.cli import main; main()"
 WRONG_VALUES = st.sampled_from([None, -1, 0, 1, 3, 0.5, 2**31 - 1, 2**70, "", "x", [], {}, True])
 BOS, EOS, END = 1, 2, 3
 TEMPLATE = (

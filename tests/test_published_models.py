@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import edgellm
 from edgellm.models.checkpoint.files import locate
-from tests.support import ROOT, assert_matches, bundle_logits, mostly_large, run_python
+from tests.support import CLI, ROOT, assert_matches, bundle_logits, mostly_large, run_python
 
 SMOL, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
@@ -69,7 +69,7 @@ def test_quantized_bundle_passes_its_check_fits_its_plan_and_writes_sense(
         "--prompt-tokens=500",
         "--new-tokens=12",
     )
-    measured = json.loads(run_python("from edgellm.cli import main; main()", *bench).stdout)
+    measured = json.loads(run_python(CLI, *bench).stdout)
     planned = {o.precision: o.total for o in edgellm.plan(source, "cpu", 512).options}
     print(source, precision, planned[precision], measured["peak_memory_bytes"])
     assert planned[precision] == pytest.approx(measured["peak_memory_bytes"], rel=0.1)

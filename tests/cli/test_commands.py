@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 import edgellm
 from edgellm.cli import main
-from tests.support import edit_json, run_python
+from tests.support import CLI, edit_json, run_python
 
 SAMPLED = ("--max-tokens", 12, "--temperature", 2, "--seed", 1)
 OPTIONS = {"max_tokens": 12, "temperature": 2, "seed": 1}
@@ -98,7 +98,7 @@ def test_text_that_the_terminal_cannot_encode(bundle):
     assert "not valid UTF-8" in result.stderr
     arguments = ["run", bundle(), "a", "--max-tokens", 200, "--temperature", 9, "--seed", 0]
     done = run_python(
-        "from edgellm.cli import main; main()",
+        CLI,
         *arguments,
         PYTHONIOENCODING="cp437",
         encoding="cp437",

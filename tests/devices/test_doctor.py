@@ -9,7 +9,7 @@ import pytest
 from edgellm.doctor.probe import GRAPH, SIZE
 from edgellm.exporters.onnx.functions import attach_functions
 from edgellm.exporters.onnx.translate import DOMAIN
-from tests.support import run_python, tool
+from tests.support import CLI, run_python, tool
 
 
 def build_probe():
@@ -42,8 +42,7 @@ def test_the_probe_is_the_graph_that_this_builds():
 
 
 def doctor(**variables):
-    code = "from edgellm.cli import main; main()"
-    done = run_python(code, "doctor", "--json", check=False, **variables)
+    done = run_python(CLI, "doctor", "--json", check=False, **variables)
     findings = {finding["subject"]: finding for finding in json.loads(done.stdout)}
     assert done.returncode == any(finding["status"] == "fault" for finding in findings.values())
     return findings

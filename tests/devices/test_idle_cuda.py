@@ -13,7 +13,7 @@ from tests.devices.idle_cuda import VERSIONS, environment
 from tests.kernels.foreign import emulated_cuda_library
 from tests.kernels.single_op import node_model, run_op
 from tests.kernels.test_guards import VALID
-from tests.support import needs, run_python
+from tests.support import CLI, needs, run_python
 
 every_version = pytest.mark.parametrize("version", VERSIONS)
 DRY_RUN = """
@@ -112,7 +112,7 @@ def test_without_our_kernels_a_scan_runs_its_function_body(version, bundle):
 
 
 def command(*arguments, **variables):
-    return run_python("from edgellm.cli import main; main()", *arguments, check=False, **variables)
+    return run_python(CLI, *arguments, check=False, **variables)
 
 
 @pytest.mark.parametrize(

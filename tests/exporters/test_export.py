@@ -14,6 +14,7 @@ from edgellm.exporters.onnx import fuse
 from edgellm.exporters.onnx.nodes import our_nodes, set_attributes
 from tests.cases import SMALL
 from tests.support import (
+    CLI,
     ROOT,
     bundle_logits,
     edit_tensors,
@@ -144,7 +145,7 @@ def test_a_tensor_past_the_protobuf_limit(tmp_path):
 
 def test_the_tests_shared_captures_give_the_graph_of_a_fresh_export(checkpoint, bundle, tmp_path):
     fresh = tmp_path / "fresh"
-    run_python("from edgellm.cli import main; main()", "export", checkpoint("jamba"), "-o", fresh)
+    run_python(CLI, "export", checkpoint("jamba"), "-o", fresh)
     graphs = [
         onnx.load(folder / "model.onnx", load_external_data=False).graph
         for folder in (fresh, bundle("jamba"))

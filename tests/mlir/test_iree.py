@@ -37,6 +37,7 @@ from tests.support import (
     bundle_logits,
     edit_json,
     error_of,
+    mostly_large,
     reference_logits,
     run_python,
     token_errors,
@@ -47,11 +48,9 @@ from tests.support import (
 LLAMA, PACKED = ("llama-gqa-tied", "fp32", "linalg"), ("llama-gqa-tied", "int4", "torch")
 
 
-def rows(quick, large):
-    marked = (pytest.param(row, marks=pytest.mark.large, id="-".join(row)) for row in large)
-    return pytest.mark.parametrize(
-        "row", [*(pytest.param(r, id="-".join(r)) for r in quick), *marked]
-    )
+def rows(every, quick):
+    marked = mostly_large([(row,) for row in every], quick.__contains__)
+    return pytest.mark.parametrize("row", marked, ids="-".join)
 
 
 @pytest.fixture(scope="session")
@@ -70,7 +69,7 @@ def module(bundle, checkpoint, once):
     return make
 
 
-@rows(QUICK, LARGE)
+@rows(QUICK + LARGE, QUICK)
 def test_matches_its_reference_in_chunks_and_token_by_token(row, module, checkpoint):
     (name, precision, _), model = row, edgellm.load(module(*row), threads=1)
     assert model.engine.backend.name == "IREE"
@@ -93,7 +92,7 @@ def test_matches_its_reference_in_chunks_and_token_by_token(row, module, checkpo
         assert error_of(bundle_logits(model, ids, chunks), expected) < limit
 
 
-@rows(QUICK, [])
+@rows(QUICK, QUICK)
 def test_passes_the_stock_verifier_with_no_weights_in_its_text(row, module):
     text = module(*row) / MLIR
     subprocess.run(
@@ -120,7 +119,7 @@ def test_passes_the_stock_verifier_with_no_weights_in_its_text(row, module):
     assert "dense_resource" not in text.read_text()
 
 
-@rows([LLAMA], [row for row in QUICK if row != LLAMA])
+@rows(QUICK, [LLAMA])
 @pytest.mark.parametrize("architecture", ["aarch64", "sm_87"])
 def test_compiles_for_an_orins_cpu_and_gpu(row, architecture, module):
     code = compile_module((module(*row) / MLIR).read_bytes(), architecture)
