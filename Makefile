@@ -77,9 +77,25 @@ build/peers/installed: benchmarks/peers.txt
 	CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" $(@D)/bin/pip install --quiet --no-cache-dir -r $<
 	touch $@
 
+# The same llama.cpp for `--avx2`. It lies over the peers' environment.
+AVX2_ONLY := -DGGML_NATIVE=OFF $(foreach set,SSE42 AVX AVX2 BMI2 FMA F16C,-DGGML_$(set)=ON)
+build/llama-avx2/installed: benchmarks/peers.txt build/peers/installed
+	CMAKE_ARGS="$(AVX2_ONLY) -DLLAVA_BUILD=OFF" build/peers/bin/pip install --quiet --no-cache-dir \
+		--upgrade --no-deps --target $(@D) --no-binary llama-cpp-python $$(grep '^llama-cpp-python' $<)
+	touch $@
+
+# OpenVINO and NNCF send usage data if their telemetry package is there, and run without it.
+# Text models need no torchvision, whose wheel breaks transformers beside a CPU-only Torch.
+build/openvino/installed: benchmarks/openvino.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile -r $<
+	$(@D)/bin/pip uninstall --quiet --yes openvino-telemetry torchvision
+	touch $@
+
 build/llama-tools/installed:
 	micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --channel conda-forge 'llama.cpp=9222=cpu*'
 	touch $@
 
-bench: setup build/optimum/installed build/peers/installed build/llama-tools/installed
+PEERS := optimum peers openvino llama-tools $(if $(filter --avx2,$(ARGS)),llama-avx2)
+bench: setup $(PEERS:%=build/%/installed)
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -26,6 +27,7 @@ from edgellm.models.original import read_checkpoint
 ROOT = Path(__file__).parent.parent
 WORK = ROOT / "build" / "bench"
 PEER_PYTHON = ROOT / "build" / "peers" / "bin" / "python"
+_OPENVINO = ROOT / "build" / "openvino" / "bin"
 # llama-cpp-python has no tool for an importance matrix. These only make files, and are never timed.
 _LLAMA_TOOLS = ROOT / "build" / "llama-tools" / "bin"
 
@@ -45,6 +47,8 @@ _GENAI_FORMS = {
     ],
     "INT4 head": [],
 }
+# What optimum-intel exports and `LLMPipeline` runs, with the faster backend that each can use.
+_OPENVINO_BACKENDS = dict.fromkeys([*_GENAI_FAMILIES, "granitemoe"], "PA") | {"mamba": "SDPA"}
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,7 @@ class Contender:
     path: Path
     settings: dict[str, Any] = field(default_factory=dict)
     python: Path = PEER_PYTHON
+    environment: dict[str, str] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
@@ -73,7 +78,8 @@ class Contender:
     def run(self, **job: Any) -> dict[str, float]:
         settings = self.settings | job.pop("settings", {})
         job |= {"engine": self.engine, "path": str(self.path), "settings": settings}
-        output = call(self.python, "-m", "benchmarks.worker", stdin=json.dumps(job))
+        worker = (self.python, "-m", "benchmarks.worker")
+        output = call(*worker, stdin=json.dumps(job), environment=self.environment)
         return json.loads(output.splitlines()[-1])
 
 
@@ -205,6 +211,21 @@ class Models:
             for form in _GENAI_FORMS
         ]
 
+    def openvino(self) -> list[Contender]:
+        backend = _OPENVINO_BACKENDS.get(self.original.config["model_type"])
+        if not backend:
+            return []
+        path = _once(
+            self._folder / "openvino-int4",
+            lambda out: call(
+                *(_OPENVINO / "optimum-cli", "export", "openvino", "--model", self._checkpoint),
+                *("--task", "text-generation-with-past", "--weight-format", "int4", "--sym"),
+                *("--group-size", 64, "--ratio", 1.0, out),
+            ),
+        )
+        settings = {"ATTENTION_BACKEND": backend}
+        return [Contender("OpenVINO GenAI", "INT4", path, settings, _OPENVINO / "python")]
+
 
 def _converter() -> Path:
     """The GGUF converter is in llama-cpp-python's source package, and not in what it installs."""
@@ -246,10 +267,16 @@ def peer_python(*arguments: object) -> str:
     return call(PEER_PYTHON, *arguments)
 
 
-def call(*command: object, stdin: str = "") -> str:
+def call(*command: object, stdin: str = "", environment: dict[str, str] | None = None) -> str:
     words = [str(word) for word in command]
     done = subprocess.run(
-        words, input=stdin, capture_output=True, text=True, errors="replace", cwd=ROOT
+        words,
+        input=stdin,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        cwd=ROOT,
+        env=os.environ | (environment or {}),
     )
     if done.returncode:
         raise SystemExit(f"{' '.join(words)} failed:\n{done.stderr[-2000:]}")

@@ -1,22 +1,49 @@
 """Each engine behind the same few calls. An adapter imports only its own engine."""
 
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Protocol
+from itertools import pairwise
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 
+class Turn(NamedTuple):
+    """In seconds."""
+
+    prefill: float
+    steps: list[float]
+
+
 class Engine(Protocol):
+    def turn(self, ids: list[int], steps: int) -> Turn:
+        """Read a prompt as a new sequence, then run this many greedy decode steps."""
+
+
+class _Stepped(ABC):
+    """An engine that lets its caller run the decode loop."""
+
+    @abstractmethod
     def prefill(self, ids: list[int]) -> None:
         """Start a new sequence with these tokens."""
 
+    @abstractmethod
     def decode(self) -> None:
         """Choose the most likely token, and feed it."""
 
+    def turn(self, ids: list[int], steps: int) -> Turn:
+        started = time.perf_counter()
+        self.prefill(ids)
+        ends = [time.perf_counter()]
+        for _ in range(steps):
+            self.decode()
+            ends.append(time.perf_counter())
+        return Turn(ends[0] - started, [end - start for start, end in pairwise(ends)])
 
-class Edgellm:
+
+class Edgellm(_Stepped):
     def __init__(self, path: str, threads: int, context: int) -> None:
         import edgellm
 
@@ -33,7 +60,7 @@ class Edgellm:
         return self._model.start().feed(ids, all_logits=True)
 
 
-class LlamaCpp:
+class LlamaCpp(_Stepped):
     def __init__(self, path: str, threads: int, context: int, **settings: Any) -> None:
         from llama_cpp import Llama
 
@@ -89,7 +116,7 @@ class LlamaCpp:
         return self._model.scores[: len(ids)]
 
 
-class Genai:
+class Genai(_Stepped):
     def __init__(self, path: str, threads: int, context: int) -> None:
         import json
 
@@ -115,8 +142,29 @@ class Genai:
         self._generator.generate_next_token()
 
 
+class OpenVino:
+    def __init__(self, path: str, threads: int, context: int, **settings: Any) -> None:
+        from openvino_genai import LLMPipeline
+
+        self._pipeline = LLMPipeline(path, "CPU", INFERENCE_NUM_THREADS=threads, **settings)
+
+    def turn(self, ids: list[int], steps: int) -> Turn:
+        """By its own clock, which leaves out what `generate` does around the model's steps."""
+        from openvino import Tensor
+        from openvino_genai import GenerationConfig
+
+        # Prefill gives the first token. A new config has none of the checkpoint's penalties.
+        config = GenerationConfig(max_new_tokens=steps + 1, ignore_eos=True, do_sample=False)
+        metrics = self._pipeline.generate(Tensor(np.array([ids], np.int64)), config).perf_metrics
+        ends = metrics.raw_metrics.m_new_token_times  # in milliseconds
+        if len(ends) != steps + 1:
+            raise RuntimeError(f"OpenVINO timed {len(ends)} tokens of {steps + 1}")
+        return Turn(metrics.get_ttft().mean / 1e3, [(b - a) / 1e3 for a, b in pairwise(ends)])
+
+
 ENGINES: dict[str, Callable[..., Any]] = {
     "edgellm": Edgellm,
     "llama.cpp": LlamaCpp,
     "onnxruntime-genai": Genai,
+    "OpenVINO GenAI": OpenVino,
 }
