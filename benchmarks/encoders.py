@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 import edgellm
 from benchmarks.contenders import ROOT, WORK, call
+from benchmarks.machine import describe_machine, kernel_set
 from edgellm.models.checkpoint.files import locate
 
 EMBEDDER, WRITER = "sentence-transformers/all-MiniLM-L6-v2", "google/flan-t5-small"
@@ -32,6 +34,7 @@ def _race(source: str, variants: Jobs, rounds: int, **job: Any) -> dict[str, tup
     folder = WORK / source.rpartition("/")[2]
     folder.mkdir(parents=True, exist_ok=True)
     ours = edgellm.export(source, folder / "int8", "int8").path
+    print(f"\n{describe_machine(kernel_set(Path(ours)))}")
     jobs: Jobs = {"edgellm INT8": {"engine": "edgellm", "path": ours}}
     for label, own in variants.items():
         path = folder / f"optimum-{own['optimized']}-{own['signed']}"
