@@ -47,8 +47,8 @@ _GENAI_FORMS = {
     ],
     "INT4 head": [],
 }
-# What optimum-intel exports and `LLMPipeline` runs, with the faster backend that each can use.
-_OPENVINO_BACKENDS = dict.fromkeys([*_GENAI_FAMILIES, "granitemoe"], "PA") | {"mamba": "SDPA"}
+# Mamba exports too, but `LLMPipeline` runs it with neither attention backend.
+_OPENVINO_FAMILIES = {*_GENAI_FAMILIES, "granitemoe"}
 
 
 @dataclass(frozen=True)
@@ -212,8 +212,7 @@ class Models:
         ]
 
     def openvino(self) -> list[Contender]:
-        backend = _OPENVINO_BACKENDS.get(self.original.config["model_type"])
-        if not backend:
+        if self.random or self.original.config["model_type"] not in _OPENVINO_FAMILIES:
             return []
         path = _once(
             self._folder / "openvino-int4",
@@ -223,7 +222,7 @@ class Models:
                 *("--group-size", 64, "--ratio", 1.0, out),
             ),
         )
-        settings = {"ATTENTION_BACKEND": backend}
+        settings = {"ATTENTION_BACKEND": "PA"}
         return [Contender("OpenVINO GenAI", "INT4", path, settings, _OPENVINO / "python")]
 
 
