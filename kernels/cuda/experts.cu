@@ -3,6 +3,8 @@
 // A token with one of its choices is a pair. Pairs that chose the same expert are put in groups,
 // which share each read of its weights. The host never learns the choices, so a step can be part
 // of a CUDA graph: it launches for the most groups that there could be, and spare blocks leave.
+#include <type_traits>
+
 #include "cuda/common.cuh"
 
 namespace edgellm::cuda {
@@ -12,19 +14,19 @@ using cpu::Format;
 using cpu::kBlock;
 using cpu::kTileRows;
 
-constexpr int kGroupPairs = 8;
+// Pairs in a group, for a step that leaves each expert few of them, and for one that leaves many.
+constexpr int kFewPairs = 8, kManyPairs = 32;
 constexpr int kSlices = kThreads / kTileRows;  // threads that share a row, a block of it each
 
 struct Group {
-  int expert, pairs;
-  int pair[kGroupPairs];
+  int expert, first, pairs;  // `first` is a place in the order of pairs
 };
 
 // Everything but `mixture` lies in scratch. Inputs are padded with zeros to whole blocks.
 struct Work {
   cpu::Mixture mixture;
-  int64_t pairs, most_groups, width, padded_hidden, padded_inner;
-  int* group_count;
+  int64_t pairs, group_pairs, most_groups, width, padded_hidden, padded_inner;
+  int* order;  // the pairs, by expert
   Group* groups;
   float *x, *inner, *outputs;
   size_t bytes = 0;
@@ -32,7 +34,8 @@ struct Work {
   Work(const cpu::Mixture& given, void* scratch)
       : mixture(given),
         pairs(given.tokens * given.top),
-        most_groups(pairs / kGroupPairs + (pairs < given.count ? pairs : given.count)),
+        group_pairs(pairs > kFewPairs * given.count ? kManyPairs : kFewPairs),
+        most_groups(groups_for(pairs, given.count)),
         width(cpu::round_up(given.inner, kTileRows)),
         padded_hidden(cpu::round_up(given.hidden, kBlock)),
         padded_inner(cpu::round_up(given.inner, kBlock)) {
@@ -42,37 +45,53 @@ struct Work {
       bytes += cpu::round_up(count * sizeof *part, 256);
     };
     const int64_t up_rows = given.up.rows / given.count, down_rows = given.down.rows / given.count;
-    take(group_count, 1);
+    take(order, pairs);
     take(groups, most_groups);
     take(x, given.tokens * padded_hidden);
     take(inner, pairs * padded_inner);
     take(outputs, pairs * (up_rows > down_rows ? up_rows : down_rows));
   }
+
+  // Enough, however the pairs are spread. So an expert can place its groups knowing only how many
+  // pairs come before its own.
+  __host__ __device__ int64_t groups_for(int64_t some_pairs, int64_t experts) const {
+    return some_pairs / group_pairs + (some_pairs < experts ? some_pairs : experts);
+  }
 };
 
-// The first block makes the groups, and the others pad x.
+// A block for each expert makes its groups, and the others pad x.
 __global__ void prepare(Work work) {
   const cpu::Mixture& mixture = work.mixture;
-  if (blockIdx.x) {
-    const int64_t at = thread_index() - kThreads;
+  if (blockIdx.x >= mixture.count) {
+    const int64_t at = thread_index() - mixture.count * kThreads;
     const int64_t token = at / work.padded_hidden, i = at % work.padded_hidden;
     if (token >= mixture.tokens) return;
     work.x[at] = i < mixture.hidden ? mixture.x[token * mixture.hidden + i] : 0;
     return;
   }
-  if (threadIdx.x == 0) *work.group_count = 0;
+  __shared__ int before, own;
+  const int expert = blockIdx.x;
+  if (threadIdx.x == 0) before = own = 0;
   __syncthreads();
-  for (int expert = threadIdx.x; expert < mixture.count; expert += kThreads) {
-    Group* group = nullptr;
-    for (int pair = 0; pair < work.pairs; ++pair) {
-      if (mixture.chosen[pair] != expert) continue;
-      if (!group || group->pairs == kGroupPairs) {
-        group = work.groups + atomicAdd(work.group_count, 1);
-        group->expert = expert;
-        group->pairs = 0;
-      }
-      group->pair[group->pairs++] = pair;
-    }
+  int earlier = 0;
+  for (int64_t pair = threadIdx.x; pair < work.pairs; pair += kThreads) {
+    earlier += mixture.chosen[pair] < expert;
+  }
+  if (earlier) atomicAdd(&before, earlier);
+  __syncthreads();
+  // The order varies from run to run, and no sum depends on it.
+  for (int64_t pair = threadIdx.x; pair < work.pairs; pair += kThreads) {
+    if (mixture.chosen[pair] == expert) work.order[before + atomicAdd(&own, 1)] = pair;
+  }
+  __syncthreads();
+  // The first and the last expert also clear the places left by choices that are out of range.
+  const int64_t base = expert ? work.groups_for(before, expert) : 0;
+  const int64_t end =
+      expert + 1 < mixture.count ? work.groups_for(before + own, expert + 1) : work.most_groups;
+  for (int64_t i = threadIdx.x; i < end - base; i += kThreads) {
+    const int done = i * work.group_pairs < own ? i * work.group_pairs : own;
+    const int pairs = own - done < work.group_pairs ? own - done : work.group_pairs;
+    work.groups[base + i] = {expert, before + done, pairs};
   }
 }
 
@@ -81,7 +100,7 @@ struct Product {
   int64_t rows, blocks;  // of one expert
   const float* x;
   int pairs_per_input;
-  const int* group_count;
+  const int* order;
   const Group* groups;
   float* y;  // [pairs, rows]
 };
@@ -97,13 +116,24 @@ __device__ inline float read_block(const Product& product, int64_t row, int64_t 
   constexpr int kBits = static_cast<int>(kFormat);
   const cpu::Matrix& weight = product.weight;
   if constexpr (kBits > 8) {
+    using Value = std::conditional_t<kBits == 32, float, __half>;
+    constexpr int kAtOnce = sizeof(float4) / sizeof(Value);
+    struct alignas(float4) Run {
+      Value values[kAtOnce];
+    };
+    const Value* values = static_cast<const Value*>(weight.data) + row * weight.columns;
+    const int64_t first = block * kBlock, left = weight.columns - first;
+    if (left >= kBlock && reinterpret_cast<uintptr_t>(values) % sizeof(Run) == 0) {
 #pragma unroll
-    for (int i = 0; i < kBlock; ++i) {
-      const int64_t column = block * kBlock + i, at = row * weight.columns + column;
-      w[i] = column >= weight.columns ? 0
-             : kBits == 32            ? static_cast<const float*>(weight.data)[at]
-                                      : __half2float(static_cast<const __half*>(weight.data)[at]);
+      for (int i = 0; i < kBlock; i += kAtOnce) {
+        const Run run = *reinterpret_cast<const Run*>(values + first + i);
+#pragma unroll
+        for (int j = 0; j < kAtOnce; ++j) w[i + j] = run.values[j];
+      }
+      return 1;
     }
+#pragma unroll
+    for (int i = 0; i < kBlock; ++i) w[i] = i < left ? static_cast<float>(values[first + i]) : 0;
     return 1;
   } else {
     const int64_t tile = row / kTileRows * product.blocks + block, lane = row % kTileRows;
@@ -126,26 +156,30 @@ __device__ inline float read_block(const Product& product, int64_t row, int64_t 
   }
 }
 
-// A block of threads is one tile of one group.
+__device__ inline const float4* input_of(const Product& product, int pair) {
+  return reinterpret_cast<const float4*>(product.x +
+                                         pair / product.pairs_per_input * product.blocks * kBlock);
+}
+
+// A block of threads is one tile of one group, so that even one token's product fills the GPU.
 template <Format kFormat>
-__global__ void multiply(Product product) {
-  __shared__ float parts[kGroupPairs][kThreads];
-  const int64_t tiles = product.rows / kTileRows;
-  if (blockIdx.x / tiles >= *product.group_count) return;
+__global__ void multiply_few(Product product) {
+  __shared__ float parts[kFewPairs][kThreads];
+  const unsigned tiles = product.rows / kTileRows;
   const Group group = product.groups[blockIdx.x / tiles];
+  if (!group.pairs) return;
   const int64_t row = blockIdx.x % tiles * kTileRows + threadIdx.x % kTileRows;
   const int slice = threadIdx.x / kTileRows;
+  const int* pairs = product.order + group.first;
 
-  float sums[kGroupPairs] = {};
+  float sums[kFewPairs] = {};
   for (int64_t block = slice; block < product.blocks; block += kSlices) {
     float w[kBlock];
     const float scale = read_block<kFormat>(product, group.expert * product.rows + row, block, w);
 #pragma unroll
-    for (int k = 0; k < kGroupPairs; ++k) {
-      if (k >= group.pairs) continue;
-      const int64_t input = group.pair[k] / product.pairs_per_input;
-      const float4* x =
-          reinterpret_cast<const float4*>(product.x + (input * product.blocks + block) * kBlock);
+    for (int k = 0; k < kFewPairs; ++k) {
+      if (k >= group.pairs) break;
+      const float4* x = input_of(product, pairs[k]) + block * (kBlock / 4);
       float sum = 0;
 #pragma unroll
       for (int i = 0; i < kBlock; i += 4) {
@@ -156,14 +190,81 @@ __global__ void multiply(Product product) {
     }
   }
 #pragma unroll
-  for (int k = 0; k < kGroupPairs; ++k) parts[k][threadIdx.x] = sums[k];
+  for (int k = 0; k < kFewPairs; ++k) parts[k][threadIdx.x] = sums[k];
   __syncthreads();
 
-  static_assert(kSlices == kGroupPairs, "each slice finishes one pair");
+  static_assert(kSlices == kFewPairs, "each slice finishes one pair");
   if (slice >= group.pairs) return;
   float total = 0;
   for (int i = threadIdx.x % kTileRows; i < kThreads; i += kTileRows) total += parts[slice][i];
-  product.y[product.groups[blockIdx.x / tiles].pair[slice] * product.rows + row] = total;
+  product.y[pairs[slice] * product.rows + row] = total;
+}
+
+__device__ inline void add_scaled(float4& sum, const float4& w, float x) {
+  sum = {sum.x + w.x * x, sum.y + w.y * x, sum.z + w.z * x, sum.w + w.w * x};
+}
+
+// A block of threads is kThreads rows of one group. Each thread unpacks one row for all of them,
+// and sums four rows for its warp's pairs.
+template <Format kFormat>
+__global__ void multiply_many(Product product) {
+  constexpr int kWarp = kThreads / 4, kOwn = kManyPairs / 4, kQuads = kBlock / 4;
+  __shared__ float4 weights[kBlock][kWarp], inputs[kManyPairs][kQuads];
+  const unsigned spans = (product.rows + kThreads - 1) / kThreads;
+  const Group group = product.groups[blockIdx.x / spans];
+  if (!group.pairs) return;
+  const int64_t first_row = blockIdx.x % spans * kThreads;
+  const int lane = threadIdx.x % kWarp, first_pair = threadIdx.x / kWarp * kOwn;
+  const int* pairs = product.order + group.first;
+  // Spare threads repeat the first row or pair, whose sums nobody stores.
+  const int64_t row = first_row + threadIdx.x < product.rows ? first_row + threadIdx.x : 0;
+  static_assert(kManyPairs * kQuads == 2 * kThreads, "each thread fetches two quads of inputs");
+  const int fetched = threadIdx.x / (kQuads / 2), quad = threadIdx.x % (kQuads / 2) * 2;
+  const float4* x = input_of(product, pairs[fetched < group.pairs ? fetched : 0]) + quad;
+
+  float4 sums[kOwn] = {};
+  for (int64_t block = 0; block < product.blocks; ++block, x += kQuads) {
+    float w[kBlock];
+    const float4 quads[] = {x[0], x[1]};
+    const float scale = read_block<kFormat>(product, group.expert * product.rows + row, block, w);
+    __syncthreads();
+    inputs[fetched][quad] = quads[0];
+    inputs[fetched][quad + 1] = quads[1];
+#pragma unroll
+    for (int i = 0; i < kBlock; ++i) {
+      reinterpret_cast<float*>(weights[i])[threadIdx.x] = scale * w[i];
+    }
+    __syncthreads();
+    if (first_pair >= group.pairs) continue;
+#pragma unroll 4
+    for (int i = 0; i < kBlock; i += 4) {
+      const float4 a = weights[i][lane], b = weights[i + 1][lane];
+      const float4 c = weights[i + 2][lane], d = weights[i + 3][lane];
+#pragma unroll
+      for (int k = 0; k < kOwn; ++k) {
+        const float4 v = inputs[first_pair + k][i / 4];
+        add_scaled(sums[k], a, v.x);
+        add_scaled(sums[k], b, v.y);
+        add_scaled(sums[k], c, v.z);
+        add_scaled(sums[k], d, v.w);
+      }
+    }
+  }
+  if (first_row + 4 * lane >= product.rows) return;
+#pragma unroll
+  for (int k = 0; k < kOwn; ++k) {
+    if (first_pair + k >= group.pairs) break;
+    float* y = product.y + pairs[first_pair + k] * product.rows + first_row;
+    reinterpret_cast<float4*>(y)[lane] = sums[k];
+  }
+}
+
+template <Format kFormat>
+void multiply(const Work& work, const Product& product, void* stream) {
+  const bool few = work.group_pairs == kFewPairs;
+  launch(few ? multiply_few<kFormat> : multiply_many<kFormat>,
+         work.most_groups * cpu::ceil_div(product.rows, few ? kTileRows : kThreads), product,
+         stream);
 }
 
 void multiply_all(const Work& work, const cpu::Matrix& weight, const float* x, int64_t per_input,
@@ -173,15 +274,14 @@ void multiply_all(const Work& work, const cpu::Matrix& weight, const float* x, i
                         cpu::ceil_div(weight.columns, kBlock),
                         x,
                         static_cast<int>(per_input),
-                        work.group_count,
+                        work.order,
                         work.groups,
                         work.outputs};
-  void (*kernel)(Product) = multiply<Format::Int4>;
-  if (weight.format == Format::Int5) kernel = multiply<Format::Int5>;
-  if (weight.format == Format::Int8) kernel = multiply<Format::Int8>;
-  if (weight.format == Format::Fp16) kernel = multiply<Format::Fp16>;
-  if (weight.format == Format::Fp32) kernel = multiply<Format::Fp32>;
-  launch(kernel, work.most_groups * (product.rows / kTileRows), product, stream);
+  if (weight.format == Format::Int4) multiply<Format::Int4>(work, product, stream);
+  if (weight.format == Format::Int5) multiply<Format::Int5>(work, product, stream);
+  if (weight.format == Format::Int8) multiply<Format::Int8>(work, product, stream);
+  if (weight.format == Format::Fp16) multiply<Format::Fp16>(work, product, stream);
+  if (weight.format == Format::Fp32) multiply<Format::Fp32>(work, product, stream);
 }
 
 __global__ void activate_inner(Work work) {
@@ -200,9 +300,12 @@ __global__ void add_shares(Work work) {
   if (token >= mixture.tokens) return;
   const int64_t rows = mixture.down.rows / mixture.count;
   float sum = mixture.residual ? mixture.residual[at] : 0;
+#pragma unroll 4
   for (int64_t pair = token * mixture.top; pair < (token + 1) * mixture.top; ++pair) {
     const bool known = mixture.chosen[pair] >= 0 && mixture.chosen[pair] < mixture.count;
-    sum += known ? mixture.shares[pair] * work.outputs[pair * rows + i] : not_a_number();
+    // Read whatever the choice, so that no load waits for another.
+    const float part = mixture.shares[pair] * work.outputs[pair * rows + i];
+    sum += known ? part : not_a_number();
   }
   mixture.y[at] = sum;
 }
@@ -213,7 +316,8 @@ size_t mixture_scratch(const cpu::Mixture& mixture) { return Work(mixture, nullp
 
 void mix(const cpu::Mixture& mixture, void* scratch, void* stream) {
   const Work work(mixture, scratch);
-  launch(prepare, 1 + cpu::ceil_div(mixture.tokens * work.padded_hidden, kThreads), work, stream);
+  launch(prepare, mixture.count + cpu::ceil_div(mixture.tokens * work.padded_hidden, kThreads),
+         work, stream);
   multiply_all(work, mixture.up, work.x, mixture.top, stream);
   launch(activate_inner, cpu::ceil_div(work.pairs * work.padded_inner, kThreads), work, stream);
   multiply_all(work, mixture.down, work.inner, 1, stream);

@@ -1,11 +1,11 @@
-// The convolution and the scans. Channels are independent, and each walks the tokens in order.
-// A value of the state is only ever touched by one thread, so no barrier is needed.
+// The convolution and the scans. Channels are independent, and a block has a few of them.
 #include "cuda/common.cuh"
 
 namespace edgellm::cuda {
 namespace {
 
-constexpr int kLanes = 16;  // threads that share a channel's state
+constexpr int kLanes = 16;  // threads that share a channel
+constexpr int kChannels = kThreads / kLanes;
 
 // The sum over a channel's lanes, in each of them. Every thread of the warp must call it.
 __device__ float sum_lanes(float x) {
@@ -38,26 +38,64 @@ struct Lane {
   }
 };
 
+// Walks back through one channel's inputs: those of the step, and then those in the state.
+struct History {
+  const cpu::Convolution& convolution;
+  int64_t slot, channel;
+  int64_t at;  // a token, or if negative, a row from the state's end
+
+  __device__ float* state() const {
+    return convolution.step.state + slot * convolution.past * convolution.step.channels + channel;
+  }
+
+  __device__ float value() const {
+    const cpu::Recurrence& step = convolution.step;
+    return at >= 0 ? step.x.data[at * step.x.stride + channel]
+                   : state()[(convolution.past + at) * step.channels];
+  }
+
+  // False at the start of the sequence.
+  __device__ bool go_back() {
+    if (at >= 0 && convolution.step.positions[at] == 0) return false;
+    for (--at; at >= 0 && convolution.step.slots[at] != slot;) --at;
+    return true;
+  }
+};
+
+__device__ bool is_last_of_its_slot(const cpu::Recurrence& step, int64_t token) {
+  int64_t next = token + 1;
+  while (next < step.tokens && step.slots[next] != step.slots[token]) ++next;
+  return next == step.tokens;
+}
+
+// No output depends on another, so a channel's lanes share out the tokens.
 __global__ void convolve_channels(cpu::Convolution convolution) {
   const cpu::Recurrence& step = convolution.step;
-  const int64_t channel = thread_index(), channels = step.channels, past = convolution.past;
-  if (channel >= channels) return;
-  const float* taps = convolution.taps + channel;
-  for (int64_t token = 0; token < step.tokens; ++token) {
+  const int64_t channels = step.channels, past = convolution.past;
+  const int64_t channel = int64_t{blockIdx.x} * kChannels + threadIdx.x % kChannels;
+  const int64_t first = channel < channels ? threadIdx.x / kChannels : step.tokens;
+  for (int64_t token = first; token < step.tokens; token += kLanes) {
     float y = not_a_number();
     if (has_slot(step, token)) {
-      float* state = step.state + step.slots[token] * past * channels + channel;
-      const bool fresh = step.positions[token] == 0;
-      float later = step.x.data[token * step.x.stride + channel];
-      y = later * taps[past * channels] + (convolution.bias ? convolution.bias[channel] : 0);
-      for (int64_t at = (past - 1) * channels; at >= 0; at -= channels) {
-        const float value = fresh ? 0 : state[at];
-        y += value * taps[at];
-        state[at] = later;
-        later = value;
-      }
+      History history{convolution, step.slots[token], channel, token};
+      y = convolution.bias ? convolution.bias[channel] : 0;
+      int64_t tap = past;
+      do {
+        y += history.value() * convolution.taps[tap * channels + channel];
+      } while (tap-- && history.go_back());
     }
     step.y[token * channels + channel] = activate(convolution.activation, y);
+  }
+  __syncthreads();
+  for (int64_t token = first; token < step.tokens; token += kLanes) {
+    if (!has_slot(step, token) || !is_last_of_its_slot(step, token)) continue;
+    // Oldest first, since a row may take the value of a newer one.
+    for (int64_t row = 0; row < past; ++row) {
+      History history{convolution, step.slots[token], channel, token};
+      bool began = true;
+      for (int64_t age = past - 1 - row; age && began; --age) began = history.go_back();
+      history.state()[row * channels] = began ? history.value() : 0;
+    }
   }
 }
 
@@ -69,36 +107,70 @@ __device__ float step_length(const cpu::Selection& scan, int64_t token, int64_t 
   return length < scan.low ? scan.low : length > scan.high ? scan.high : length;
 }
 
+// Takes a run of up to kLanes tokens of one sequence at a time. Each lane prepares and finishes one
+// of the tokens, and in between carries its part of the state through them all in a register.
 __global__ void scan_selectively(cpu::Selection scan) {
+  __shared__ float lengths[kChannels][kLanes], inputs[kChannels][kLanes];
+  __shared__ float parts[kChannels][kLanes][kLanes + 1];  // padded against bank conflicts
+  __shared__ bool goes_on[kLanes];
   const cpu::Recurrence& step = scan.step;
   const Lane lane(step);
+  const int own = threadIdx.x / kLanes;
   const int64_t size = scan.size, head = lane.channel / (step.channels / scan.heads);
   const int64_t group = lane.channel / (step.channels / scan.groups);
-  for (int64_t token = 0; token < step.tokens; ++token) {
+  for (int64_t first = 0; first < step.tokens;) {
+    const int64_t token = first + lane.index < step.tokens ? first + lane.index : first;
+    const int64_t slot = step.slots[first];
+    const bool live = lane.used && has_slot(step, first), fresh = step.positions[first] == 0;
     const float x = step.x.data[token * step.x.stride + lane.channel];
-    float y = 0;
-    if (lane.used && has_slot(step, token)) {
-      float* state = step.state + (step.slots[token] * step.channels + lane.channel) * size;
-      const float* b = scan.b.data + token * scan.b.stride + group * size;
-      const float* c = scan.c.data + token * scan.c.stride + group * size;
-      const float length = step_length(scan, token, head);
-      const float shared_decay = scan.one_decay ? expf(length * scan.a[head]) : 0;
-      const bool fresh = step.positions[token] == 0;
-      for (int64_t i = lane.index; i < size; i += kLanes) {
-        const float decay = scan.one_decay ? shared_decay : expf(length * scan.a[head * size + i]);
-        const float next = (fresh ? 0 : state[i] * decay) + length * x * b[i];
-        state[i] = next;
-        y += next * c[i];
+    const float gate = scan.gate.data ? scan.gate.data[token * scan.gate.stride + lane.channel] : 0;
+    const float skip = scan.skip ? scan.skip[head] : 0;
+    const float length = step_length(scan, token, head);
+    lengths[own][lane.index] = scan.one_decay ? expf(length * scan.a[head]) : length;
+    inputs[own][lane.index] = length * x;
+    if (!own) {
+      goes_on[lane.index] = token > first && step.slots[token] == slot && step.positions[token];
+    }
+    __syncthreads();
+    int count = 1;
+    while (count < kLanes && goes_on[count]) ++count;
+
+    float sums[kLanes] = {};
+    for (int64_t i = lane.index; live && i < size; i += kLanes) {
+      float* state = step.state + (slot * step.channels + lane.channel) * size + i;
+      const float* b_at = scan.b.data + first * scan.b.stride + group * size + i;
+      const float* c_at = scan.c.data + first * scan.c.stride + group * size + i;
+      const float a = scan.one_decay ? 0 : scan.a[head * size + i];
+      float value = fresh ? 0 : *state, b[kLanes], c[kLanes];
+#pragma unroll
+      for (int t = 0; t < kLanes; ++t) {  // all loads first, so that they overlap
+        b[t] = t < count ? b_at[t * scan.b.stride] : 0;
+        c[t] = t < count ? c_at[t * scan.c.stride] : 0;
       }
+#pragma unroll
+      for (int t = 0; t < kLanes; ++t) {
+        if (t >= count) break;
+        const float decay = scan.one_decay ? lengths[own][t] : expf(lengths[own][t] * a);
+        value = value * decay + inputs[own][t] * b[t];
+        sums[t] += value * c[t];
+      }
+      *state = value;
     }
-    y = sum_lanes(y) + (scan.skip ? scan.skip[head] * x : 0);
-    if (scan.gate.data) {
-      y *= activate(cpu::Gate::Silu, scan.gate.data[token * scan.gate.stride + lane.channel]);
+#pragma unroll
+    for (int t = 0; t < kLanes; ++t) parts[own][t][lane.index] = sums[t];
+    __syncthreads();
+
+    if (lane.used && lane.index < count) {
+      float y = scan.skip ? skip * x : 0;
+      for (int i = 0; i < kLanes; ++i) y += parts[own][lane.index][i];
+      if (scan.gate.data) y *= activate(cpu::Gate::Silu, gate);
+      step.y[token * step.channels + lane.channel] = live ? y : not_a_number();
     }
-    lane.write(step, token, y);
+    first += count;
   }
 }
 
+// A value of the state is only ever touched by one thread, so no barrier is needed.
 __global__ void scan_modes(cpu::Modes scan) {
   const cpu::Recurrence& step = scan.step;
   const Lane lane(step);
@@ -142,7 +214,7 @@ void copy(void* to, const void* from, size_t bytes, void* stream) {
 }
 
 void convolve(const cpu::Convolution& convolution, void* stream) {
-  launch(convolve_channels, cpu::ceil_div(convolution.step.channels, kThreads), convolution,
+  launch(convolve_channels, cpu::ceil_div(convolution.step.channels, kChannels), convolution,
          stream);
 }
 

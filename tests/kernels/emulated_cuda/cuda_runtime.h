@@ -15,6 +15,7 @@
 
 #define __device__
 #define __global__
+#define __host__
 #define __shared__ static
 
 using cudaStream_t = void*;
