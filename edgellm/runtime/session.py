@@ -22,6 +22,8 @@ NAMES = {
     "webgpu": "WebGpuExecutionProvider",
 }
 _TITLES = {"cpu": "The CPU provider", "cuda": "CUDA", "webgpu": "WebGPU"}
+# Flash, memory-efficient and plain attention. cuDNN's plans for 40 ms at each new length of step.
+_ATTENTION_KERNELS = 1 | 2 | 16
 
 
 class Unavailable(EdgellmError):
@@ -56,6 +58,7 @@ def open_session(
     if provider == "cuda":
         # By default the arena doubles, which a board's memory cannot spare.
         settings = {"arena_extend_strategy": "kSameAsRequested", "use_tf32": "0"}
+        settings["sdpa_kernel"] = str(_ATTENTION_KERNELS)
         providers = [(NAMES["cuda"], settings | {"enable_cuda_graph": str(int(cuda_graphs))})]
         options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
     elif provider == "webgpu":
