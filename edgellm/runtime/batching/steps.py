@@ -14,6 +14,8 @@ from edgellm.runtime.slots import Feed, Slots
 from edgellm.runtime.state import Snapshot, Source
 
 _LONGEST_DRAFT = 11
+# A step with guesses is no CUDA graph, and takes as long as two to four that are.
+_SHORTEST_CUDA_DRAFT = 4
 _SHARED_PREFILL = 48  # the prompt tokens in a step that other replies wait for
 # The next turn may render the end of this prompt in another way.
 _TEMPLATE_TOKENS = 16
@@ -32,6 +34,7 @@ class Stepper:
         self._manifest = engine.manifest
         # The function bodies would copy every slot's state in each step.
         self._slots = Slots(engine, count, source, apart=not engine.native)
+        self._shortest_draft = _SHORTEST_CUDA_DRAFT if engine.provider == "cuda" else 1
         self._free = list(reversed(range(count)))
         self.prefixes = Prefixes(engine.manifest, budget)
 
@@ -133,6 +136,7 @@ class Stepper:
         if job.drafter and job.unfed == 1:
             most = min(_LONGEST_DRAFT, room - 1, job.chooser.left - 1)
             draft = job.drafter.propose(job.ids, most, least_chance)
+            draft = draft if len(draft) >= self._shortest_draft else []
         if self._manifest.whole_feeds:  # the prompt at once, and then each token alone
             length = max(job.chooser.prompt_tokens, job.fed + 1)
             room = length - job.fed
