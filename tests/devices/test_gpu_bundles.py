@@ -9,17 +9,20 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 import torch
 
 import edgellm
 from edgellm import EdgellmError
+from edgellm.bundle.manifest import GRAPH
 from edgellm.models.reference import Reference
 from edgellm.models.weights import tensors
 from edgellm.quant.activations import activation_rounding
 from edgellm.quant.sources import read_bundle
 from edgellm.runtime.session import Unavailable, check_provider
 from tests.cases import CASES, GPU_ROWS, SMALL
+from tests.runtime.test_batching import GREEDY, NEW, Guesser, letters, read, steps_of
 from tests.support import (
     assert_matches,
     bundle_logits,
@@ -39,7 +42,7 @@ ON_GPU = bool(os.environ.get("EDGELLM_TEST_GPU"))
 every_device = pytest.mark.parametrize("device", ["cuda", "webgpu"])
 
 
-def load(folder, device):
+def load(folder, device, **options):
     provider = "webgpu" if device.startswith("webgpu") else "cuda" if ON_GPU else "cpu"
     if provider == "webgpu" and not ON_GPU:
         tool("vulkan")
@@ -47,7 +50,7 @@ def load(folder, device):
         check_provider(provider)
     except Unavailable as error:
         needs(False, str(error))
-    model = edgellm.load(folder, provider)
+    model = edgellm.load(folder, provider, **options)
     assert model.engine.provider == provider
     return model
 
@@ -122,6 +125,53 @@ def test_threads_may_share_a_model(device, bundle):
     with ThreadPoolExecutor(3) as pool:
         for logits in pool.map(lambda _: bundle_logits(model, ids, [9, 1, 1, 1]), range(6)):
             assert_matches(logits, expected)
+
+
+def assert_is_a_cold_reply(model, reply):
+    """By its chances, since in 16 bits a near tie may fall either way."""
+    fed = bundle_logits(model, reply.prompt_ids + reply.ids)[len(reply.prompt_ids) - 1 : -1]
+    chances = torch.from_numpy(fed).log_softmax(1)[range(len(fed)), reply.ids]
+    tolerance = 2e-4 if model.manifest.activations == "fp32" else 0.02
+    np.testing.assert_allclose([t.logprob for t in reply.tokens], chances, atol=tolerance)
+
+
+# Fused attention, rings, and a recurrence.
+every_state = pytest.mark.parametrize(
+    ("name", "precision"), [("llama-gqa-tied", "int4"), ("gemma4-e2b", "fp32"), ("jamba", "fp32")]
+)
+
+
+@every_state
+def test_cuda_bundles_reuse_prefixes_and_take_turns(name, precision, bundle):
+    model, long = load(bundle(name, precision, "cuda"), "cuda", slots=2), letters(600)
+    replies = [read(model.generate(own, **GREEDY)) for own in (long, long + "uvw")]
+    assert replies[1].reused_tokens >= 580
+    together = [model.generate(own, **GREEDY) for own in (long[:590] + "u", "cd", letters(40, 1))]
+    with ThreadPoolExecutor(len(together)) as pool:
+        replies += pool.map(read, together)
+    for reply in replies:
+        assert_is_a_cold_reply(model, reply)
+
+
+@every_state
+def test_cuda_bundles_speculate(name, precision, bundle, monkeypatch):
+    folder, prompt = bundle(name, precision, "cuda"), letters(245)  # the state grows in the reply
+    model = load(folder, "cuda", draft=folder, cache_bytes=0)
+    drafted = read(model.generate(prompt, **GREEDY))
+    monkeypatch.setattr(model, "_drafter", lambda: Guesser(drafted.prompt_ids + drafted.ids))
+    steps = steps_of(model)
+    guessed = read(model.generate(prompt, **GREEDY))
+    assert len(steps) < NEW
+    for reply in (drafted, guessed):
+        assert_is_a_cold_reply(model, reply)
+
+
+def test_cuda_graphs_avoid_the_slow_cases_of_stock_operators(bundle):
+    graph = ir.load(bundle("gemma4-e2b", "int4", "cuda") / GRAPH).graph
+    outputs = [node.attributes["N"].as_int() for node in graph if node.op_type == "MatMulNBits"]
+    assert max(outputs) > 300 and not any(count % 8 for count in outputs)
+    offsets = [node.inputs[1].producer().inputs[1] for node in graph if node.op_type == "ScatterND"]
+    assert {offset.const_value.shape[-1] for offset in offsets} == {4}, "an index for each value"
 
 
 @pytest.mark.parametrize("device", ["cuda", "webgpu-fp16"])

@@ -43,8 +43,12 @@ class Caches:
             and head_size in _FLASH_HEAD_SIZES
         ):
             return None
-        cells = op.Reshape(op.input(f"places.{window}", _INT64, "tokens"), [-1, 1, 1])
-        places = op.Add(op.Mul(cells, [0, 0, 1]), [[0, head, 0] for head in range(heads)])
+        # CUDA gives each index one thread, so there every value gets an index of its own.
+        shape = (1, heads, 1, head_size) if self._provider == "cuda" else (1, heads, 1)
+        in_a_cell = np.moveaxis(np.indices(shape, np.int64), 0, -1)[0, :, 0]
+        cells = op.input(f"places.{window}", _INT64, "tokens")
+        cells = op.Reshape(cells, [-1, *[1] * in_a_cell.ndim])
+        places = op.Add(op.Mul(cells, [0, 0, 1, 0][: len(shape)]), in_a_cell)
         return [
             op.ScatterND(
                 get_input(node, cache), places, self._as_cached(node, x, -1, heads, head_size)

@@ -15,8 +15,12 @@ MICROSOFT = "com.microsoft"
 class Dense:
     """The products with a weight in `narrow` run in float16, and so do the nodes between them."""
 
-    def __init__(self, op: Emitter, narrow: Collection[str], accuracy_level: int = 0) -> None:
+    def __init__(
+        self, op: Emitter, narrow: Collection[str], accuracy_level: int = 0, row_multiple: int = 1
+    ) -> None:
+        """A rounded matrix is lengthened, as it loads, to a multiple of `row_multiple` rows."""
         self._op, self._narrow, self._accuracy_level = op, narrow, accuracy_level
+        self._row_multiple = row_multiple
 
     def _is_narrow_product(self, node: ir.Node) -> bool:
         return node.op_type == "Linear" and get_input(node, "weight").name in self._narrow
@@ -29,21 +33,28 @@ class Dense:
         op, dtype = self._op, HALF if self._is_narrow_product(node) else FLOAT
         x, weight = op.as_type(get_input(node, "x"), dtype), get_input(node, "weight")
         if scales := find_input(node, "scales"):
+            outputs = attribute(node, "outputs")
+            spare = -outputs % self._row_multiple if outputs > self._row_multiple else 0
             y = op.MatMulNBits(
                 x,
-                weight,
-                op.as_type(scales, dtype),
+                self._lengthened(weight, spare),
+                self._lengthened(op.as_type(scales, dtype), spare),
                 K=size(get_input(node, "x"), 1),
-                N=attribute(node, "outputs"),
+                N=outputs + spare,
                 bits=size(weight, 2) * 8 // BLOCK,
                 block_size=BLOCK,
                 accuracy_level=self._accuracy_level,
                 _domain=MICROSOFT,
             )
+            y = op.Slice(y, [0], [outputs], [1]) if spare else y
         else:
             y = op.Gemm(x, op.as_type(weight, dtype), transB=1)
         bias = find_input(node, "bias")
         return op.Add(y, op.as_type(bias, dtype)) if bias else y
+
+    def _lengthened(self, rows: ir.Value, spare: int) -> ir.Value:
+        op = self._op
+        return op.Concat(rows, op.Slice(rows, [0], [spare]), axis=0) if spare else rows
 
     def rms_norm(self, node: ir.Node) -> ir.Value:
         # A norm's weight can be large enough to overflow, unless its result is bound for the cache.

@@ -26,7 +26,10 @@ def lower_for_gpu(
     `narrow` names the weights whose products run in float16.
     """
     op = Emitter(graph)
-    dense, caches = Dense(op, {PARAMETER_PREFIX + name for name in narrow}), Caches(op, provider)
+    # With any other count of rows, CUDA unpacks the whole matrix for each token.
+    row_multiple = 8 if provider == "cuda" else 1
+    dense = Dense(op, {PARAMETER_PREFIX + name for name in narrow}, row_multiple=row_multiple)
+    caches = Caches(op, provider)
 
     def attention(node: ir.Node) -> ir.Value:
         if not (store := caches.writer_of(node)):
