@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from edgellm.bundle.manifest import KvState, Manifest, Provider, StateSpec, state_bytes
 from edgellm.devices.detection import available_memory
+from edgellm.runtime import captures
 from edgellm.runtime.libraries import onnxruntime
 from edgellm.runtime.session import bind_inputs
 from edgellm.runtime.state import Inputs, Snapshot, capacity_for, check_room, padded
@@ -43,10 +44,11 @@ class Device:
             self.spare.append(buffers)
 
     def upload(self, array: NDArray[Any]) -> Any:
-        value = onnxruntime().OrtValue.ortvalue_from_shape_and_type(
-            list(array.shape), array.dtype.type, self.name, 0
-        )
-        value.update_inplace(np.ascontiguousarray(array))
+        with captures.exclusive():  # an encoder's results are uploaded from the caller's thread
+            value = onnxruntime().OrtValue.ortvalue_from_shape_and_type(
+                list(array.shape), array.dtype.type, self.name, 0
+            )
+            value.update_inplace(np.ascontiguousarray(array))
         return value
 
     def cells(self, spec: StateSpec, tokens: int) -> int:
@@ -90,7 +92,8 @@ class _Decode:
     """A step of one token as a CUDA graph, whose inputs and logits keep their addresses."""
 
     def __init__(self, device: Device, buffers: _Buffers, inputs: Inputs) -> None:
-        self._session, self._binding = device.session, buffers.bound(device)
+        # In this order, since the binding must not be what keeps a dropped session alive.
+        self._binding, self._session = buffers.bound(device), device.session
         self._options = _run_options(next(device.graph_ids))
         self._inputs = {name: device.upload(x) for name, x in inputs.items() if name != "end"}
         self._logits = device.upload(np.zeros((1, device.manifest.vocab_size), np.float32))
@@ -105,7 +108,8 @@ class _Decode:
         # Capture runs the step several times, and a recurrence would take the token as often.
         recurrent = [s for s in device.manifest.state if not isinstance(s, KvState)]
         before = [buffers.tensors[spec.name].numpy()[0].copy() for spec in recurrent]
-        self._session.run_with_iobinding(self._binding, self._options)
+        with captures.exclusive():
+            self._session.run_with_iobinding(self._binding, self._options)
         for spec, content in zip(recurrent, before, strict=True):
             buffers.load(device, spec, content)
 

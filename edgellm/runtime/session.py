@@ -14,6 +14,7 @@ import numpy as np
 from edgellm.bundle.manifest import Provider
 from edgellm.devices import nvidia
 from edgellm.errors import EdgellmError, summary
+from edgellm.runtime import captures
 from edgellm.runtime.libraries import onnxruntime, wheel_conflict
 
 NAMES = {
@@ -64,9 +65,12 @@ def open_session(
     elif provider == "webgpu":
         options.add_provider_for_devices([_webgpu_device()], {"enableMatmulFp32Accumulation": "1"})
         providers = None
-    session = onnxruntime().InferenceSession(
-        graph, options, providers, enable_fallback=False, **more
-    )
+    with captures.exclusive() if provider == "cuda" else contextlib.nullcontext():
+        session = onnxruntime().InferenceSession(
+            graph, options, providers, enable_fallback=False, **more
+        )
+    if provider == "cuda":
+        captures.free_between_captures(session)
     # ONNX Runtime only logs a provider that it could not load, and goes on without it.
     if NAMES[provider] not in session.get_providers():
         raise _not_loaded(provider)

@@ -3,6 +3,8 @@
 //
 // Device memory is host memory, and a launch is only counted. Every function that is not here is
 // given an empty body by idle_cuda.py.
+#include <unistd.h>
+
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
@@ -101,7 +103,9 @@ size_t cudnnGetVersion() { return 91000; }
 int cudaStreamSynchronize() { return wait(); }
 int cudaDeviceSynchronize() { return wait(); }
 int cudaStreamIsCapturing(void*, int* out) { return give(out, capturing, 4); }
-int cudaStreamBeginCapture() { return capturing = true, ++captures, 0; }
+int cudaStreamBeginCapture() {
+  return capturing = true, ++captures, usleep(1000 * setting("IDLE_CAPTURE_MS", 0));
+}
 int cudaStreamEndCapture(void*, void** graph) { return capturing = false, handle(graph); }
 int cudaGraphInstantiate(void** out) { return handle(out); }
 int cudaGraphLaunch() { return ++replays, 0; }

@@ -22,6 +22,7 @@ from edgellm.quant.activations import activation_rounding
 from edgellm.quant.sources import read_bundle
 from edgellm.runtime.session import Unavailable, check_provider
 from tests.cases import CASES, GPU_ROWS, SMALL
+from tests.devices import idle_cuda
 from tests.runtime.test_batching import GREEDY, NEW, Guesser, letters, read, steps_of
 from tests.support import (
     assert_matches,
@@ -32,6 +33,7 @@ from tests.support import (
     needs,
     random_model,
     reference_logits,
+    run_python,
     state_of,
     token_errors,
     token_ids,
@@ -125,6 +127,39 @@ def test_threads_may_share_a_model(device, bundle):
     with ThreadPoolExecutor(3) as pool:
         for logits in pool.map(lambda _: bundle_logits(model, ids, [9, 1, 1, 1]), range(6)):
             assert_matches(logits, expected)
+
+
+DURING_CAPTURES = """
+import ctypes, gc, sys, time, edgellm
+from concurrent.futures import ThreadPoolExecutor
+
+decoder, seq2seq = (edgellm.load(folder, "cuda") for folder in sys.argv[1:])
+
+def disturb():
+    for _ in range(3):
+        other = edgellm.load(sys.argv[1], "cuda")
+        for _ in range(5):
+            seq2seq.start([4, 5, 6])
+        time.sleep(0.01)
+        del other
+        gc.collect()
+
+with ThreadPoolExecutor(1) as pool:
+    disturbing, sequences = pool.submit(disturb), []
+    while not disturbing.done():
+        sequences.append(decoder.start())  # it has new buffers, so it captures
+        sequences[-1].feed([1])
+    disturbing.result()
+if hasattr(driver := ctypes.CDLL("libcuda.so.1"), "waits_in_capture"):
+    assert ctypes.c_int.in_dll(driver, "waits_in_capture").value == 0
+"""
+
+
+def test_other_threads_may_load_use_and_drop_models_while_a_cuda_graph_is_captured(bundle):
+    variables = {"IDLE_ZEROS": "1", "IDLE_CAPTURE_MS": "30"}
+    variables |= {} if ON_GPU else idle_cuda.environment(idle_cuda.VERSIONS[-1])
+    folders = bundle("llama-gqa-tied", "int4", "cuda"), bundle("t5", "int8", "cuda")
+    run_python(DURING_CAPTURES, *folders, **variables)
 
 
 def assert_is_a_cold_reply(model, reply):
