@@ -19,6 +19,7 @@ from edgellm.runtime.state import Inputs, Snapshot, capacity_for, check_room, pa
 
 T = TypeVar("T")
 _RING_ALIGNMENT = 16  # CUDA's fused attention takes a mask only if its rows are aligned
+_ARENA_SLACK = 8 << 20
 _NOT_YET = 2.0**30  # the position of an empty cell
 # CUDA graphs belong to the thread that captured them, and no other model may run during a capture.
 _THREAD = ThreadPoolExecutor(1, "edgellm-device")
@@ -88,6 +89,16 @@ def _run_options(graph_id: int) -> Any:
     return options
 
 
+def _leave_slack(device: Device) -> None:
+    """Have the session's arena hold a free block, by binding an input that is never run.
+
+    An arena that only just fits one run may have to grow in the next, and cannot during a capture.
+    """
+    spec = device.manifest.state[0]
+    block = np.zeros(_ARENA_SLACK, np.uint8).view(spec.dtype)
+    device.session.io_binding().bind_cpu_input(spec.name, block)
+
+
 class _Decode:
     """A step of one token as a CUDA graph, whose inputs and logits keep their addresses."""
 
@@ -108,6 +119,7 @@ class _Decode:
         # Capture runs the step several times, and a recurrence would take the token as often.
         recurrent = [s for s in device.manifest.state if not isinstance(s, KvState)]
         before = [buffers.tensors[spec.name].numpy()[0].copy() for spec in recurrent]
+        _leave_slack(device)
         with captures.exclusive():
             self._session.run_with_iobinding(self._binding, self._options)
         for spec, content in zip(recurrent, before, strict=True):
