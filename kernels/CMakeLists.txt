@@ -22,7 +22,8 @@ function(add_op_library name)
     CXX_STANDARD 17 CXX_STANDARD_REQUIRED ON CUDA_STANDARD 17 CXX_VISIBILITY_PRESET hidden
     CUDA_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON SUFFIX ".so")
   target_include_directories(${name} PRIVATE .)
-  set(flags -Wall -Wextra -Wshadow -ffp-contract=fast -fno-math-errno)
+  # Results must not depend on where the compiler would fuse a multiplication and an addition.
+  set(flags -Wall -Wextra -Wshadow -ffp-contract=off -fno-math-errno)
   if(EDGELLM_WERROR)
     list(APPEND flags -Werror)
     target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>)
@@ -37,17 +38,30 @@ endfunction()
 
 add_op_library(edgellm_kernels
   ops/attending.cc ops/attention.cc ops/embedding.cc ops/experts.cc ops/linear.cc ops/products.cc
-  ops/provider.cc ops/recurrent.cc ops/rms_norm.cc ops/sparse_attention.cc ops/store_kv.cc
-  cpu/dispatch.cc cpu/portable.cc)
+  ops/provider.cc ops/recurrent.cc ops/rms_norm.cc ops/router.cc ops/sparse_attention.cc
+  ops/stand_ins.cc ops/store_kv.cc cpu/dispatch.cc cpu/portable.cc)
+
+# An older compiler leaves out the sets that it does not know.
+include(CheckCXXCompilerFlag)
+function(add_kernel_set folder name)
+  string(TOUPPER EDGELLM_${name} macro)
+  list(JOIN ARGN " " flags)
+  check_cxx_compiler_flag("${flags}" ${macro}_COMPILES)
+  if(${macro}_COMPILES)
+    target_sources(edgellm_kernels PRIVATE cpu/${folder}/${name}.cc)
+    target_compile_definitions(edgellm_kernels PRIVATE ${macro})
+    set_source_files_properties(cpu/${folder}/${name}.cc PROPERTIES COMPILE_OPTIONS "${ARGN}")
+  endif()
+endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  target_sources(edgellm_kernels PRIVATE cpu/avx2.cc)
-  target_compile_definitions(edgellm_kernels PRIVATE EDGELLM_AVX2)
-  set_source_files_properties(cpu/avx2.cc PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
+  set(avx2 -mavx2 -mfma -mf16c)
+  add_kernel_set(x86 avx2 ${avx2})
+  add_kernel_set(x86 avxvnni ${avx2} -mavxvnni)
+  add_kernel_set(x86 avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  target_sources(edgellm_kernels PRIVATE cpu/neon.cc)
-  target_compile_definitions(edgellm_kernels PRIVATE EDGELLM_NEON)
-  set_source_files_properties(cpu/neon.cc PROPERTIES COMPILE_OPTIONS "-march=armv8.2-a+dotprod")
+  add_kernel_set(arm neon -march=armv8.2-a+dotprod)
+  add_kernel_set(arm i8mm -march=armv8.2-a+dotprod+i8mm)
 endif()
 
 if(NOT EDGELLM_CUDA)

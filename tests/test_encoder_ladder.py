@@ -129,7 +129,7 @@ def test_fp32_bundle_matches_transformers(name, checkpoint, bundle, kernels):
 def assert_matches_its_weights(name, model):
     stored, manifest, engine = read_bundle(model.bundle), model.manifest, model.engine
     expected = in_torch(name, Reference(stored.model, stored.weights), manifest.encoding)
-    hook = activation_rounding(manifest, engine.provider, engine.native)
+    hook = activation_rounding(manifest, engine.provider, engine.kernels)
     reference = Reference(stored.model, stored.weights, manifest.kv_dtype)
     allowed = token_errors(in_torch(name, reference, manifest.encoding, hook), expected)
     errors = token_errors(

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 MANIFEST = "edgellm.json"
 GRAPH = "model.onnx"
@@ -46,6 +46,7 @@ KV_DTYPES: dict[KvPrecision, KvDtype] = {"fp32": "float32", "fp16": "float16", "
 BLOCK = 32  # values that share a scale, in integer weights and in an int8 cache
 TILE_ROWS = 16  # rows of an integer weight that are stored together
 STEP_TOKENS = 256
+_RESIDUAL = "residual."
 MAX_BEAMS = 64
 STEP_INPUTS = ("ids", "slots", "positions", "lengths", "wanted", "starts", "spans", "types")
 HIDDEN = "hidden"  # an encoder's second output
@@ -61,7 +62,11 @@ Count = Annotated[int, Meta(ge=0)]
 
 def residual_name(layers: int) -> str:
     """The graph's name for the residual stream after this many layers."""
-    return f"residual.{layers}"
+    return f"{_RESIDUAL}{layers}"
+
+
+def is_residual_name(name: str | None) -> bool:
+    return str(name).startswith(_RESIDUAL)
 
 
 def rows_input(table: str, key: str) -> str:
@@ -231,7 +236,7 @@ class Manifest(Record, frozen=True, kw_only=True):
     provider: Provider = "cpu"
     activations: Activations = "fp32"
     fp16_products: tuple[str, ...] = ()  # by their weights; the others would overflow
-    coarse_activations: bool = False  # whether our kernels give INT8 weights 7 bits, and not 16
+    coarse_activations: bool = False  # whether our kernels give INT8 weights 8 bits, and not 16
     required_bytes: Count = 0  # of weights, below which it cannot run without thrashing
     min_onnxruntime: tuple[int, int] | None
     compiled: Compiled | None = None

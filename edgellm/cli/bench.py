@@ -27,7 +27,7 @@ def bench(
     speed = measure_speed(api.load(bundle, provider, threads), prompt_tokens, new_tokens, rounds)
     if as_json:
         return print_json(speed)
-    kernels = "native kernels" if speed.native_kernels else "no native kernels"
+    kernels = f"{speed.kernels} kernels" if speed.kernels else "no native kernels"
     decode = f"{speed.decode_tokens_per_second:,.1f} tokens/s over {new_tokens:,} more"
     print_table(
         {

@@ -12,7 +12,7 @@ from edgellm.devices import host
 from edgellm.devices.detection import Machine, detect
 from edgellm.devices.profiles import built_in, version_of
 from edgellm.errors import EdgellmError
-from edgellm.runtime.libraries import kernel_library, onnxruntime, wheel_conflict
+from edgellm.runtime.libraries import kernel_set, kernel_sets, onnxruntime, wheel_conflict
 
 _PROBE_SECONDS = 120  # a driver may first have to compile the kernels
 _REINSTALL = "then reinstall edgellm from its source folder."
@@ -72,8 +72,14 @@ def _onnxruntime() -> Finding:
 
 def _kernels(provider: Provider, install: str) -> Finding:
     subject = f"{provider} kernels"
-    if kernel_library(provider):
-        return Finding(subject, "ok", "They are built, and were in that run.")
+    try:
+        name = kernel_set(provider)
+    except EdgellmError as error:
+        return Finding(subject, "fault", str(error))
+    if name:
+        others = ", ".join(other for other in kernel_sets() if other != name and provider == "cpu")
+        choices = f" EDGELLM_KERNELS can also name {others}." if others else ""
+        return Finding(subject, "ok", f"The {name} kernels were in that run.{choices}")
     detail = f"They are not built, or are turned off, so bundles run slowly. {install} {_REINSTALL}"
     return Finding(subject, "absent", detail)
 

@@ -105,7 +105,7 @@ def _tapped_engine(model: Model, layers: int) -> Engine:
 
 def _run_bundle(engine: Engine, ids: list[int], layers: int) -> list[Tensor]:
     """The residual stream after each count of layers, then the logits."""
-    step, state = Step.of(np.array(ids), 0, len(ids), len(ids)), engine.new_state()
+    step, state = Step.of(ids, 0, len(ids), len(ids)), engine.new_state()
     state.make_room(0, 0, len(ids))
     logits = np.empty((len(ids), engine.manifest.vocab_size), np.float32)
     names = [residual_name(count) for count in range(layers + 1)]
@@ -117,7 +117,7 @@ def _torch_runs(
     model: Model, original: Original, stored: Original
 ) -> dict[str, tuple[Original, Reference, ActivationHook | None]]:
     manifest = model.manifest
-    rounded = activation_rounding(manifest, model.engine.provider, model.engine.native)
+    rounded = activation_rounding(manifest, model.engine.provider, model.engine.kernels)
     plain = Reference(stored.model, stored.weights)
     cached = Reference(stored.model, stored.weights, manifest.kv_dtype)
     runs: dict[str, tuple[Original, Reference, ActivationHook | None]] = {

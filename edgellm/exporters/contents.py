@@ -30,6 +30,7 @@ from edgellm.exporters.capture import capture
 from edgellm.exporters.onnx.fuse import fuse
 from edgellm.exporters.onnx.gpu.lower import lower_for_gpu
 from edgellm.exporters.onnx.graph import lowered, translated_step
+from edgellm.exporters.onnx.invariance import make_batch_invariant
 from edgellm.exporters.optimum.folder import check_fits_optimum, optimum_files
 from edgellm.exporters.optimum.graph import lower_for_optimum
 from edgellm.exporters.ranges import narrow_products
@@ -98,7 +99,13 @@ class Contents:
         )
         # An encoder is bound by arithmetic, where a decoder waits for memory.
         coarse = self._original.text.encoding is not None and not on_gpu
-        lower = for_gpu if on_gpu else partial(fuse, coarse=coarse)
+
+        def for_cpu(graph: ir.Graph) -> None:
+            fuse(graph, coarse=coarse, quantized=self._recipe.precision in BITS)
+            if not model.whole_feeds:
+                make_batch_invariant(graph)
+
+        lower = for_gpu if on_gpu else for_cpu
         graphs = {n: lowered(step, plan, host_tables, lower) for n, step in self._steps.items()}
         ops = (function.name for g in graphs.values() for function in g.functions.values())
         files = {name: ir.to_proto(graph).SerializeToString() for name, graph in graphs.items()}

@@ -28,7 +28,7 @@ from edgellm.progress import progress
 from edgellm.quant.activations import activation_rounding
 from edgellm.quant.weights_file import BundleWeights
 from edgellm.runtime.engine import Engine, Logits
-from edgellm.runtime.libraries import kernel_library
+from edgellm.runtime.libraries import kernel_set
 from edgellm.runtime.sequence import Sequence
 
 # Prefill from nothing, prefill on top of a past, and decode.
@@ -79,7 +79,7 @@ def compare(bundle: Bundle, model: LanguageModel, seed: int, engine: Engine | No
     ids = np.random.default_rng(seed).integers(manifest.vocab_size, size=ends[-1]).tolist()
     kv_dtype, weights = manifest.kv_dtype, BundleWeights(bundle.weights, manifest.tensors)
     provider = engine.provider if engine else "cpu"
-    hook = activation_rounding(manifest, provider, native=kernel_library(provider) is not None)
+    hook = activation_rounding(manifest, provider, kernel_set(provider))
     pieces = [ids[start:end] for start, end in pairwise(ends)]
     trial = _Texts(manifest, pieces) if manifest.encoding else _Chunks(manifest, pieces)
 

@@ -75,10 +75,14 @@ def round_activations(x: Tensor, limit: int = 127) -> Tensor:
     return ((blocks / steps).round() * steps).flatten(1)[:, : x.shape[1]]
 
 
-def as_multiplied(x: Tensor, weights: str, native: bool = True, coarse: bool = False) -> Tensor:
-    """`x` as it meets weights of this format, in the kernels or in the function bodies."""
+def as_multiplied(
+    x: Tensor, weights: str, kernels: str | None = "portable", coarse: bool = False
+) -> Tensor:
+    """`x` as it meets weights of this format, in a set of kernels or in the function bodies."""
     if weights not in BITS:
         return x
-    if native and weights == "int8":
-        return round_activations(x, 64 if coarse else 32767)
+    if kernels and weights == "int8" and not coarse:
+        return round_activations(x, 32767)
+    if kernels == "avx2" and weights == "int8":  # its byte products would overflow past this
+        return round_activations(x, 64)
     return round_activations(x)

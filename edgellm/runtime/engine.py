@@ -40,11 +40,14 @@ class Step:
     wanted: Ids  # the tokens that get logits; never empty
 
     @classmethod
-    def of(cls, ids: Ids, start: int, end: int, wanted: int, slot: int = 0) -> "Step":
+    def of(cls, ids: Sequence[int], start: int, end: int, wanted: int, slot: int = 0) -> "Step":
         """Tokens of one sequence from position `start`, with logits for the last `wanted`."""
-        rows = np.arange(len(ids), dtype=np.int64)
-        slots, lengths = np.full_like(rows, slot), np.full_like(rows, end)
-        return cls(ids, slots, rows + start, lengths, rows[len(rows) - wanted :])
+        count = len(ids)
+        # One array, since each call of NumPy costs more than a few tokens do.
+        rows = np.array([ids, [slot] * count, range(start, start + count), [end] * count], np.int64)
+        return cls(
+            rows[0], rows[1], rows[2], rows[3], np.arange(count - wanted, count, dtype=np.int64)
+        )
 
     @classmethod
     def joined(cls, steps: Sequence["Step"]) -> "Step":
@@ -114,7 +117,7 @@ def _open_on(
 
 class Backend(Protocol):
     name: str
-    native: bool  # whether it runs our kernel library
+    kernels: str | None  # the set that runs, if it uses our kernel library
     inputs: StepInputs
 
     def new_state(self, slots: int) -> SequenceState: ...
@@ -153,7 +156,8 @@ class Engine:
             if self.manifest.compiled
             else OnnxBackend(bundle, provider, self.threads, copy_weights, graph, shares_cores)
         )
-        self.native, self._longest_feed = self.backend.native, 0
+        self.kernels = self.backend.kernels
+        self.native, self._longest_feed = self.kernels is not None, 0
 
     def check_scratch(self, tokens: int) -> None:
         """Refuse a feed too long for its one step. The runtime keeps what earlier ones took."""
@@ -209,7 +213,7 @@ class Engine:
             source = self.read_source([0]) if self.manifest.task == "text2text" else None
             state.make_room(0, 0, 1)
             logits = np.empty((1, self.manifest.vocab_size), np.float32)
-            self.run(Step.of(np.zeros(1, np.int64), 0, 1, 1), state, logits, source=source)
+            self.run(Step.of([0], 0, 1, 1), state, logits, source=source)
 
     @contextmanager
     def _running(self) -> Iterator[None]:

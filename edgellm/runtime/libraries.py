@@ -1,7 +1,12 @@
 """Finding ONNX Runtime, and our kernels for it."""
 
+import ctypes
+import functools
+import itertools
 import os
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
 from types import ModuleType
@@ -10,6 +15,8 @@ from edgellm.bundle.manifest import Provider
 from edgellm.errors import EdgellmError, summary
 
 _WHEELS = ("onnxruntime", "onnxruntime-gpu")
+_CPU_LIBRARY = "libedgellm_kernels.so"
+_PEAK_ROUNDS = 20_000_000  # a few hundredths of a second
 
 
 def onnxruntime() -> ModuleType:
@@ -46,10 +53,69 @@ def wheel_conflict() -> str | None:
 
 def kernel_library(provider: Provider = "cpu") -> Path | None:
     """The native kernels, unless they were not built or EDGELLM_KERNELS=0."""
+    if _choice() == "0":
+        return None
+    return _built("libedgellm_cuda.so" if provider == "cuda" else _CPU_LIBRARY)
+
+
+def kernel_sets() -> tuple[str, ...]:
+    """The instruction sets that we have kernels for and this CPU runs, the best first."""
+    library = _built(_CPU_LIBRARY)
+    names = map(_loaded(library).edgellm_kernel_set, itertools.count()) if library else ()
+    return tuple(name.decode() for name in itertools.takewhile(bool, names))
+
+
+def kernel_set(provider: Provider = "cpu") -> str | None:
+    """The name of the kernels that run on this provider, if any."""
+    if not kernel_library(provider):
+        return None
+    choice = _choice()
+    return "cuda" if provider == "cuda" else kernel_sets()[0] if choice == "1" else choice
+
+
+def peak_multiply_adds(threads: int) -> float:
+    """The 8-bit multiply-adds a second of that set on registers alone, at the best of five runs."""
+    if not (name := kernel_set()):
+        raise EdgellmError("The CPU's peak is measured by the kernel library, which is not in use.")
+    run = functools.partial(
+        _loaded(kernel_library()).edgellm_multiply_at_peak, kernel_sets().index(name)
+    )
+    rates = []
+    with ThreadPoolExecutor(threads) as pool:
+        for _ in range(5):
+            started = time.perf_counter()
+            done = sum(pool.map(run, [_PEAK_ROUNDS] * threads))
+            rates.append(done / (time.perf_counter() - started))
+    return max(rates)
+
+
+def _choice() -> str:
     choice = os.environ.get("EDGELLM_KERNELS") or "1"
-    if choice not in {"0", "1", "portable"}:
-        raise EdgellmError(f"EDGELLM_KERNELS is {choice!r}. Set it to 0, 1 or portable.")
-    name = "libedgellm_cuda.so" if provider == "cuda" else "libedgellm_kernels.so"
+    if choice not in {"0", "1", "portable"} and choice not in kernel_sets():
+        choices = ", ".join(dict.fromkeys(["0", "1", *kernel_sets(), "portable"]))
+        raise EdgellmError(
+            f"EDGELLM_KERNELS is {choice!r}, which this installation cannot run on this CPU. "
+            f"Set it to one of {choices}."
+        )
+    return choice
+
+
+def _built(name: str) -> Path | None:
     # An editable install keeps built files in a second folder.
-    built = (Path(folder) / name for folder in sys.modules["edgellm"].__path__)
-    return None if choice == "0" else next(filter(Path.exists, built), None)
+    paths = (Path(folder) / name for folder in sys.modules["edgellm"].__path__)
+    return next(filter(Path.exists, paths), None)
+
+
+@functools.cache
+def _loaded(path: Path) -> ctypes.CDLL:
+    try:
+        library = ctypes.CDLL(str(path))
+    except OSError as error:
+        raise EdgellmError(
+            f"The kernel library cannot be loaded: {summary(error)}. Reinstall edgellm."
+        ) from error
+    library.edgellm_kernel_set.argtypes = [ctypes.c_size_t]
+    library.edgellm_kernel_set.restype = ctypes.c_char_p
+    library.edgellm_multiply_at_peak.argtypes = [ctypes.c_size_t, ctypes.c_int64]
+    library.edgellm_multiply_at_peak.restype = ctypes.c_int64
+    return library

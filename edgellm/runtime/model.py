@@ -132,7 +132,7 @@ class Model(EncoderCalls):
             raise wrong_task(self.manifest, "write text")
 
     def _checked(self, ids: ArrayLike) -> list[int]:
-        return checked_ids(ids, self.manifest.vocab_size, self.manifest.context).tolist()
+        return checked_ids(ids, self.manifest.vocab_size, self.manifest.context)
 
     def _generate(
         self,

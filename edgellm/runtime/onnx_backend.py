@@ -10,7 +10,7 @@ from edgellm.errors import EdgellmError
 from edgellm.runtime.cpu_state import State
 from edgellm.runtime.device_state import Device, DeviceState
 from edgellm.runtime.graph import Graph
-from edgellm.runtime.libraries import kernel_library, onnxruntime
+from edgellm.runtime.libraries import kernel_library, kernel_set, onnxruntime
 from edgellm.runtime.session import failure
 from edgellm.runtime.state import Inputs
 
@@ -39,10 +39,10 @@ class OnnxBackend:
             )
 
         library = kernel_library(provider)
-        self.native, generates = library is not None, manifest.task == "text-generation"
+        self.kernels, generates = kernel_set(provider), manifest.task == "text-generation"
         # The function bodies loop, which a CUDA graph cannot.
         capture = (
-            provider == "cuda" and generates and not graph and (self.native or not manifest.ops)
+            provider == "cuda" and generates and not graph and bool(library or not manifest.ops)
         )
         settings = (provider, library, threads, copy_weights)
         self._graph = self._encoder = Graph(

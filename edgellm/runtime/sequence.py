@@ -41,7 +41,7 @@ class Sequence:
         """Append tokens. Returns logits [vocab] for the last, or [len(ids), vocab] for all."""
         manifest = self._engine.manifest
         self._check_whole()
-        tokens = checked_ids(ids, manifest.vocab_size, manifest.context, self.length).tolist()
+        tokens = checked_ids(ids, manifest.vocab_size, manifest.context, self.length)
         end = self.length + len(tokens)
         self._slots.make_room(0, self.length, end)
         logits = np.empty((len(tokens) if all_logits else 1, manifest.vocab_size), np.float32)

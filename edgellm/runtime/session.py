@@ -40,6 +40,7 @@ def session_options(ops: Iterable[str], library: Path | None, threads: int) -> A
     options.log_severity_level = 4  # failures reach us as exceptions
     if library:
         options.add_session_config_entry("edgellm.ops", ",".join(ops))
+        options.add_session_config_entry("edgellm.threads", str(threads))
         options.register_custom_ops_library(str(library))
     return options
 

@@ -22,7 +22,7 @@ class Feed:
     wanted: int = 1  # how many of the last tokens get logits
 
     def step(self, slot: int) -> Step:
-        return Step.of(np.asarray(self.ids, np.int64), self.start, self.end, self.wanted, slot)
+        return Step.of(self.ids, self.start, self.end, self.wanted, slot)
 
 
 class Slots:

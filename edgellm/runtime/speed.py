@@ -20,6 +20,7 @@ class Speed:
     provider: str
     threads: int
     native_kernels: bool
+    kernels: str | None
     prompt_tokens: int
     new_tokens: int
     prefill_tokens_per_second: float
@@ -64,6 +65,7 @@ def measure_speed(model: Model, prompt_tokens: int, new_tokens: int, rounds: int
         provider=model.engine.provider,
         threads=model.engine.threads,
         native_kernels=model.engine.native,
+        kernels=model.engine.kernels,
         prompt_tokens=prompt_tokens,
         new_tokens=new_tokens,
         prefill_tokens_per_second=statistics.median(prefill),

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from tokenizers import Encoding, Tokenizer, normalizers
 
 from edgellm.errors import EdgellmError, TooLong
@@ -117,17 +117,18 @@ class Text:
             ) from error
 
 
-def checked_ids(ids: ArrayLike, vocab_size: int, context: int, after: int = 0) -> NDArray[np.int64]:
+def checked_ids(ids: ArrayLike, vocab_size: int, context: int, after: int = 0) -> list[int]:
     try:
         tokens = np.asarray(ids)
     except ValueError:  # lists of unequal lengths
         tokens = np.empty(0)
     if tokens.ndim != 1 or tokens.size == 0 or tokens.dtype.kind not in "iu":
         raise EdgellmError("Token ids must be a flat list of one or more integers.")
-    if tokens.min() < 0 or tokens.max() >= vocab_size:
+    listed = tokens.tolist()  # quicker than NumPy for decode's one token
+    if min(listed) < 0 or max(listed) >= vocab_size:
         raise EdgellmError(f"Token ids must be from 0 to {vocab_size - 1}.")
     if (end := after + len(tokens)) > context:
         raise TooLong(
             f"{end:,} tokens do not fit the model's context of {context:,}. Shorten the prompt."
         )
-    return tokens.astype(np.int64)
+    return listed

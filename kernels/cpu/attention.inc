@@ -1,245 +1,414 @@
-// Attention with a running softmax: no score matrix is ever larger than one span of keys.
+// Attention, one span of keys at a time, for prefill and decode alike.
+//
+// Spans start at multiples of kSpan, and a key has the same lane whoever reads it. A span's softmax
+// is taken apart from the others', a masked key adds exactly zero, and spans are merged in order.
+// So a query's result does not depend on the queries beside it, or on how the work is split.
+//
+// Both matmuls run on floats or, under `Pairs`, on two 16-bit integers in each lane.
 
-constexpr int kQueryVecs = 3;
-constexpr int64_t kQueries = kQueryVecs * kLanes;
+constexpr float kNoPeak = -1e30f;
 
-// How many positions from `at` lie side by side in the cache.
-inline int64_t contiguous(const HeadGroup& head, int64_t at, int64_t end, int64_t most) {
-  return lesser(lesser(most, end - at), head.capacity - at % head.capacity);
+template <bool Pairs>
+constexpr int kDepth = Pairs ? 2 : 1;  // values in a lane
+
+// A vector is scaled to this length, so its integers fit 16 bits and a dot product fits 32.
+constexpr float kPairLimit = 32767;
+
+// Rounds two vectors to integers, and puts one in the low half of each lane and one in the high.
+inline Vec pair_up(Vec low, float low_factor, Vec high, float high_factor) {
+  return (Vec)(((Unsigned)mul_add(low, low_factor, kRoundingShift) & 0xffff) |
+               (Unsigned)mul_add(high, high_factor, kRoundingShift) << 16);
 }
 
-// out[r] = out[r] * keep + sum over i of a[r * row_step + i * inner_step] * b[i], where each
-// out[r] and b[i] holds one value per query. Both of attention's products have this form.
+// In place: each two vectors of a row become one, and its length becomes the integers' scale.
 template <int Count>
-inline void accumulate(const float* a, int64_t row_step, int64_t inner_step, const float* b,
-                       int64_t inner, const Vec* keep, float* out) {
-  Vec sums[Count][kQueryVecs];
-  for (int r = 0; r < Count; ++r) {
-    for (int v = 0; v < kQueryVecs; ++v) {
-      sums[r][v] = keep ? load(out + r * kQueries + v * kLanes) * keep[v] : Vec{};
-    }
+[[gnu::always_inline]] inline void pair_up_rows(float* rows, int64_t stride, int64_t width,
+                                                float* lengths) {
+  float factors[Count];
+  for (int row = 0; row < Count; ++row) {
+    factors[row] = lengths[row] > 1e-30f ? kPairLimit / lengths[row] : 0;
+    lengths[row] = lengths[row] * (1 / kPairLimit) + 1e-35f;  // a masked score must stay infinite
   }
-  for (int64_t i = 0; i < inner; ++i, a += inner_step, b += kQueries) {
-    Vec lanes[kQueryVecs];
-    for (int v = 0; v < kQueryVecs; ++v) lanes[v] = load(b + v * kLanes);
-    for (int r = 0; r < Count; ++r) {
-      const Vec factor = splat(a[r * row_step]);
-      for (int v = 0; v < kQueryVecs; ++v) sums[r][v] += factor * lanes[v];
+  for (int64_t i = 0; i < width; i += 2 * kLanes) {
+#pragma GCC unroll 8
+    for (int row = 0; row < Count; ++row) {
+      float* own = rows + row * stride;
+      store(own + i / 2,
+            pair_up(load(own + i), factors[row], load(own + i + kLanes), factors[row]));
     }
-  }
-  for (int r = 0; r < Count; ++r) {
-    for (int v = 0; v < kQueryVecs; ++v) store(out + r * kQueries + v * kLanes, sums[r][v]);
   }
 }
 
-// Adds one query's gains for `keys` keys from position `at`, to scores that lie `step` apart.
-void add_relative(const HeadGroup& head, int64_t query, int64_t at, int64_t keys, float* scores,
-                  int64_t step) {
+// For each of kLanes rows, the factor that makes it integers. Their scales go to `scales`.
+template <class T>
+[[gnu::always_inline]] inline Vec pair_factors(const T* rows, int64_t stride, int64_t width,
+                                               float* scales) {
+  Vec squares[kLanes] = {};
+  for (int64_t i = 0; i < width; i += kLanes) {
+#pragma GCC unroll 16
+    for (int row = 0; row < kLanes; ++row) {
+      const Vec v = load(rows + row * stride + i);
+      squares[row] = mul_add(v, v, squares[row]);
+    }
+  }
+  // Halving a float's bits gives its inverse root to 4%, with no wait for the divider.
+  const Vec total = sum_each(squares) + 1e-30f;
+  const Vec factors = (Vec)(0x5f3759df - ((Unsigned)total >> 1)) * (0.96f * kPairLimit);
+  store(scales, mul_add(total, 0.0f, 1 / factors));  // which keeps a NaN
+  return factors;
+}
+
+// 2^exponent for a whole number up to 0, and zero where that is too small for a float.
+inline float power_of_two(float exponent) {
+  const int32_t bits = (static_cast<int32_t>(exponent > -127 ? exponent : -127) + 127) << 23;
+  return load_as<float>(&bits);
+}
+
+// Peaks are whole numbers, so rescaling is exact, and merging into an empty partial is a copy.
+template <int Count>
+[[gnu::always_inline]] inline void merge_spans(Rows values, const float* scales, const float* peaks,
+                                               const float* totals, int64_t size, float* partials) {
+  const int64_t stride = partial_size(size);
+  float kept[Count], added[Count];
+#pragma GCC unroll 8
+  for (int q = 0; q < Count; ++q) {
+    float& peak = partials[q * stride + partial_peak(size)];
+    float& total = partials[q * stride + partial_total(size)];
+    const float highest = peaks[q] > peak ? peaks[q] : peak;
+    kept[q] = power_of_two(peak - highest), added[q] = power_of_two(peaks[q] - highest);
+    peak = highest;
+    total = total * kept[q] + totals[q] * added[q];
+  }
+  for (int64_t i = 0; i < size; i += kLanes) {
+#pragma GCC unroll 8
+    for (int q = 0; q < Count; ++q) {
+      float* sums = partials + q * stride + i;
+      const Vec own = load(values.data + q * values.stride + i) * scales[q];
+      store(sums, mul_add(own, added[q], load(sums) * kept[q]));
+    }
+  }
+}
+
+void start_partials(float* partials, int64_t count, int64_t size) {
+  clear(partials, count * partial_size(size));
+  for (int64_t i = 0; i < count; ++i)
+    partials[i * partial_size(size) + partial_peak(size)] = kNoPeak;
+}
+
+// Merges a query's `count` partials into the first, and writes its output.
+void finish_partials(float* partial, int64_t count, int64_t stride, int64_t size, float* y) {
+  for (int64_t i = 1; i < count; ++i) {
+    const float* next = partial + i * stride;
+    const float one = 1;
+    merge_spans<1>({next, 0}, &one, next + partial_peak(size), next + partial_total(size), size,
+                   partial);
+  }
+  const float inverse = 1 / partial[partial_total(size)];
+  for (int64_t i = 0; i < size; i += kLanes) store(y + i, load(partial + i) * inverse, size - i);
+}
+
+// Adds one query's gains to its scores for these positions.
+void add_relative(const HeadGroup& head, int64_t query, Range positions, float* scores) {
   const Relative& relative = head.relative;
   const int64_t token = query / head.group, reach = relative.reach;
   const int64_t column = query % head.group * relative.count;
   const float* own = relative.queries.data + token * relative.queries.stride + column;
-  for (int64_t key = at; key < at + keys; ++key, scores += step) {
+  for (int64_t key = positions.begin; key < positions.end; ++key, ++scores) {
     const int64_t distance = lesser(relative.places[token] - key, reach);
     const int64_t bucket = relative.buckets[distance < -reach ? 0 : distance + reach];
-    *scores += own[bucket];
+    float gain = own[bucket];
     if (relative.keys.data)
-      *scores += relative.keys.data[key * relative.keys.stride + column + bucket];
+      gain += relative.keys.data[key * relative.keys.stride + column + bucket];
+    *scores += gain * kLog2E;
   }
 }
 
-// Prefill: each lane is a query, so the softmax needs no horizontal step.
-void attend_block(const HeadGroup& head, Range queries, Range positions, float* y, int64_t y_stride,
-                  float* scratch) {
-  constexpr int64_t kKeys = 48;  // keeps keys, scores, queries and sums in L1
-  const int64_t size = head.size;
-  const int64_t stride = head.type == CellType::Fp32 ? head.pitch : round_up(size, kLanes);
-  const int64_t count = queries.end - queries.begin;
-  float *q = scratch, *sums = q + size * kQueries, *scores = sums + size * kQueries;
-  float* cells = scores + kKeys * kQueries;
-
-  // Spare lanes repeat the last query.
-  Ints position[kQueryVecs];
-  for (int64_t lane = 0; lane < kQueries; ++lane) {
-    const int64_t query = queries.begin + lesser(lane, count - 1), token = query / head.group;
-    position[lane / kLanes][lane % kLanes] = static_cast<int32_t>(head.positions[token]);
-    rotate(head.q.data + token * head.q.stride + query % head.group * size, size, head.rotation,
-           token, head.scale, cells);
-    for (int64_t i = 0; i < size; ++i) q[i * kQueries + lane] = cells[i];
+// Some queries of one KV head. Within a span, keys are numbered from its start.
+template <bool Pairs>
+class Attender {
+ public:
+  Attender(const HeadGroup& head, Range queries, float* scratch)
+      : head_(head),
+        first_query_(queries.begin),
+        count_(queries.end - queries.begin),
+        width_(round_up(head.size, kUnit)),
+        keys_(scratch),
+        values_(keys_ + kSpan * width_),
+        cells_(values_ + kSpan * width_),
+        outputs_(cells_ + kUnit * width_),
+        queries_(outputs_ + kPanelRows * width_) {
+    int64_t token = queries.begin / head.group, member = queries.begin % head.group;
+    for (int64_t i = 0; i < count_; ++i) {
+      float* q = queries_ + i * width_;
+      const float* row = head.q.data + token * head.q.stride + member * head.size;
+      if (count_ > head.group) prefetch_row(row, head.size, head.q.stride);
+      prepare_head(row, head.size, head.norm, head.rotation, token, head.scale * kLog2E, q);
+      for (int64_t at = head.size; at < width_; ++at) q[at] = 0;
+      if (Pairs) query_scales_[i] = __builtin_sqrtf(dot(q, q, width_));
+      last_[i] = head.positions ? head.positions[token] : INT64_MAX - 1;
+      if (++member == head.group) member = 0, ++token;
+    }
+    for (int64_t i = 0; Pairs && i < count_; ++i) {
+      pair_up_rows<1>(queries_ + i * width_, 0, width_, query_scales_ + i);
+    }
   }
-  __builtin_memset(sums, 0, size * kQueries * sizeof(float));
-  const int32_t window = head.window ? static_cast<int32_t>(head.window) : INT32_MAX;
-  const Range seen_by_all{positions.end - window, position[0][0] + int64_t{1}};
 
-  // A finite start keeps out NaN while a query has seen only masked keys.
-  Vec peak[kQueryVecs], total[kQueryVecs] = {}, keep[kQueryVecs];
-  for (Vec& lanes : peak) lanes = splat(-__FLT_MAX__);
-
-  for (int64_t at = positions.begin, keys; at < positions.end; at += keys) {
-    keys = contiguous(head, at, positions.end, kKeys);
-    const float* k = as_floats(head, head.keys, at, keys, stride, cells, false);
-    in_groups<4>(keys, [&](auto rows, int64_t key) {
-      accumulate<rows.value>(k + key * stride, stride, 1, q, size, nullptr,
-                             scores + key * kQueries);
+  // Merges the span that holds these positions into each query's partial.
+  void add_span(Range positions, float* partials) {
+    base_ = positions.begin / kSpan * kSpan;
+    present_ = {positions.begin - base_, positions.end - base_};
+    const int64_t cell = positions.begin % head_.capacity;
+    cell_of_base_ = cell - present_.begin;
+    // Packing pays only where several groups of queries share it, or where it is the only way.
+    const bool readable = head_.type == CellType::Fp32 || (head_.type == CellType::Fp16 && few());
+    values_in_place_ = !Pairs && readable && width_ == head_.size &&
+                       cell + (positions.end - positions.begin) <= head_.capacity;
+    each_chunk(whole_units(present_), [&](Range keys) {
+      if (!one_group()) pack_keys(keys);
     });
-    for (int64_t lane = 0; head.relative.buckets && lane < count; ++lane) {
-      add_relative(head, queries.begin + lane, at, keys, scores + lane, kQueries);
-    }
-
-    const bool masked = at < seen_by_all.begin || at + keys > seen_by_all.end;
-    for (int v = 0; v < kQueryVecs; ++v) {
-      float* column = scores + v * kLanes;
-      Vec highest = peak[v], added = {};
-      for (int64_t key = 0; key < keys; ++key) {
-        Vec score = load(column + key * kQueries);
-        if (masked) {
-          const Ints age = position[v] - static_cast<int32_t>(at + key);
-          score = (age >= 0) & (age < window) ? score : splat(-kInfinity);
-          store(column + key * kQueries, score);
-        }
-        highest = vmax(highest, score);
-      }
-      for (int64_t key = 0; key < keys; ++key) {
-        const Vec weight = exp_nonpositive(load(column + key * kQueries) - highest);
-        store(column + key * kQueries, weight);
-        added += weight;
-      }
-      keep[v] = exp_nonpositive(peak[v] - highest);
-      total[v] = total[v] * keep[v] + added;
-      peak[v] = highest;
-    }
-
-    const float* values = as_floats(head, head.values, at, keys, stride, cells, false);
-    in_groups<4>(size, [&](auto rows, int64_t i) {
-      accumulate<rows.value>(values + i, 1, stride, scores, keys, keep, sums + i * kQueries);
+    values_packed_ = false;
+    in_groups<kPanelRows>(count_, [&](auto count, int64_t first) {
+      add_queries<count.value>(first, partials + first * partial_size(head_.size));
     });
   }
 
-  for (int64_t lane = 0; lane < count; ++lane) {
-    const int64_t query = queries.begin + lane;
-    float* out = y + query / head.group * y_stride + query % head.group * size;
-    const float inverse = 1 / total[lane / kLanes][lane % kLanes];
-    for (int64_t i = 0; i < size; ++i) out[i] = sums[i * kQueries + lane] * inverse;
-  }
-}
+ private:
+  static constexpr int kUnit = kLanes * kDepth<Pairs>;  // keys and values come in multiples of it
 
-// scores[h][key] = q[h] . k[key]. It may write up to a vector past `keys`.
-template <int Heads, class T>
-[[gnu::noinline]] void score_keys(const float* q, const T* k, int64_t keys, int64_t stride,
-                                  float* scores, const T* values) {
-  for (int64_t first = 0; first < keys; first += kLanes) {
-    Vec products[Heads][kLanes];
-    for (int lane = 0; lane < kLanes; lane += 2) {
-      const int64_t even = lesser(first + lane, keys - 1) * stride;
-      const int64_t odd = lesser(first + lane + 1, keys - 1) * stride;
-      for (int64_t i = 0; i < 2 * stride; i += 64 / sizeof(T)) {
-        prefetch(k + even + i, 2048);
-        prefetch(values + even + i, 0);
-      }
-      Vec sums[Heads][2] = {};
-      for (int64_t i = 0; i < stride; i += kLanes) {
-        const Vec a = load(k + even + i), b = load(k + odd + i);
-        for (int h = 0; h < Heads; ++h) {
-          const Vec query = load(q + h * stride + i);
-          sums[h][0] += query * a;
-          sums[h][1] += query * b;
-        }
-      }
-      for (int h = 0; h < Heads; ++h) {
-        products[h][lane] = sums[h][0];
-        products[h][lane + 1] = sums[h][1];
-      }
+  static constexpr int kChunk = 4 * kLanes;  // keys that are packed side by side
+
+  bool one_group() const { return count_ <= kPanelRows; }
+  bool few() const { return count_ <= 2 * kPanelRows; }
+
+  template <class Body>
+  [[gnu::always_inline]] static void each_chunk(Range keys, Body body) {
+    for (int64_t at = keys.begin, end; at < keys.end; at = end) {
+      end = lesser(keys.end, (at / kChunk + 1) * kChunk);
+      body(Range{at, end});
     }
-    for (int h = 0; h < Heads; ++h) store(scores + h * kSpan * 2 + first, sum_each(products[h]));
   }
-}
 
-// sums[h] += weights[h][key] * v[key], over all keys. The values are in the processor's cache by
-// now, so memory is free to bring the `next` keys.
-template <int Heads, class T>
-[[gnu::noinline]] void add_values(const float* weights, const T* v, int64_t keys, int64_t stride,
-                                  float* sums, const T* next) {
-  in_groups<(Heads <= 3 ? 4 : 2)>(stride / kLanes, [&](auto vecs, int64_t first) {
-    Vec added[Heads][vecs.value] = {};
-    for (int64_t key = 0; key < keys; ++key) {
-      prefetch(next + key * stride + first * kLanes, 0);
-      for (int i = 0; i < vecs.value; ++i) {
-        const Vec value = load(v + key * stride + (first + i) * kLanes);
-        for (int h = 0; h < Heads; ++h) added[h][i] += splat(weights[h * kSpan * 2 + key]) * value;
-      }
-    }
-    for (int h = 0; h < Heads; ++h) {
-      for (int i = 0; i < vecs.value; ++i) {
-        float* out = sums + h * stride + (first + i) * kLanes;
-        store(out, load(out) + added[h][i]);
-      }
-    }
-  });
-}
-
-// Turns scores into weights, and notes their peak and total in `partial`.
-void weigh_scores(float* scores, int64_t count, float* partial) {
-  store(scores + count, splat(-kInfinity));
-  Vec highest = splat(-kInfinity), total = {};
-  for (int64_t i = 0; i < count; i += kLanes) highest = vmax(highest, load(scores + i));
-  float peak = highest[0];
-  for (int i = 1; i < kLanes; ++i) peak = highest[i] > peak ? highest[i] : peak;
-  for (int64_t i = 0; i < count; i += kLanes) {
-    const Vec weight = exp_nonpositive(load(scores + i) - peak);
-    store(scores + i, weight);
-    total += weight;
+  // One group of queries packs each chunk just before its use, in one place that stays in L1.
+  float* packed(int64_t key) const {
+    return keys_ + (one_group() ? 0 : key / kChunk * kChunk * (width_ / kDepth<Pairs>)) +
+           key % kChunk;
   }
-  partial[0] = peak;
-  partial[1] = sum(total);
-}
 
-// Decode: lanes run along a head, and up to four query heads share each read of the cache.
-void attend_span(const HeadGroup& head, int64_t token, Range positions, float* partials,
-                 float* scratch) {
-  const int64_t size = head.size, stride = round_up(size, kLanes);
-  float *q = scratch, *sums = q + 4 * stride, *scores = sums + 4 * stride;
-  float* cells = scores + 4 * kSpan * 2;
+  static Range whole_units(Range keys) {
+    return {keys.begin / kUnit * kUnit, round_up(keys.end, kUnit)};
+  }
 
-  // `body` also gets the cells to fetch meanwhile: those of `other`, `ahead` cells further on.
-  auto each_run = [&](const void* cache, const void* other, int64_t ahead, auto body) {
-    for (int64_t at = positions.begin, keys; at < positions.end; at += keys) {
-      keys = contiguous(head, at, positions.end, kSpan);
-      float* weights = scores + (at - positions.begin);
-      const int64_t offset = at % head.capacity * size;
-      if (head.type == CellType::Fp16 && stride == size) {
-        body(static_cast<const Half*>(cache) + offset, keys, weights,
-             static_cast<const Half*>(other) + (at + ahead) % head.capacity * size);
+  Range seen_by(int64_t query) const {
+    const int64_t end = last_[query] + 1 - base_;
+    return {head_.window ? greater(present_.begin, end - head_.window) : present_.begin,
+            lesser(present_.end, end)};
+  }
+
+  // Calls body(first key, rows, stride) for each unit of `units`. Absent keys are zeros.
+  // Meanwhile it prefetches the cells of `next` that lie `ahead` positions further on.
+  template <class Body>
+  void each_unit(Range units, const void* cache, const void* next, int64_t ahead, Body body) {
+    int64_t cell = cell_of_base_ + units.begin;
+    for (int64_t key = units.begin; key < units.end; key += kUnit, cell += kUnit) {
+      if (cell >= head_.capacity) cell %= head_.capacity;
+      if (base_ + key + ahead <= last_[count_ - 1]) {
+        prefetch_cells(head_, next, cell + ahead < head_.capacity ? cell + ahead : 0, kUnit);
+      }
+      const bool in_place = key >= present_.begin && key + kUnit <= present_.end &&
+                            cell + kUnit <= head_.capacity && width_ == head_.size;
+      if (in_place && head_.type == CellType::Fp16) {
+        body(key, static_cast<const Half*>(cache) + cell * head_.pitch, head_.pitch);
+      } else if (in_place && head_.type == CellType::Fp32) {
+        body(key, static_cast<const float*>(cache) + cell * head_.pitch, head_.pitch);
       } else {
-        const float* floats = as_floats(head, cache, at, keys, stride, cells);
-        body(floats, keys, weights, floats);
+        const int64_t begin = greater(key, present_.begin), end = lesser(key + kUnit, present_.end);
+        clear(cells_, (begin - key) * width_);
+        read_cells(head_, cache, {base_ + begin, base_ + end}, width_,
+                   cells_ + (begin - key) * width_);
+        clear(cells_ + (end - key) * width_, (key + kUnit - end) * width_);
+        body(key, static_cast<const float*>(cells_), width_);
       }
     }
-  };
+  }
 
-  in_groups<4>(head.group, [&](auto heads, int64_t first) {
-    constexpr int kHeads = heads.value;
-    float* partial = partials + first * partial_size(size);
-    __builtin_memset(q, 0, 8 * stride * sizeof(float));
-    for (int h = 0; h < kHeads; ++h) {
-      rotate(head.q.data + token * head.q.stride + (first + h) * size, size, head.rotation, token,
-             head.scale, q + h * stride);
+  // Transposed, so that each key has a lane and a score needs no sum across lanes.
+  [[gnu::noinline]] void pack_keys(Range keys) {
+    each_unit(
+        keys, head_.keys, head_.values, 0, [&](int64_t first, const auto* rows, int64_t stride) {
+          for (int64_t key = first; key < first + kUnit; key += kLanes, rows += kLanes * stride) {
+            alignas(Vec) float factors[kLanes];
+            if (Pairs) store(factors, pair_factors(rows, stride, width_, key_scales_ + key));
+            float* out = packed(key);
+            for (int64_t i = 0; i < width_; i += kUnit, out += kLanes * kChunk) {
+              Vec block[kLanes];
+#pragma GCC unroll 16
+              for (int row = 0; row < kLanes; ++row) {
+                const auto* own = rows + row * stride + i;
+                block[row] = load(own);
+                if (Pairs)
+                  block[row] = pair_up(block[row], factors[row], load(own + kLanes), factors[row]);
+              }
+              transpose(block);
+#pragma GCC unroll 16
+              for (int row = 0; row < kLanes; ++row) store(out + row * kChunk, block[row]);
+            }
+          }
+        });
+  }
+
+  [[gnu::noinline]] void pack_values() {
+    each_unit(whole_units(present_), head_.values, head_.keys, kSpan,
+              [&](int64_t first, const auto* rows, int64_t stride) {
+                const int64_t width = width_;
+                alignas(Vec) float factors[kUnit];
+                for (int row = 0; Pairs && row < kUnit; row += kLanes) {
+                  store(factors + row, pair_factors(rows + row * stride, stride, width,
+                                                    value_scales_ + first + row));
+                }
+                float* out = values_ + first / kDepth<Pairs> * width;
+                for (int row = 0; row < kLanes; ++row, rows += stride, out += width) {
+#pragma GCC unroll 2
+                  for (int64_t i = 0; i < width; i += kLanes) {
+                    Vec v = load(rows + i);
+                    if constexpr (Pairs) {
+                      v = pair_up(v, factors[row], load(rows + kLanes * stride + i),
+                                  factors[kLanes + row]);
+                    }
+                    store(out + i, v);
+                  }
+                }
+              });
+  }
+
+  // Masks the queries' scores, and finds the whole number that is nearest to the highest of each.
+  template <int Count>
+  [[gnu::always_inline]] void find_peaks(int64_t first, Range keys, float (*scores)[kSpan],
+                                         float* peaks) const {
+    for (int i = 0; !Pairs && head_.relative.buckets && i < Count; ++i) {
+      const Range seen = seen_by(first + i);
+      if (seen.begin >= seen.end) continue;
+      add_relative(head_, first_query_ + first + i, {base_ + seen.begin, base_ + seen.end},
+                   scores[i] + seen.begin);
     }
-    each_run(head.keys, head.values, 0, [&](auto* k, int64_t keys, float* out, auto* values) {
-      score_keys<kHeads>(q, k, keys, stride, out, values);
-    });
-    for (int h = 0; h < kHeads; ++h) {
-      if (head.relative.buckets) {
-        add_relative(head, token * head.group + first + h, positions.begin,
-                     positions.end - positions.begin, scores + h * kSpan * 2, 1);
+    const Range seen_by_all{seen_by(first + Count - 1).begin, seen_by(first).end};
+    Vec highest[Count];
+    for (Vec& lanes : highest) lanes = splat(-kInfinity);
+    for (int64_t key = keys.begin; key < keys.end; key += kLanes) {
+      const bool masked = key < seen_by_all.begin || key + kLanes > seen_by_all.end;
+      Vec own[Count];
+      for (int i = 0; i < Count; ++i) own[i] = load(scores[i] + key);
+      for (int i = 0; Pairs && i < Count; ++i) own[i] *= load(key_scales_ + key);
+      if (__builtin_expect(masked, 0)) {
+        const Ints numbers = lane_numbers(kEachLane) + static_cast<int32_t>(key);
+#pragma GCC unroll 8
+        for (int i = 0; i < Count; ++i) {
+          const Range seen = seen_by(first + i);
+          own[i] = numbers >= static_cast<int32_t>(seen.begin) ? own[i] : splat(-kInfinity);
+          own[i] = numbers < static_cast<int32_t>(seen.end) ? own[i] : splat(-kInfinity);
+        }
       }
-      weigh_scores(scores + h * kSpan * 2, positions.end - positions.begin,
-                   partial + h * partial_size(size));
+      for (int i = 0; (Pairs || masked) && i < Count; ++i) store(scores[i] + key, own[i]);
+      for (int i = 0; i < Count; ++i) highest[i] = vmax(highest[i], own[i]);
     }
-    each_run(head.values, head.keys, kSpan, [&](auto* v, int64_t keys, float* weights, auto* next) {
-      add_values<kHeads>(weights, v, keys, stride, sums, next);
+#pragma GCC unroll 8
+    for (int i = 0; i < Count; ++i) {
+      const float top = reduce(highest[i], [](Vec a, Vec b) { return vmax(a, b); })[0];
+      const float peak = __builtin_rintf(Pairs ? top * query_scales_[first + i] : top);
+      peaks[i] = peak > kNoPeak ? peak : kNoPeak;
+    }
+  }
+
+  // Each stage takes all the queries side by side, so that their long chains overlap.
+  template <int Count>
+  [[gnu::noinline]] void add_queries(int64_t first, float* partials) {
+    const Range seen{seen_by(first).begin, seen_by(first + Count - 1).end};
+    if (seen.begin >= seen.end) return;
+    const Range keys = whole_units(seen);
+    alignas(Vec) float scores[Count][kSpan], peaks[Count], totals[Count], scales[Count];
+    each_chunk(keys, [&](Range chunk) {
+      if (one_group()) pack_keys(chunk);
+      multiply_panel<Pairs, Count>({queries_ + first * width_, width_}, packed(chunk.begin), kChunk,
+                                   width_ / kDepth<Pairs>, chunk.end - chunk.begin,
+                                   *scores + chunk.begin, kSpan);
     });
-    for (int h = 0; h < kHeads; ++h) {
-      convert(sums + h * stride, size, partial + h * partial_size(size) + 2);
+    find_peaks<Count>(first, keys, scores, peaks);
+    if (!values_in_place_ && !values_packed_) pack_values(), values_packed_ = true;
+
+    Vec sums[Count] = {}, scaled_sums[Count] = {};
+    for (int64_t key = keys.begin; key < keys.end; key += kLanes) {
+      Vec weights[Count];
+#pragma GCC unroll 8
+      for (int i = 0; i < Count; ++i) {
+        const Vec score = load(scores[i] + key);
+        weights[i] = Pairs ? mul_add(score, query_scales_[first + i], -peaks[i]) : score - peaks[i];
+      }
+      // As many at once as leave room for the sums and the constants.
+      constexpr int kFirst = kRegisters > 16 ? Count : (Count + 1) / 2;
+      exp2_each<kFirst>(weights);
+      if constexpr (kFirst < Count) exp2_each<Count - kFirst>(weights + kFirst);
+#pragma GCC unroll 8
+      for (int i = 0; i < Count; ++i) {
+        sums[i] += weights[i];
+        if (Pairs) scaled_sums[i] += weights[i] *= load(value_scales_ + key);
+        store(scores[i] + key, weights[i]);
+      }
     }
-  });
+#pragma GCC unroll 8
+    for (int i = 0; i < Count; ++i) {
+      scales[i] = Pairs ? sum(scaled_sums[i]) : 1;
+      totals[i] = sum(sums[i]);
+    }
+    // Weights are scaled by their sum, and so the sum of their products with values fits 32 bits.
+    if (Pairs) pair_up_rows<Count>(*scores + keys.begin, kSpan, keys.end - keys.begin, scales);
+
+    const Range used = Pairs ? keys : seen;
+    auto add_values = [&](const auto* values, int64_t stride, uintptr_t fetch) {
+      multiply_panel<Pairs, Count>({*scores + used.begin, kSpan}, values, stride,
+                                   (used.end - used.begin) / kDepth<Pairs>, width_, outputs_,
+                                   width_, fetch);
+    };
+    if (!values_in_place_) {
+      add_values(values_ + used.begin / kDepth<Pairs> * width_, width_, 0);
+    } else if constexpr (!Pairs) {
+      const int64_t offset = (cell_of_base_ + used.begin) * head_.pitch;
+      // The values have arrived by now, so memory is free to bring the next span's keys.
+      const uintptr_t next_keys = reinterpret_cast<uintptr_t>(head_.keys) -
+                                  reinterpret_cast<uintptr_t>(head_.values) +
+                                  kSpan * head_.pitch * sizeof(Half);
+      if (head_.type == CellType::Fp16) {
+        add_values(static_cast<const Half*>(head_.values) + offset, head_.pitch,
+                   base_ + kSpan <= last_[0] ? next_keys : 0);
+      } else {
+        add_values(static_cast<const float*>(head_.values) + offset, head_.pitch, 0);
+      }
+    }
+    merge_spans<Count>({outputs_, width_}, scales, peaks, totals, head_.size, partials);
+  }
+
+  const HeadGroup& head_;
+  const int64_t first_query_, count_, width_;
+  float *const keys_, *const values_, *const cells_, *const outputs_, *const queries_;
+  bool values_in_place_, values_packed_;
+  int64_t base_, cell_of_base_, last_[kMostQueries];
+  Range present_;
+  alignas(Vec) float key_scales_[kSpan], value_scales_[kSpan], query_scales_[kMostQueries];
+};
+
+template <bool Pairs>
+void attend_spans(const HeadGroup& head, Range queries, Range positions, float* partials,
+                  int64_t span_stride, float* scratch) {
+  prefetch_cells(head, head.keys, positions.begin % head.capacity,
+                 lesser(32, positions.end - positions.begin));
+  Attender<Pairs> attender(head, queries, scratch);
+  for (int64_t at = positions.begin, end; at < positions.end; at = end, partials += span_stride) {
+    end = lesser(positions.end, (at / kSpan + 1) * kSpan);
+    attender.add_span({at, end}, partials);
+  }
+}
+
+void attend(const HeadGroup& head, Range queries, Range positions, float* partials,
+            int64_t span_stride, float* scratch) {
+  const bool paired = head.quantized && !head.relative.buckets;
+  auto* spans = paired ? attend_spans<kPairedAttention> : attend_spans<false>;
+  spans(head, queries, positions, partials, span_stride, scratch);
 }

@@ -52,20 +52,25 @@ inline void read_cell(const int8_t* cell, int64_t size, int64_t stride, float* o
   }
 }
 
-// `count` cells from position `at`, as floats in rows of `stride` with zeros in the padding.
-const float* as_floats(const HeadGroup& head, const void* cache, int64_t at, int64_t count,
-                       int64_t stride, float* scratch, bool padded = true) {
-  const int64_t size = head.size, width = head.pitch;
-  const int64_t offset = at % head.capacity * width;
+// The cells of these positions, as floats in rows of `stride` with zeros in the padding.
+void read_cells(const HeadGroup& head, const void* cache, Range positions, int64_t stride,
+                float* out) {
   auto read = [&](auto* cells) {
-    for (int64_t cell = 0; cell < count; ++cell) {
-      read_cell(cells + offset + cell * width, size, stride, scratch + cell * stride);
+    int64_t cell = positions.begin % head.capacity;
+    for (int64_t at = positions.begin; at < positions.end; ++at, out += stride) {
+      read_cell(cells + cell * head.pitch, head.size, stride, out);
+      if (++cell == head.capacity) cell = 0;
     }
-    return scratch;
   };
   if (head.type == CellType::Int8) return read(static_cast<const int8_t*>(cache));
   if (head.type == CellType::Fp16) return read(static_cast<const Half*>(cache));
-  const float* floats = static_cast<const float*>(cache);
-  // A reader that takes the cells where they lie asks for their own pitch, and no padding.
-  return stride == width && (stride == size || !padded) ? floats + offset : read(floats);
+  read(static_cast<const float*>(cache));
+}
+
+// Only a cache's cells lie side by side, and wait in memory.
+[[gnu::always_inline]] inline void prefetch_cells(const HeadGroup& head, const void* cache,
+                                                  int64_t first, int64_t count) {
+  if (head.pitch != cell_size(head.type, head.size)) return;
+  const int64_t bytes = head.pitch * value_bytes(head.type);
+  for (int64_t at = first * bytes; at < (first + count) * bytes; at += 64) prefetch(cache, at);
 }

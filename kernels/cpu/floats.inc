@@ -1,92 +1,107 @@
-// Float arithmetic for any vector width. An instruction set's file includes the .inc files in
-// its own unnamed namespace, after it defines Vec, Ints, kLanes, splat, vmax, sum_each and
-// loads of halves and bytes. They use no standard templates: the linker keeps one copy of
-// those, and it might be the one that this CPU cannot run.
+// Exponentials, activations, norms and rotations.
 
-constexpr float kInfinity = __builtin_inff();
+constexpr float kLog2E = 1.44269504f;
 
-inline int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
-
-// The address may lie past the end of `base`: a prefetch never faults.
-inline void prefetch(const void* base, uintptr_t bytes_ahead) {
-  __builtin_prefetch(
-      reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes_ahead));
+// 2^x for x < 128, to two ten-millionths. Zero below -126.5; NaN stays NaN. Each stage passes over
+// all the vectors, since one vector's chain is too long for the CPU to overlap with the next.
+template <int N>
+[[gnu::always_inline]] inline void exp2_each(Vec* x) {
+  constexpr float kShift = kRoundingShift + 127;  // leaves the power's exponent in the low bits
+  Vec shifted[N], series[N];
+  for (int i = 0; i < N; ++i) x[i] = vmax(splat(-127), x[i]);
+  for (int i = 0; i < N; ++i) shifted[i] = x[i] + kShift;
+  for (int i = 0; i < N; ++i) x[i] -= shifted[i] - kShift;
+  for (int i = 0; i < N; ++i) series[i] = mul_add(x[i], 0.00132647273f, 0.00967151299f);
+  for (int i = 0; i < N; ++i) series[i] = mul_add(series[i], x[i], 0.0555073358f);
+  for (int i = 0; i < N; ++i) series[i] = mul_add(series[i], x[i], 0.240222424f);
+  for (int i = 0; i < N; ++i) series[i] = mul_add(series[i], x[i], 0.693147004f);
+  for (int i = 0; i < N; ++i) series[i] = mul_add(series[i], x[i], 1.0f);
+  for (int i = 0; i < N; ++i) x[i] = series[i] * (Vec)((Unsigned)shifted[i] << 23);
 }
 
-// Not through memcpy, which GCC makes a load of integers and then spills to use as floats.
-typedef Vec UnalignedVec __attribute__((aligned(4), may_alias));
-inline Vec load(const float* x) { return *reinterpret_cast<const UnalignedVec*>(x); }
-inline void store(float* y, Vec v) { *reinterpret_cast<UnalignedVec*>(y) = v; }
-
-// Reads up to a vector, and pads it with zeros.
-template <class T>
-inline Vec load(const T* x, int64_t available) {
-  if (available >= kLanes) return load(x);
-  T padded[kLanes] = {};
-  for (int64_t i = 0; i < available; ++i) padded[i] = x[i];
-  return load(padded);
+[[gnu::always_inline]] inline Vec exp_nonpositive(Vec x) {
+  x *= kLog2E;
+  exp2_each<1>(&x);
+  return x;
 }
 
-template <class T>
-inline void store(T* y, Vec v, int64_t room) {
-  if (room >= kLanes) return store(y, v);
-  T whole[kLanes];
-  store(whole, v);
-  for (int64_t i = 0; i < room; ++i) y[i] = whole[i];
+// ln(1 + e^x) is max(x, 0) + 2 atanh(s), where s = e / (2 + e) and e = e^-|x|.
+inline Vec softplus(Vec x) {
+  const Vec e = exp_nonpositive((Vec)((Ints)x | INT32_MIN)), s = e / (2.0f + e), square = s * s;
+  Vec series = splat(2.0f / 13);
+  for (int power = 11; power > 0; power -= 2) series = mul_add(series, square, 2.0f / power);
+  return mul_add(s, series, vmax(x, Vec{}));
 }
 
-inline float sum(Vec v) {
-  float total = 0;
-  for (int i = 0; i < kLanes; ++i) total += v[i];
-  return total;
+// x * sigmoid(z).
+[[gnu::always_inline]] inline Vec times_sigmoid(Vec x, Vec z) {
+  const Vec e = exp_nonpositive((Vec)((Ints)z | INT32_MIN));
+  return (z < 0.0f ? x * e : x) / (1.0f + e);
 }
 
-// Adding this leaves a float's nearest integer in its low bits.
-constexpr float kRoundingShift = 12582912.0f;
-
-// e^x for x <= 0, as 2^n e^r with |r| <= ln(2) / 2. Zero below -87; NaN stays NaN.
-inline Vec exp_nonpositive(Vec x) {
-  const Vec shifted = x * 1.44269504f + kRoundingShift;
-  const Vec n = shifted - kRoundingShift;
-  const Vec r = x - n * 0.693359375f + n * 2.12194440e-4f;
-  Vec series = r * (1.0f / 720) + 1.0f / 120;
-  series = series * r + 1.0f / 24;
-  series = series * r + 1.0f / 6;
-  series = series * r + 0.5f;
-  series = series * r + 1.0f;
-  series = series * r + 1.0f;
-  const Vec power = (Vec)((((Ints)shifted + 127) & 255) << 23);
-  return (Vec)((Ints)(series * power) & ~(x < -87.0f));
+inline Vec hyperbolic_tangent(Vec x) {
+  const Vec e = exp_nonpositive((Vec)((Ints)(x + x) | INT32_MIN)), square = x * x;
+  // Near zero, 1 - e would lose its digits.
+  const Vec series = mul_add(mul_add(square, -17.0f / 315, 2.0f / 15), square, -1.0f / 3);
+  const Vec far = (1.0f - e) / (1.0f + e);
+  return square < 0.04f ? mul_add(x * square, series, x) : x < 0.0f ? -far : far;
 }
 
-inline Vec sigmoid(Vec x) {
-  const Vec e = exp_nonpositive((Vec)((Ints)x | INT32_MIN));
-  return (x < 0.0f ? e : splat(1.0f)) / (1.0f + e);
-}
-
-inline Vec activate(Gate gate, Vec x) {
+[[gnu::always_inline]] inline Vec activate(Gate gate, Vec x) {
   if (gate == Gate::None) return x;
   if (gate == Gate::Relu) return x < 0.0f ? Vec{} : x;
   if (gate == Gate::Gelu) {
     // Abramowitz and Stegun's 7.1.28 gives the normal distribution's tail to 2e-7.
     const Vec z = (Vec)((Ints)x & INT32_MAX) * 0.707106781f;
-    Vec base = z * 0.0000430638f + 0.0002765672f;
-    base = base * z + 0.0001520143f;
-    base = base * z + 0.0092705272f;
-    base = base * z + 0.0422820123f;
-    base = base * z + 0.0705230784f;
-    base = base * z + 1.0f;
+    Vec base = mul_add(z, 0.0000430638f, 0.0002765672f);
+    base = mul_add(base, z, 0.0001520143f);
+    base = mul_add(base, z, 0.0092705272f);
+    base = mul_add(base, z, 0.0422820123f);
+    base = mul_add(base, z, 0.0705230784f);
+    base = mul_add(base, z, 1.0f);
     for (int i = 0; i < 4; ++i) base *= base;
     const Vec tail = 0.5f / base;
     return x * (x < 0.0f ? tail : 1.0f - tail);
   }
   // (1 + tanh(z)) / 2 is sigmoid(2z).
-  return x * sigmoid(gate == Gate::Silu ? x : x * (1.59576912f + 0.0713548163f * x * x));
+  return times_sigmoid(x, gate == Gate::Silu ? x : x * mul_add(x * x, 0.0713548163f, 1.59576912f));
 }
 
 void activate_all(Gate gate, float* x, int64_t count) {
   for (int64_t i = 0; i < count; i += kLanes) {
     store(x + i, activate(gate, load(x + i, count - i)), count - i);
+  }
+}
+
+void apply(Function function, const float* x, int64_t count, float* y) {
+  auto scalars = [&](float (*body)(float)) {
+    for (int64_t i = 0; i < count; ++i) y[i] = body(x[i]);
+  };
+  auto vectors = [&](auto body) {
+    for (int64_t i = 0; i < count; i += kLanes)
+      store(y + i, body(load(x + i, count - i)), count - i);
+  };
+  switch (function) {
+    case Function::Sin:
+      return scalars(sinf);
+    case Function::Cos:
+      return scalars(cosf);
+    case Function::Exp:
+      return scalars(expf);
+    case Function::Log:
+      return scalars(logf);
+    case Function::Sqrt:
+      return scalars(sqrtf);
+    case Function::Tanh:
+      return vectors([](Vec v) { return hyperbolic_tangent(v); });
+    case Function::Sigmoid:
+      return vectors([](Vec v) { return times_sigmoid(splat(1), v); });
+    case Function::Softplus:
+      return vectors([](Vec v) { return softplus(v); });
+    case Function::Gelu:
+      return vectors([](Vec v) { return activate(Gate::Gelu, v); });
+    case Function::GeluTanh:
+      return vectors([](Vec v) { return activate(Gate::GeluTanh, v); });
   }
 }
 
@@ -99,36 +114,56 @@ void convert(const From* x, int64_t count, To* y) {
   for (int64_t i = 0; i < count; i += kLanes) store(y + i, load(x + i, count - i), count - i);
 }
 
-void rms_norm(const float* x, const float* weight, int64_t size, float epsilon, float* y) {
-  Vec squares = {};
+// The sum of term(start, values left) over the vectors of a row, in four chains that overlap.
+template <class Term>
+inline float sum_over(int64_t size, Term term) {
+  Vec sums[4] = {};
+  int64_t i = 0;
+  for (; i + 4 * kLanes <= size; i += 4 * kLanes) {
+    for (int chain = 0; chain < 4; ++chain) sums[chain] += term(i + chain * kLanes, kLanes);
+  }
+  for (; i < size; i += kLanes) sums[0] += term(i, size - i);
+  return sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
+inline float dot(const float* a, const float* b, int64_t size) {
+  return sum_over(size,
+                  [&](int64_t i, int64_t left) { return load(a + i, left) * load(b + i, left); });
+}
+
+// `y` may be `x`.
+void normalize(const float* x, int64_t size, const Norm& norm, float* y) {
+  const float count = static_cast<float>(size);
+  if (norm.centered) {
+    const float mean = sum_over(size, [&](int64_t i, int64_t left) { return load(x + i, left); });
+    for (int64_t i = 0; i < size; ++i) y[i] = x[i] - mean / count;
+    x = y;
+  }
+  const float scale = 1 / __builtin_sqrtf(dot(x, x, size) / count + norm.epsilon);
+  const float *weight = norm.weight, *bias = norm.bias;
   for (int64_t i = 0; i < size; i += kLanes) {
-    const Vec v = load(x + i, size - i);
-    squares += v * v;
+    const int64_t left = size - i;
+    const Vec v = load(x + i, left) * scale * load(weight + i, left);
+    store(y + i, bias ? v + load(bias + i, left) : v, left);
   }
-  const float scale = 1 / __builtin_sqrtf(sum(squares) / static_cast<float>(size) + epsilon);
-  for (int64_t i = 0; i < size; ++i) y[i] = x[i] * scale * weight[i];
 }
 
-void rotate(const float* __restrict head, int64_t size, const Rotation& rotation, int64_t token,
-            float scale, float* __restrict y) {
+// The optional norm and rotation of a query's or a key's head.
+void prepare_head(const float* head, int64_t size, const Norm& norm, const Rotation& rotation,
+                  int64_t token, float scale, float* y) {
+  if (norm.weight) {
+    normalize(head, size, norm, y);
+    head = y;
+  }
   const int64_t pairs = rotation.pairs;
-  for (int64_t i = 0; i < pairs; ++i) {
-    const float cos = rotation.cos[token * pairs + i], sin = rotation.sin[token * pairs + i];
-    y[i] = (head[i] * cos - head[i + pairs] * sin) * scale;
-    y[i + pairs] = (head[i + pairs] * cos + head[i] * sin) * scale;
+  for (int64_t i = 0; i < pairs; i += kLanes) {
+    const int64_t left = pairs - i, angle = token * pairs + i;
+    const Vec cos = load(rotation.cos + angle, left), sin = load(rotation.sin + angle, left);
+    const Vec a = load(head + i, left), b = load(head + pairs + i, left);
+    store(y + i, (a * cos - b * sin) * scale, left);
+    store(y + pairs + i, (b * cos + a * sin) * scale, left);
   }
-  for (int64_t i = 2 * pairs; i < size; ++i) y[i] = head[i] * scale;
-}
-
-template <int N>
-struct Count {
-  static constexpr int value = N;
-};
-
-// Calls body(Count<n>(), start) over [0, count) in groups of at most Most, so that the body's
-// loops unroll and its accumulators stay in registers.
-template <int Most, class Body>
-inline void in_groups(int64_t count, Body body, int64_t start = 0) {
-  for (; start + Most <= count; start += Most) body(Count<Most>(), start);
-  if constexpr (Most > 1) in_groups<Most - 1>(count, body, start);
+  for (int64_t i = 2 * pairs; i < size; i += kLanes) {
+    store(y + i, load(head + i, size - i) * scale, size - i);
+  }
 }

@@ -1,7 +1,11 @@
 // The inner loops, as a table that each instruction set fills. Callers have checked all sizes.
 #pragma once
 
+#include <math.h>
+
 #include <cstdint>
+#include <type_traits>
+#include <utility>
 
 namespace edgellm::cpu {
 
@@ -12,6 +16,8 @@ constexpr int64_t kBlock = 32;     // inputs that share a scale
 constexpr int64_t kSpan = 128;     // keys that attention takes at a time
 // A core reads memory faster from two distant places at once than from one.
 constexpr int kStreams = 2;
+constexpr int64_t kPairRows = kStreams * kTileRows;  // a matmul takes a pair of tiles at a time
+constexpr int64_t kMostQueries = 384;                // that attention takes at a time
 
 // Static, so that the linker cannot pick a copy compiled for another instruction set.
 static constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
@@ -29,6 +35,7 @@ struct Rows {
 // Each is its bits for one weight.
 enum class Format { Fp32 = 32, Fp16 = 16, Int8 = 8, Int5 = 5, Int4 = 4 };
 enum class Gate : int64_t { None, Silu, GeluTanh, Relu, Gelu };
+enum class Function : int64_t { Sin, Cos, Exp, Log, Sqrt, Tanh, Sigmoid, Softplus, Gelu, GeluTanh };
 
 // Floats are row-major. Integers are [tile][block][bits][16 rows][4 bytes] beside scales
 // [tile][block][16 rows]: see docs/bundle.md.
@@ -37,56 +44,44 @@ struct Matrix {
   int64_t rows, columns;
   const void* data;
   const Half* scales;
-  bool coarse = false;  // whether INT8 weights meet Int7Blocks
+  bool coarse = false;  // whether INT8 weights meet Int8Blocks
 };
 
 static constexpr int64_t bits_of(Format format) { return static_cast<int64_t>(format); }
 
-// Sixteen rows of an integer matrix.
-struct Tile {
-  const uint8_t* codes;
-  const Half* scales;
-  int64_t blocks;
-};
-
-// Activations for INT4 and INT5 weights. Each instruction set orders the values as its product
-// needs.
-struct Int8Block {
-  int8_t values[kBlock];
+// Quantized activations. Each instruction set orders the values as its matmul needs.
+template <class T>
+struct Activations {
+  T values[kBlock];
   float scale;
-  int16_t zero_point[2];  // minus the mid code times the sum of the values, in two parts
+  int32_t offset;  // minus the weights' mid code times the sum of the values
+};
+using Int8Block = Activations<int8_t>;    // for INT4 and INT5 weights, and coarse INT8 ones
+using Int16Block = Activations<int16_t>;  // for INT8 weights, which 8 bits would make drift more
+
+// An RMS norm, or a layer norm if it is `centered`. Without a weight, there is none.
+struct Norm {
+  const float* weight;
+  float epsilon;
+  bool centered = false;
+  const float* bias = nullptr;
 };
 
-// Activations for INT8 weights. AVX2 has no 8-bit product that is safe from overflow at this
-// width, so 16 bits cost no more, and they drift less.
-struct Int16Block {
-  int16_t values[kBlock];
-  float scale;
-  int32_t zero_point;  // -128 times the sum, for a product that leaves the codes unsigned
-};
-
-// The quicker activations for INT8 weights: within +-64, two 8-bit products cannot overflow.
-struct Int7Block {
-  int8_t values[kBlock];
-  float scale;
-  int32_t zero_point;  // as above
-};
-
+// y = activation(gate(x W^T + bias)) * scale * factor + residual.
 struct Product {
   Matrix weight;
   const void* x;  // per token: floats or blocks, by the weight's format
-  const float *bias, *residual;
-  Gate gate;      // when set, y = gate(first half of the rows) * second half
-  int64_t width;  // of y
+  int64_t tokens, width;
   float* y;
-  Gate activation = Gate::None;  // of a product that is not gated
+  Gate gate = Gate::None;  // when set, gate(first half of the rows) * second half
+  Gate activation = Gate::None;
+  const float *bias = nullptr, *residual = nullptr;
+  float scale = 1;
+  Rows factor = {};
 };
 
-// For one token, y's tiles are cut into equal runs that are read side by side. A gated tile
-// reads both halves of the weight, and so counts as two streams.
-static constexpr int64_t tiles_per_stream(const Product& product) {
-  return ceil_div(ceil_div(product.width, kTileRows),
-                  kStreams / (product.gate == Gate::None ? 1 : 2));
+static constexpr int64_t pair_count(const Product& product) {
+  return ceil_div(product.width, product.gate == Gate::None ? kPairRows : kTileRows);
 }
 
 // cos and sin are [tokens, pairs]. Value i of a head pairs with value i + pairs.
@@ -102,6 +97,10 @@ static constexpr int64_t cell_size(CellType type, int64_t head_size) {
   return head_size + (type == CellType::Int8 ? ceil_div(head_size, kBlock) : 0);
 }
 
+static constexpr int64_t value_bytes(CellType type) {
+  return type == CellType::Int8 ? 1 : type == CellType::Fp16 ? 2 : 4;
+}
+
 // What a score gains from the distance between its query and its key. `buckets` has an entry for
 // each distance from -reach to reach. Each query, and each key, has a gain for every bucket.
 struct Relative {
@@ -115,13 +114,15 @@ struct Relative {
 struct HeadGroup {
   Rows q;
   Rotation rotation;
-  const int64_t* positions;
+  const int64_t* positions;  // the last key that each token sees, if it may not see them all
   const void *keys, *values;
   CellType type;
   int64_t capacity, size, group, window;
   float scale;
   int64_t pitch;  // values from one cell to the next
   Relative relative;
+  Norm norm = {};          // of each query
+  bool quantized = false;  // whether its matmuls may run on 16-bit integers
 };
 
 // The tokens of a step, for an op that keeps a fixed state in each slot.
@@ -175,40 +176,47 @@ struct Mixture {
 };
 
 // Floats of scratch that the kernels below may use.
-static constexpr int64_t multiply_scratch(int64_t tokens, int64_t inputs) {
-  return kTileRows * (2 * tokens + round_up(inputs, kBlock));
+static constexpr int64_t multiply_scratch(int64_t tokens) { return kPairRows * tokens; }
+static constexpr int64_t matmul_scratch(int64_t depth) { return 16 * (depth + 6); }
+static constexpr int64_t attention_scratch(int64_t head_size, int64_t queries) {
+  return (2 * kSpan + 64 + queries) * round_up(head_size, 32);
 }
-static constexpr int64_t attention_scratch(int64_t head_size) {
-  return (kSpan + 64) * (round_up(head_size, 32) + 32);
-}
-// A span's result for one query: its largest score, its sum of weights, its weighted values.
-static constexpr int64_t partial_size(int64_t head_size) { return 2 + head_size; }
+
+// A query's softmax over some keys: its weighted values, the peak that was taken from its scores,
+// which are in base 2, and its sum of weights.
+static constexpr int64_t partial_peak(int64_t head_size) { return round_up(head_size, 16); }
+static constexpr int64_t partial_total(int64_t head_size) { return partial_peak(head_size) + 1; }
+static constexpr int64_t partial_size(int64_t head_size) { return partial_peak(head_size) + 16; }
 
 struct Kernels {
   void (*widen)(const Half* x, int64_t count, float* y);
   void (*write_cell)(const float* head, int64_t size, CellType, void* cell);
-  void (*rms_norm)(const float* x, const float* weight, int64_t size, float epsilon, float* y);
-  void (*rotate)(const float* head, int64_t size, const Rotation&, int64_t token, float scale,
-                 float* y);
+  void (*normalize)(const float* x, int64_t size, const Norm&, float* y);
+  void (*prepare_head)(const float* head, int64_t size, const Norm&, const Rotation&, int64_t token,
+                       float scale, float* y);
   void (*activate_all)(Gate, float* x, int64_t count);
+  void (*apply)(Function, const float* x, int64_t count, float* y);
   void (*add_scaled)(const float* x, float scale, int64_t count, float* y);
-  void (*round_activations)(const float* x, const Matrix& weight, void* blocks);
-  void (*multiply)(const Product&, Range tokens, Range tiles, float* scratch);
-  // One token and integer weights: these tiles of every stream.
-  void (*multiply_streams)(const Product&, Range tiles);
-  int64_t queries_per_block;
-  void (*attend_block)(const HeadGroup&, Range queries, Range positions, float* y, int64_t stride,
-                       float* scratch);
-  void (*attend_span)(const HeadGroup&, int64_t token, Range positions, float* partials,
-                      float* scratch);
+  void (*quantize_activations)(const float* x, const Matrix& weight, void* blocks);
+  void (*multiply)(const Product&, Range tokens, Range pairs, float* scratch);
+  void (*matmul)(const float* a, const float* b, int64_t rows, int64_t depth, int64_t width,
+                 float* y, float* scratch);
+  int64_t (*multiply_at_peak)(int64_t rounds);
+  void (*start_partials)(float* partials, int64_t count, int64_t head_size);
+  // Queries are numbered token * group + head. Each span is merged into the queries' partials,
+  // which lie `span_stride` further on for the next span.
+  void (*attend)(const HeadGroup&, Range queries, Range positions, float* partials,
+                 int64_t span_stride, float* scratch);
+  void (*finish_partials)(float* partial, int64_t spans, int64_t span_stride, int64_t head_size,
+                          float* y);
   void (*convolve)(const Convolution&, Range channels);
   void (*selective_scan)(const Selection&, Range channels);
   void (*modal_scan)(const Modes&, Range channels, float* scratch);
 };
 
-extern const Kernels kAvx2, kNeon, kPortable;
+extern const Kernels kAvx512, kAvxVnni, kAvx2, kI8mm, kNeon, kPortable;
 
-// The best table for this CPU, or the portable one under EDGELLM_KERNELS=portable.
+// The set that EDGELLM_KERNELS names, or else the best for this CPU.
 const Kernels& select_kernels();
 
 }  // namespace edgellm::cpu

@@ -1,24 +1,29 @@
-// Matrix products, a tile of 16 outputs at a time. For the integer formats, the instruction
-// set supplies round_block, multiply_tile (many tokens) and multiply_tiles (one token, kStreams).
+// Matmuls in every weight format, a pair of tiles at a time, and what follows them.
 
-template <class Block>
-void round_blocks(const float* x, int64_t size, Block* blocks) {
-  for (; size >= kBlock; size -= kBlock, x += kBlock) round_block(x, *blocks++);
-  if (size <= 0) return;
-  float padded[kBlock] = {};
-  __builtin_memcpy(padded, x, size * sizeof(float));
-  round_block(padded, *blocks);
+// Calls body(Count<bits>(), a null pointer to the type of block that the weight meets).
+template <class Body>
+inline void with_operands(const Matrix& weight, Body body) {
+  Int8Block* bytes = nullptr;
+  if (weight.format == Format::Int4) return body(Count<4>(), bytes);
+  if (weight.format == Format::Int5) return body(Count<5>(), bytes);
+  if (weight.coarse) return body(Count<8>(), bytes);
+  body(Count<8>(), static_cast<Int16Block*>(nullptr));
 }
 
-void round_activations(const float* x, const Matrix& weight, void* blocks) {
-  const int64_t size = weight.columns;
-  if (weight.coarse) return round_blocks(x, size, static_cast<Int7Block*>(blocks));
-  if (weight.format == Format::Int8) return round_blocks(x, size, static_cast<Int16Block*>(blocks));
-  Int8Block* rounded = static_cast<Int8Block*>(blocks);
-  round_blocks(x, size, rounded);
-  for (int64_t i = 0; weight.format == Format::Int5 && i < ceil_div(size, kBlock); ++i) {
-    for (int16_t& lane : rounded[i].zero_point) lane = static_cast<int16_t>(2 * lane);
-  }
+void quantize_activations(const float* x, const Matrix& weight, void* quantized) {
+  with_operands(weight, [&](auto bits, auto* blocks) {
+    blocks = static_cast<decltype(blocks)>(quantized);
+    int64_t left = weight.columns;
+    for (; left >= 4 * kBlock; left -= 4 * kBlock, x += 4 * kBlock, blocks += 4) {
+      quantize_blocks<bits.value, 4>(x, blocks);
+    }
+    for (; left > 0; left -= kBlock, x += kBlock) {
+      float padded[kBlock];
+      for (int i = 0; i < kBlock; i += kLanes)
+        store(padded + i, load(x + lesser(i, left), left - i));
+      quantize_blocks<bits.value, 1>(padded, blocks++);
+    }
+  });
 }
 
 template <int Tokens, int Outputs, class T>
@@ -29,123 +34,123 @@ inline void dot_products(const T* weight, const float* x, int64_t size, float* o
     for (int t = 0; t < Tokens; ++t) inputs[t] = load(x + t * size + i, available);
     for (int o = 0; o < Outputs; ++o) {
       const Vec w = load(weight + o * size + i, available);
-      for (int t = 0; t < Tokens; ++t) sums[t][o] += inputs[t] * w;
+      for (int t = 0; t < Tokens; ++t) sums[t][o] = mul_add(inputs[t], w, sums[t][o]);
     }
   };
   int64_t i = 0;
   for (; i + kLanes <= size; i += kLanes) step(i, kLanes);
   if (i < size) step(i, size - i);
   for (int t = 0; t < Tokens; ++t) {
-    for (int o = 0; o < Outputs; ++o) out[t * kTileRows + o] = sum(sums[t][o]);
+    for (int o = 0; o < Outputs; ++o) out[t * kPairRows + o] = sum(sums[t][o]);
   }
 }
 
 template <class T>
 void multiply_floats(const Product& product, int64_t tile, Range tokens, float* out) {
+  constexpr int kTokens = kRegisters / 6 > 3 ? kRegisters / 6 : 3;
   const int64_t size = product.weight.columns;
   const T* weight = static_cast<const T*>(product.weight.data) + tile * kTileRows * size;
   const float* x = static_cast<const float*>(product.x) + tokens.begin * size;
   in_groups<4>(lesser(kTileRows, product.weight.rows - tile * kTileRows),
                [&](auto rows, int64_t row) {
-                 in_groups<3>(tokens.end - tokens.begin, [&](auto count, int64_t token) {
+                 in_groups<kTokens>(tokens.end - tokens.begin, [&](auto count, int64_t token) {
                    dot_products<count.value, decltype(rows)::value>(
-                       weight + row * size, x + token * size, size, out + token * kTileRows + row);
+                       weight + row * size, x + token * size, size, out + token * kPairRows + row);
                  });
                });
 }
 
-inline Tile tile_of(const Matrix& weight, int64_t index) {
-  const int64_t blocks = ceil_div(weight.columns, kBlock);
-  const int64_t block_bytes = kTileRows * kBlock * bits_of(weight.format) / 8;
-  return {static_cast<const uint8_t*>(weight.data) + index * blocks * block_bytes,
-          weight.scales + index * blocks * kTileRows, blocks};
-}
+// The two tiles of a pair. A gated weight pairs a gate's tile with its other half's. Any other
+// pairs distant tiles for a few tokens, which wait on memory, and neighbours for many. A tile that
+// is left over is paired with itself.
+struct Pairing {
+  int64_t first, second;
 
-template <int Bits, class Block>
-void multiply_integers(const Product& product, int64_t index, Range tokens, float* out,
-                       float* scratch) {
-  const Tile tile = tile_of(product.weight, index);
-  multiply_tile<Bits>(tile, static_cast<const Block*>(product.x) + tokens.begin * tile.blocks,
-                      tokens.end - tokens.begin, out, scratch);
-}
+  Pairing(const Product& product, int64_t pair) : first(pair), second(pair + pair_count(product)) {
+    if (product.gate != Gate::None) return;
+    if (product.tokens > kFewTokens) first = 2 * pair, second = first + 1;
+    if (second * kTileRows >= product.width) second = first;
+  }
 
-// Writes [tokens][16] sums to `out`.
-void sum_tile(const Product& product, int64_t tile, Range tokens, float* out, float* scratch) {
-  switch (product.weight.format) {
-    case Format::Fp32:
-      return multiply_floats<float>(product, tile, tokens, out);
-    case Format::Fp16:
-      return multiply_floats<Half>(product, tile, tokens, out);
-    case Format::Int8:
-      if (product.weight.coarse) {
-        return multiply_integers<8, Int7Block>(product, tile, tokens, out, scratch);
+  TilePair of(const Matrix& weight) const {
+    const int64_t blocks = ceil_div(weight.columns, kBlock);
+    const int64_t bytes = blocks * bits_of(weight.format) * 64, scales = blocks * kTileRows;
+    const uint8_t* codes = static_cast<const uint8_t*>(weight.data);
+    return {{codes + first * bytes, codes + second * bytes},
+            {weight.scales + first * scales, weight.scales + second * scales},
+            blocks};
+  }
+};
+
+// From the sums of a pair of tiles to their outputs. Tokens are counted from `first_token`.
+struct Epilogue {
+  const Product& product;
+  Pairing tiles;
+  int64_t first_token;
+  const float* sums;
+
+  bool two_outputs() const { return tiles.second != tiles.first && product.gate == Gate::None; }
+
+  // Rows lie far apart, so the CPU does not foresee them.
+  [[gnu::always_inline]] void prefetch_rows(int64_t token, int64_t count) const {
+    const int64_t row = product.width * sizeof(float), start = (first_token + token) * row;
+    const int64_t first = tiles.first * 64, second = two_outputs() ? tiles.second * 64 : first;
+    const float* residual = product.residual ? product.residual : product.y;
+    for (int64_t at = start; at < start + count * row; at += row) {
+      prefetch(product.y, at + first), prefetch(product.y, at + second);
+      prefetch(residual, at + first), prefetch(residual, at + second);
+    }
+  }
+
+  [[gnu::noinline]] void finish(int64_t token, int64_t count) const {
+    const float* own = sums + token * kPairRows;
+    finish_tile(tiles.first, first_token + token, count, own);
+    if (two_outputs()) finish_tile(tiles.second, first_token + token, count, own + kTileRows);
+  }
+
+  // A gate's other half follows it in each token's sums.
+  [[gnu::always_inline]] void finish_tile(int64_t tile, int64_t first, int64_t count,
+                                          const float* own) const {
+    const Product p = product;  // a copy, which the stores to y cannot change
+    const bool gated = p.gate != Gate::None;
+    for (int64_t i = 0; i < kTileRows && tile * kTileRows + i < p.width; i += kLanes) {
+      const int64_t column = tile * kTileRows + i, left = p.width - column;
+      const Vec bias = p.bias ? load(p.bias + column, left) : Vec{};
+      const Vec up_bias = p.bias && gated ? load(p.bias + p.width + column) : Vec{};
+      for (int64_t t = 0, at = first * p.width + column; t < count; ++t, at += p.width) {
+        Vec y = load(own + t * kPairRows + i) + bias;
+        if (gated) y = activate(p.gate, y) * (load(own + t * kPairRows + kTileRows + i) + up_bias);
+        y = activate(p.activation, y) * p.scale;
+        if (p.factor.data) y *= load(p.factor.data + (first + t) * p.factor.stride + column, left);
+        if (p.residual) y += load(p.residual + at, left);
+        store(p.y + at, y, left);
       }
-      return multiply_integers<8, Int16Block>(product, tile, tokens, out, scratch);
-    case Format::Int5:
-      return multiply_integers<5, Int8Block>(product, tile, tokens, out, scratch);
-    case Format::Int4:
-      return multiply_integers<4, Int8Block>(product, tile, tokens, out, scratch);
-  }
-}
-
-// From one token's sums to its 16 outputs. `up` is the second half's sums, in a gated product.
-[[gnu::always_inline]] inline void finish(const Product& product, int64_t token, int64_t tile,
-                                          const float* sums, const float* up) {
-  const int64_t width = product.width, first = tile * kTileRows;
-  for (int64_t i = 0; i < lesser(kTileRows, width - first); i += kLanes) {
-    const int64_t left = width - first - i, at = token * width + first + i;
-    Vec y = load(sums + i);
-    if (product.bias) y += load(product.bias + first + i, left);
-    if (product.gate != Gate::None) {
-      const Vec bias = product.bias ? load(product.bias + width + first + i) : Vec{};
-      y = activate(product.gate, y) * (load(up + i) + bias);
     }
-    y = activate(product.activation, y);
-    if (product.residual) y += load(product.residual + at, left);
-    store(product.y + at, y, left);
   }
-}
+};
 
-void multiply(const Product& product, Range tokens, Range tiles, float* scratch) {
+void multiply(const Product& product, Range tokens, Range pairs, float* sums) {
+  const Matrix& weight = product.weight;
   const int64_t count = tokens.end - tokens.begin;
-  float *sums = scratch, *up = sums + count * kTileRows;
-  scratch = up + count * kTileRows;
-  for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
-    sum_tile(product, tile, tokens, sums, scratch);
-    if (product.gate != Gate::None) {
-      sum_tile(product, tile + product.width / kTileRows, tokens, up, scratch);
+  for (int64_t pair = pairs.begin; pair < pairs.end; ++pair) {
+    const Pairing tiles(product, pair);
+    const Epilogue epilogue{product, tiles, tokens.begin, sums};
+    if (weight.scales) {
+      const TilePair own = tiles.of(weight);
+      const TilePair next = Pairing(product, lesser(pair + 1, pair_count(product) - 1)).of(weight);
+      with_operands(weight, [&](auto bits, const auto* x) {
+        x = static_cast<decltype(x)>(product.x) + tokens.begin * own.blocks;
+        // Nothing has asked for the start of a task's weights.
+        for (uintptr_t at = 0; pair == pairs.begin && at < kPrefetchBytes; at += bits.value * 64) {
+          own.prefetch_block<bits.value, false>(0, at);
+        }
+        multiply_pair<bits.value>(own, next, x, count, sums, epilogue);
+      });
+      continue;
     }
-    // A copy, which the stores to y cannot change, so its options are tested only once.
-    const Product own = product;
-    for (int64_t i = 0; i < count; ++i) {
-      finish(own, tokens.begin + i, tile, sums + i * kTileRows, up + i * kTileRows);
-    }
-  }
-}
-
-void multiply_streams(const Product& product, Range steps) {
-  const int64_t outputs = ceil_div(product.width, kTileRows), length = tiles_per_stream(product);
-  const int runs = product.gate == Gate::None ? kStreams : kStreams / 2;
-  for (int64_t step = steps.begin; step < steps.end; ++step) {
-    Tile tiles[kStreams];
-    for (int stream = 0; stream < kStreams; ++stream) {
-      // A run that has ended repeats the first, which costs no read from memory.
-      const int64_t index = step + stream % runs * length;
-      tiles[stream] =
-          tile_of(product.weight, (index < outputs ? index : step) + stream / runs * outputs);
-    }
-    float sums[kStreams][kTileRows];
-    if (product.weight.format == Format::Int4) {
-      multiply_tiles<4>(tiles, static_cast<const Int8Block*>(product.x), sums);
-    } else if (product.weight.format == Format::Int5) {
-      multiply_tiles<5>(tiles, static_cast<const Int8Block*>(product.x), sums);
-    } else if (product.weight.coarse) {
-      multiply_tiles<8>(tiles, static_cast<const Int7Block*>(product.x), sums);
-    } else {
-      multiply_tiles<8>(tiles, static_cast<const Int16Block*>(product.x), sums);
-    }
-    for (int run = 0; run < runs && step + run * length < outputs; ++run) {
-      finish(product, 0, step + run * length, sums[run], sums[(run + runs) % kStreams]);
-    }
+    auto* floats = weight.format == Format::Fp32 ? multiply_floats<float> : multiply_floats<Half>;
+    floats(product, tiles.first, tokens, sums);
+    if (tiles.second != tiles.first) floats(product, tiles.second, tokens, sums + kTileRows);
+    epilogue.finish(0, count);
   }
 }

@@ -4,18 +4,14 @@
 namespace edgellm::cpu {
 namespace {
 
-constexpr int kLanes = 4;
+constexpr int kLanes = 4, kRegisters = 16;
 using Vec = float __attribute__((vector_size(16)));
 using Ints = int32_t __attribute__((vector_size(16)));
 
 inline Vec splat(float x) { return Vec{x, x, x, x}; }
 inline Vec vmax(Vec a, Vec b) { return a > b ? a : b; }
-
-inline Vec sum_each(const Vec* v) {
-  Vec sums;
-  for (int i = 0; i < kLanes; ++i) sums[i] = (v[i][0] + v[i][1]) + (v[i][2] + v[i][3]);
-  return sums;
-}
+inline Vec fused(Vec a, Vec b, Vec c) { return a * b + c; }
+inline void conceal(Ints& v) { asm volatile("" : "+m"(v)); }
 
 inline Vec load(const Half* x) {
   const Ints bits = {x[0], x[1], x[2], x[3]}, magnitude = bits & 0x7fff;
@@ -45,129 +41,67 @@ inline void store(Half* y, Vec v) {
   }
 }
 
-#include "cpu/floats.inc"
+constexpr bool kPairedAttention = false;
+constexpr int kMatmulVecs = 4, kMatmulTokens = 2, kFewTokens = 4;
+constexpr int64_t kPanelBytes = 20 * 1024;
 
-// Rounds a block to integers within +-limit, and returns their scale.
-float round_to(const float* x, float limit, int32_t* rounded) {
-  // Comparing bits lets NaN win, so that it reaches the output.
-  Ints largest = {};
-  for (int i = 0; i < kBlock; i += kLanes) {
-    const Ints bits = (Ints)load(x + i) & INT32_MAX;
-    largest = bits > largest ? bits : largest;
-  }
-  for (int i = 1; i < kLanes; ++i) largest[0] = largest[i] > largest[0] ? largest[i] : largest[0];
-  const float peak = ((Vec)largest)[0];
-  const bool usable = peak > 1e-30f && peak < kInfinity;
-  for (int i = 0; i < kBlock; ++i) {
-    rounded[i] = usable ? static_cast<int32_t>(__builtin_rintf(x[i] * (limit / peak))) : 0;
-  }
-  return peak / limit;
+#include "cpu/vectors.inc"
+
+// For values within +-2^22.
+inline Ints nearest(Vec x) {
+  return (Ints)((Unsigned)(x + kRoundingShift) - (Unsigned)splat(kRoundingShift));
 }
 
-using Shorts = int16_t __attribute__((vector_size(16)));
-constexpr int kQuads = kTileRows / kLanes;  // a vector holds four bytes of each of four rows
+using Words = uint16_t __attribute__((vector_size(16)));
 
-// Each eight are stored as 0 4 1 5 2 6 3 7: a pair meets the same nibble of a row's two shorts.
-void round_block(const float* x, Int8Block& block) {
-  int32_t rounded[kBlock], sums[2] = {};
-  block.scale = round_to(x, 127, rounded);
-  for (int i = 0; i < kBlock; ++i) {
-    block.values[i / 8 * 8 + i % 4 * 2 + i % 8 / 4] = static_cast<int8_t>(rounded[i]);
-    sums[i % 8 / 4] += rounded[i];
-  }
-  for (int i = 0; i < 2; ++i) block.zero_point[i] = static_cast<int16_t>(-8 * sums[i]);
-}
-
-void round_block(const float* x, Int16Block& block) {
-  int32_t rounded[kBlock];
-  block.scale = round_to(x, 32767, rounded);
-  for (int i = 0; i < kBlock; ++i) block.values[i] = static_cast<int16_t>(rounded[i]);
-}
-
-void round_block(const float* x, Int7Block& block) {
-  int32_t rounded[kBlock];
-  block.scale = round_to(x, 64, rounded);
-  for (int i = 0; i < kBlock; ++i) block.values[i] = static_cast<int8_t>(rounded[i]);
-}
-
-template <class Vector>
-inline Vector load_as(const void* bytes) {
-  Vector v;
-  __builtin_memcpy(&v, bytes, sizeof v);
-  return v;
-}
-
-inline Shorts broadcast_pair(const int16_t* pair) {
-  return (Shorts)(Ints{} + load_as<int32_t>(pair));
-}
-
-// A block's 16 sums, before its scales.
-template <int Bits>
-inline void sum_block(const uint8_t* codes, const Int8Block& x, Vec* out) {
-  int16_t values[kBlock];
-  for (int i = 0; i < kBlock; ++i) values[i] = x.values[i];
-  Shorts sums[kQuads];
-  for (Shorts& lanes : sums) lanes = broadcast_pair(x.zero_point);
-  for (int group = 0; group < 4; ++group) {
-    for (int nibble = 0; nibble < 4; ++nibble) {
-      const Shorts input = broadcast_pair(values + group * 8 + nibble * 2);
-      for (int quad = 0; quad < kQuads; ++quad) {
-        Shorts w = load_as<Shorts>(codes + group * 64 + quad * 16) >> 4 * nibble & 15;
-        if constexpr (Bits == 5) {
-          const int place = nibble / 2 * 8 + 2 * group + nibble % 2;
-          w |= (load_as<Shorts>(codes + 4 * 64 + quad * 16) >> place & 1) << 4;
-        }
-        sums[quad] += w * input;
-      }
-    }
-  }
-  for (int quad = 0; quad < kQuads; ++quad) {
-    const Ints pairs = (Ints)sums[quad], low = ((pairs & 0xffff) ^ 0x8000) - 0x8000;
-    out[quad] = __builtin_convertvector(low + (pairs >> 16), Vec);
-  }
-}
-
-// The same for INT8 weights.
+// 16 products of a centred 4- or 5-bit weight fit 16 bits, so each half of a lane sums its own.
 template <int Bits, class Block>
-inline void sum_block(const uint8_t* codes, const Block& x, Vec* out) {
-  for (int quad = 0; quad < kQuads; ++quad) out[quad] = Vec{};
-  for (int group = 0; group < 8; ++group) {
-    for (int byte = 0; byte < 4; ++byte) {
-      const Vec input = splat(x.values[group * 4 + byte]);
-      for (int quad = 0; quad < kQuads; ++quad) {
-        const Ints stored = load_as<Ints>(codes + group * 64 + quad * 16) >> 8 * byte & 255;
-        out[quad] += __builtin_convertvector(stored - 128, Vec) * input;
-      }
+struct Dot {
+  static constexpr int kSteps = 8;
+  static constexpr float kLimit = 127;
+
+  // A byte of weights holds an even and an odd input, so each eight are stored as 0 2 4 6 1 3 5 7.
+  static void pack(const Ints* rounded, Block& block) {
+    uint32_t halves[2] = {};
+    for (int i = 0; i < kBlock; ++i) {
+      const int32_t value = rounded[i / kLanes][i % kLanes];
+      block.values[i / 8 * 8 + i % 2 * 4 + i % 8 / 2] = static_cast<int8_t>(value);
+      halves[i % 8 / 4] -= static_cast<uint32_t>(value) << (Bits - 1);
     }
+    block.offset = static_cast<int32_t>((halves[0] & 0xffff) | halves[1] << 16);
   }
-}
-
-template <int Bits, class Block>
-void multiply_tile(Tile tile, const Block* x, int64_t tokens, float* out, float*) {
-  __builtin_memset(out, 0, tokens * kTileRows * sizeof(float));
-  for (int64_t block = 0; block < tile.blocks; ++block) {
-    const uint8_t* codes = tile.codes + block * Bits * 64;
-    Vec scales[kQuads], sums[kQuads];
-    for (int quad = 0; quad < kQuads; ++quad) {
-      scales[quad] = load(tile.scales + block * kTileRows + quad * kLanes);
-    }
-    for (int64_t token = 0; token < tokens; ++token) {
-      const Block& input = x[token * tile.blocks + block];
-      sum_block<Bits>(codes, input, sums);
-      for (int quad = 0; quad < kQuads; ++quad) {
-        float* total = out + token * kTileRows + quad * kLanes;
-        store(total, load(total) + sums[quad] * (scales[quad] * input.scale));
-      }
-    }
+  static Words inputs(const Block& x, int step) { return (Words)broadcast(x.values + step * 4); }
+  static Ints start(const Block& x) { return broadcast(&x.offset); }
+  static Ints add(Ints sums, Ints w, Words x, int) {
+    using Signed = int16_t __attribute__((vector_size(16)));
+    const Words even = (Words)((Signed)(x << 8) >> 8), odd = (Words)((Signed)x >> 8);
+    return (Ints)((Words)sums + ((Words)w & 255) * even + ((Words)w >> 8) * odd);
   }
-}
+  static Vec finish(Ints sums) {
+    return to_floats(((Ints)((Unsigned)sums << 16) >> 16) + (sums >> 16));
+  }
+};
 
-template <int Bits, class Block>
-void multiply_tiles(const Tile* tiles, const Block* x, float (*out)[kTileRows]) {
-  for (int stream = 0; stream < kStreams; ++stream)
-    multiply_tile<Bits>(tiles[stream], x, 1, out[stream], nullptr);
-}
+// 8-bit weights are multiplied as floats, an input at a time, which the sums' bits then hold.
+template <class Block>
+struct Dot<8, Block> {
+  static constexpr int kSteps = kBlock;
+  static constexpr float kLimit = sizeof(Block) == sizeof(Int16Block) ? 32767 : 127;
 
+  static void pack(const Ints* rounded, Block& block) {
+    for (int i = 0; i < kBlock; ++i) block.values[i] = rounded[i / kLanes][i % kLanes];
+  }
+  static Ints weights(const uint8_t* codes, int step) {
+    return (Ints)to_floats((load_as<Ints>(codes + step / 4 * 64) >> step % 4 * 8 & 255) - 128);
+  }
+  static Vec inputs(const Block& x, int step) { return splat(x.values[step]); }
+  static Ints start(const Block&) { return Ints{}; }
+  static Ints add(Ints sums, Ints w, Vec x, int) { return (Ints)((Vec)sums + (Vec)w * x); }
+  static Vec finish(Ints sums) { return (Vec)sums; }
+};
+
+#include "cpu/blocks.inc"
+using ManyTokens = ByToken;
 #include "cpu/table.inc"
 
 }  // namespace

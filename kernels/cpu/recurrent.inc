@@ -8,8 +8,6 @@ inline float* state_of(const Recurrence& step, int64_t token, int64_t size) {
   return step.state + step.slots[token] * step.channels * size;
 }
 
-inline void clear(float* x, int64_t count) { __builtin_memset(x, 0, count * sizeof(float)); }
-
 void convolve(const Convolution& convolution, Range channels) {
   const Recurrence& step = convolution.step;
   const int64_t stride = step.channels;
@@ -26,12 +24,17 @@ void convolve(const Convolution& convolution, Range channels) {
     for (int64_t age = 0; step.positions[token] == 0 && age < convolution.past; ++age) {
       clear(past + age * stride + channels.begin, channels.end - channels.begin);
     }
+    if (step.tokens > 1) {
+      const int64_t count = channels.end - channels.begin;
+      prefetch_row(step.x.data + token * step.x.stride + channels.begin, count, step.x.stride);
+      prefetch_row(step.y + token * stride + channels.begin, count, stride);
+    }
     auto vector = [&](int64_t i, int64_t left) __attribute__((always_inline)) {
       Vec newer = load(step.x.data + token * step.x.stride + i, left);
       Vec y = newer * load(convolution.taps + convolution.past * stride + i, left);
       for (int64_t at = (convolution.past - 1) * stride + i; at >= 0; at -= stride) {
         const Vec older = load(past + at, left);
-        y += older * load(convolution.taps + at, left);
+        y = mul_add(older, load(convolution.taps + at, left), y);
         store(past + at, newer, left);
         newer = older;
       }
@@ -42,14 +45,6 @@ void convolve(const Convolution& convolution, Range channels) {
     for (; i + kLanes <= channels.end; i += kLanes) vector(i, kLanes);
     if (i < channels.end) vector(i, channels.end - i);
   }
-}
-
-// ln(1 + e^x) is max(x, 0) + 2 atanh(s), where s = e / (2 + e) and e = e^-|x|.
-inline Vec softplus(Vec x) {
-  const Vec e = exp_nonpositive((Vec)((Ints)x | INT32_MIN)), s = e / (2.0f + e), square = s * s;
-  Vec series = splat(2.0f / 13);
-  for (int power = 11; power > 0; power -= 2) series = series * square + 2.0f / power;
-  return vmax(x, Vec{}) + s * series;
 }
 
 // What a run of at most kScanChannels channels knows of its heads and groups.
@@ -92,27 +87,10 @@ inline void head_steps(const Selection& scan, const ScanRun& run, int64_t token,
   }
 }
 
-// 2^x for x <= 0, no less than 2^-126, to a ten-millionth. Each stage passes over all the
-// vectors, since one vector's chain is too long for the CPU to overlap with the next.
-template <int N>
-[[gnu::always_inline]] inline void exp2_each(Vec* x) {
-  Vec shifted[N], series[N];
-  for (int i = 0; i < N; ++i) x[i] = vmax(splat(-126), x[i]);
-  for (int i = 0; i < N; ++i) shifted[i] = x[i] + kRoundingShift;
-  for (int i = 0; i < N; ++i) x[i] -= shifted[i] - kRoundingShift;
-  for (int i = 0; i < N; ++i) series[i] = x[i] * 0.00132647273f + 0.00967151299f;
-  for (int i = 0; i < N; ++i) series[i] = series[i] * x[i] + 0.0555073358f;
-  for (int i = 0; i < N; ++i) series[i] = series[i] * x[i] + 0.240222424f;
-  for (int i = 0; i < N; ++i) series[i] = series[i] * x[i] + 0.693147004f;
-  for (int i = 0; i < N; ++i) series[i] = series[i] * x[i] + 1.0f;
-  using Bits = uint32_t __attribute__((vector_size(sizeof(Vec))));
-  for (int i = 0; i < N; ++i) x[i] = (Vec)((Bits)series[i] + ((Bits)shifted[i] << 23));
-}
-
 // `Size` is 0, or else the state's size in a scan with a head for each channel and one group.
 template <bool OneDecay, int Size>
 void scan_run(const Selection& scan, const ScanRun& run) {
-  constexpr int kTogether = 4;
+  constexpr int kTogether = kLanes > 8 ? 8 : 4;
   const Recurrence& step = scan.step;
   const int64_t size = Size ? Size : scan.size, count = run.count;
   const float* a = scan.a + (OneDecay ? 0 : run.first_head * size);
@@ -124,11 +102,19 @@ void scan_run(const Selection& scan, const ScanRun& run) {
     const float* x = step.x.data + token * step.x.stride + run.first;
     const float* b = scan.b.data + token * scan.b.stride;
     const float* c = scan.c.data + token * scan.c.stride;
+    if (step.tokens > 1) {
+      auto fetch = [&](Rows rows, int64_t first, int64_t columns) __attribute__((always_inline)) {
+        if (rows.data) prefetch_row(rows.data + token * rows.stride + first, columns, rows.stride);
+      };
+      fetch(step.x, run.first, count), fetch(scan.gate, run.first, count);
+      fetch({step.y, step.channels}, run.first, count),
+          fetch(scan.steps, run.first_head, run.heads);
+    }
     head_steps(scan, run, token, steps, decays);
     for (int64_t i = 0; i < count; ++i) {
       const int64_t head = Size ? i : run.head[i];
       inputs[i] = steps[head] * x[i];
-      rates[i] = OneDecay ? decays[head] : steps[head] * 1.44269504f;
+      rates[i] = OneDecay ? decays[head] : steps[head] * kLog2E;
     }
 
     auto advance = [&](auto together, int64_t first, Vec* totals) __attribute__((always_inline)) {
@@ -145,9 +131,11 @@ void scan_run(const Selection& scan, const ScanRun& run) {
         for (int i = 0; i < kCount; ++i) {
           const int64_t shared = n + (Size ? 0 : run.group_offset[first + i]);
           float* own = state + (first + i) * size + n;
-          const Vec next = load(own, left) * kept[i] + inputs[first + i] * load(b + shared, left);
+          const Vec next =
+              mul_add(load(own, left), kept[i], inputs[first + i] * load(b + shared, left));
           store(own, next, left);
-          sums[i] += next * load(c + shared, left);
+          sums[i] = Size == kLanes ? next * load(c + shared)
+                                   : mul_add(next, load(c + shared, left), sums[i]);
         }
       };
       int64_t n = 0;
@@ -174,7 +162,7 @@ void scan_run(const Selection& scan, const ScanRun& run) {
     }
     for (int64_t i = 0; i < count; i += kLanes) {
       const int64_t left = count - i;
-      Vec y = load(read + i) + load(run.skip + i) * load(x + i, left);
+      Vec y = mul_add(load(run.skip + i), load(x + i, left), load(read + i));
       if (scan.gate.data) {
         const float* gate = scan.gate.data + token * scan.gate.stride + run.first;
         y *= activate(Gate::Silu, load(gate + i, left));
@@ -198,12 +186,6 @@ void selective_scan(const Selection& scan, Range channels) {
   }
 }
 
-inline float dot(const float* a, const float* b, int64_t size) {
-  Vec total = {};
-  for (int64_t i = 0; i < size; i += kLanes) total += load(a + i, size - i) * load(b + i, size - i);
-  return sum(total);
-}
-
 void modal_scan(const Modes& scan, Range channels, float* mixed) {
   const Recurrence& step = scan.step;
   const int64_t modes = scan.modes, size = 2 * modes;
@@ -222,14 +204,14 @@ void modal_scan(const Modes& scan, Range channels, float* mixed) {
         const int64_t left = modes - re;
         const Vec u = load(state + re, left), v = load(state + im, left);
         const Vec cos = load(poles + re, left), sin = load(poles + im, left);
-        Vec real = u * cos - v * sin, imaginary = u * sin + v * cos;
+        Vec real = mul_add(u, cos, -v * sin), imaginary = mul_add(u, sin, v * cos);
         for (int64_t r = 0; r <= scan.rank; ++r) {
-          real += mixed[r] * load(added + r * size + re, left);
-          imaginary += mixed[r] * load(added + r * size + im, left);
+          real = mul_add(mixed[r], load(added + r * size + re, left), real);
+          imaginary = mul_add(mixed[r], load(added + r * size + im, left), imaginary);
         }
         store(state + re, real, left);
         store(state + im, imaginary, left);
-        total += real * load(c + re, left) + imaginary * load(c + im, left);
+        total += mul_add(real, load(c + re, left), imaginary * load(c + im, left));
       }
       step.y[token * step.channels + channel] = sum(total);
     }

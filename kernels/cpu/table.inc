@@ -1,10 +1,26 @@
-// Everything that does not depend on the instruction set, and the table of it.
+// The loops, which every instruction set shares, and the table of them.
+#include "cpu/floats.inc"
+#include "cpu/integer_matmul.inc"
+#include "cpu/float_matmul.inc"
 #include "cpu/linear.inc"
 #include "cpu/cells.inc"
 #include "cpu/attention.inc"
 #include "cpu/recurrent.inc"
 
-constexpr Kernels kTable{
-    convert<Half, float>, write_cell,        rms_norm, rotate,           activate_all,
-    add_scaled,           round_activations, multiply, multiply_streams, kQueries,
-    attend_block,         attend_span,       convolve, selective_scan,   modal_scan};
+constexpr Kernels kTable{convert<Half, float>,
+                         write_cell,
+                         normalize,
+                         prepare_head,
+                         activate_all,
+                         apply,
+                         add_scaled,
+                         quantize_activations,
+                         multiply,
+                         matmul,
+                         multiply_at_peak,
+                         start_partials,
+                         attend,
+                         finish_partials,
+                         convolve,
+                         selective_scan,
+                         modal_scan};

@@ -1,104 +1,106 @@
 #include "ops/attending.h"
 
-#include <cmath>
-
 #include "ops/operands.h"
 
 namespace edgellm {
 namespace {
 
-// From this many queries on one KV head, it pays to put queries in the vector lanes. It pays
-// sooner when they all see the same keys.
-constexpr int64_t kManyQueries = 16, kManyAlike = 6;
+// A step with few queries and many keys splits the keys among tasks. Any other splits the queries.
+constexpr int64_t kFewQueries = 32;
+// Queries in a task share the work of packing keys, so tasks shrink only until there are enough.
+constexpr int64_t kTasksPerThread = 4, kLeastQueries = 48;
+constexpr int64_t kValuesPerTask = 48 * 1024;  // of its queries, which stay in L2 with their sums
+// Multiply-adds that are done sooner than another thread could be woken.
+constexpr int64_t kTinyWork = 24 * 1024;
 
 // Queries of one KV head, numbered token * group + head in the group, and the keys they read.
 struct Task {
   int64_t kv_head;
   cpu::Range queries, positions;
-  int64_t partial;  // offset of its partial results, or -1 where it writes the output itself
+  int64_t partials;  // where it leaves one for each span and query, or -1 if it has all the keys
+
+  int64_t count() const { return queries.end - queries.begin; }
+  int64_t spans() const {
+    return cpu::ceil_div(positions.end, cpu::kSpan) - positions.begin / cpu::kSpan;
+  }
 };
 
-// Prefill splits the queries among tasks. Decode has too few, so it splits the keys.
-// Neither split depends on the thread count, and so neither does the result.
-int64_t plan(const Queries& all, int64_t queries_per_block, std::vector<Task>& tasks) {
-  const int64_t group = all.heads / all.kv_heads, *last = all.last;
-  int64_t partials = 0;
-  for (int64_t begin = 0, end = 0; begin < all.tokens; begin = end) {
-    for (++end; end < all.tokens && all.sequence[end] == all.sequence[begin] &&
-                (last[end] == last[end - 1] || last[end] == last[end - 1] + 1);) {
-      ++end;
-    }
-    const int64_t enough = last[begin] == last[end - 1] ? kManyAlike : kManyQueries;
-    const bool many = end - begin > 1 && (end - begin) * group >= enough;
-    const int64_t step = many ? queries_per_block : group;
-    for (int64_t head = 0; head < all.kv_heads; ++head) {
-      for (int64_t query = begin * group; query < end * group; query += step) {
-        const cpu::Range queries{query, std::min(query + step, end * group)};
-        const cpu::Range seen{
-            all.window ? std::max<int64_t>(0, last[query / group] - all.window + 1) : 0,
-            last[(queries.end - 1) / group] + 1};
-        if (many) {
-          tasks.push_back({head, queries, seen, -1});
-          continue;
-        }
-        for (int64_t at = seen.begin; at < seen.end; at += cpu::kSpan) {
-          tasks.push_back({head, queries, {at, std::min(at + cpu::kSpan, seen.end)}, partials});
-          partials += group * cpu::partial_size(all.size);
+struct Plan {
+  std::vector<Task> tasks, merges;  // a merge covers the tasks that share its queries
+  int64_t partials = 0, work = 0, enough;
+
+  Plan(const Queries& all, int64_t threads) : enough(kTasksPerThread * threads) {
+    const int64_t group = all.heads / all.kv_heads, *last = all.last;
+    const int64_t in_l2 =
+        std::clamp(kValuesPerTask / all.size / 6 * 6, kLeastQueries, cpu::kMostQueries);
+    const int64_t most =
+        std::clamp(cpu::round_up(all.tokens * all.heads / enough, 6), kLeastQueries, in_l2);
+    for (int64_t begin = 0, end = 0; begin < all.tokens; begin = end) {
+      for (++end; end < all.tokens && all.sequence[end] == all.sequence[begin] &&
+                  (last[end] == last[end - 1] || last[end] == last[end - 1] + 1);) {
+        ++end;
+      }
+      const int64_t count = (end - begin) * group;
+      for (int64_t head = 0; head < all.kv_heads; ++head) {
+        for (int64_t query = begin * group; query < end * group; query += most) {
+          const cpu::Range queries{query, std::min(query + most, end * group)};
+          const cpu::Range seen{
+              all.window ? std::max<int64_t>(0, last[query / group] - all.window + 1) : 0,
+              last[(queries.end - 1) / group] + 1};
+          work += (queries.end - queries.begin) * (seen.end - seen.begin) * all.size;
+          if (count <= kFewQueries && seen.end - seen.begin > cpu::kSpan) {
+            split({head, queries, seen, partials}, all);
+          } else {
+            tasks.push_back({head, queries, seen, -1});
+          }
         }
       }
     }
   }
-  return partials;
-}
 
-// Joins the softmaxes of the `spans` that one query was split into.
-void merge(const float* partial, int64_t spans, int64_t stride, int64_t size, float* out) {
-  float peak = -INFINITY, total = 0;
-  for (int64_t span = 0; span < spans; ++span) peak = std::max(peak, partial[span * stride]);
-  std::fill_n(out, size, 0.0f);
-  for (int64_t span = 0; span < spans; ++span, partial += stride) {
-    const float weight = std::exp(partial[0] - peak);
-    total += weight * partial[1];
-    for (int64_t i = 0; i < size; ++i) out[i] += weight * partial[2 + i];
+  void split(const Task& whole, const Queries& all) {
+    merges.push_back(whole);
+    const int64_t length = cpu::kSpan * cpu::ceil_div(whole.spans() * all.kv_heads, 2 * enough);
+    for (int64_t at = whole.positions.begin, end; at < whole.positions.end; at = end) {
+      end = std::min(whole.positions.end, (at / length + 1) * length);
+      tasks.push_back({whole.kv_head, whole.queries, {at, end}, partials});
+      partials += tasks.back().spans() * whole.count() * cpu::partial_size(all.size);
+    }
   }
-  for (int64_t i = 0; i < size; ++i) out[i] /= total;
-}
+};
 
 }  // namespace
 
 void attend_all(const Context& context, const cpu::Kernels& kernels, const Queries& queries,
                 const HeadOf& head_of, float* y) {
-  const int64_t size = queries.size, width = queries.heads * size;
+  const int64_t size = queries.size, stride = cpu::partial_size(size);
   const int64_t group = queries.heads / queries.kv_heads;
-  std::vector<Task> tasks;
-  float* partials = scratch<struct Partials>(plan(queries, kernels.queries_per_block, tasks));
-  context.parallel(tasks.size(), [&](int64_t index) {
-    const Task& task = tasks[index];
-    const int64_t token = task.queries.begin / group;
-    const cpu::HeadGroup head = head_of(queries.sequence[token], task.kv_head);
-    float* memory = scratch<Task>(cpu::attention_scratch(size));
-    if (task.partial < 0) {
-      float* out = y + task.kv_head * group * size;
-      kernels.attend_block(head, task.queries, task.positions, out, width, memory);
-    } else {
-      kernels.attend_span(head, token, task.positions, partials + task.partial, memory);
-    }
-  });
+  const Plan plan(queries, context.threads());
+  float* shared = scratch<Plan>(plan.partials);
 
-  const int64_t stride = cpu::partial_size(size);
-  for (size_t begin = 0, end = 0; begin < tasks.size(); begin = end) {
-    const Task& first = tasks[begin];
-    for (++end; end < tasks.size() && tasks[end].kv_head == first.kv_head &&
-                tasks[end].queries.begin == first.queries.begin;) {
-      ++end;
+  auto finish = [&](const Task& task, float* partials, int64_t spans) {
+    int64_t token = task.queries.begin / group, member = task.queries.begin % group;
+    for (int64_t i = 0; i < task.count(); ++i) {
+      kernels.finish_partials(partials + i * stride, spans, task.count() * stride, size,
+                              y + (token * queries.heads + task.kv_head * group + member) * size);
+      if (++member == group) member = 0, ++token;
     }
-    if (first.partial < 0) continue;
-    float* out = y + first.queries.begin / group * width + first.kv_head * group * size;
-    for (int64_t head = 0; head < group; ++head) {
-      merge(partials + first.partial + head * stride, end - begin, group * stride, size,
-            out + head * size);
-    }
-  }
+  };
+  const int64_t tasks = plan.tasks.size();
+  context.parallel_ranges(
+      tasks, plan.work < kTinyWork ? tasks + 1 : 1, [&](int64_t i, int64_t end) {
+        for (; i < end; ++i) {
+          const Task& task = plan.tasks[i];
+          const bool whole = task.partials < 0;
+          float* partials = whole ? scratch<Task>(task.count() * stride) : shared + task.partials;
+          kernels.start_partials(partials, task.count() * (whole ? 1 : task.spans()), size);
+          kernels.attend(head_of(queries.sequence[task.queries.begin / group], task.kv_head),
+                         task.queries, task.positions, partials, whole ? 0 : task.count() * stride,
+                         scratch<Queries>(cpu::attention_scratch(size, task.count())));
+          if (whole) finish(task, partials, 1);
+        }
+      });
+  for (const Task& merge : plan.merges) finish(merge, shared + merge.partials, merge.spans());
 }
 
 cpu::Relative checked_relative(const Tensor& buckets, const Tensor& query_gains,

@@ -9,13 +9,16 @@ namespace {
 struct Attention : Kernel {
   const cpu::Kernels& kernels = cpu::select_kernels();
   int64_t heads, query_offset, window;
-  float scale;
+  bool quantized;
+  float scale, epsilon;
 
   explicit Attention(const Attributes& attributes)
       : heads(attributes.size("heads")),
         query_offset(attributes.size("query_offset")),
         window(attributes.size("window")),
-        scale(attributes.real("scale")) {}
+        quantized(attributes.size_or_zero("quantized")),
+        scale(attributes.real("scale")),
+        epsilon(attributes.real_or("epsilon", 0)) {}
 
   void run(const Context& context) const override {
     const Tensor keys = context.input(1), values = context.input(2);
@@ -33,6 +36,7 @@ struct Attention : Kernel {
                           window,       tokens.slot, tokens.position};
     const cpu::Relative relative =
         checked_relative(context.input(7), context.input(8), {}, queries, tokens.position);
+    const cpu::Norm norm = checked_norm(context.input(9), size, epsilon);
 
     auto head_of = [&](int64_t slot, int64_t kv_head) -> cpu::HeadGroup {
       const int64_t offset = cache.byte_offset(slot, kv_head, 0);
@@ -48,7 +52,9 @@ struct Attention : Kernel {
               window,
               scale,
               cache.cell_size,
-              part_of(relative, kv_head * group, 0)};
+              part_of(relative, kv_head * group, 0),
+              norm,
+              quantized};
     };
     attend_all(context, kernels, queries, std::ref(head_of),
                static_cast<float*>(context.output(0, {tokens.count, width})));
@@ -117,7 +123,7 @@ struct FullAttention : Kernel {
 
 const OpDefinition kAttention{"Attention",
                               {Type::Float, Type::Any, Type::Any, Type::Int64, Type::Int64,
-                               Type::Float, Type::Float, Type::Float, Type::Float},
+                               Type::Float, Type::Float, Type::Float, Type::Float, Type::Float},
                               5,
                               {Type::Float},
                               create_kernel<Attention>};

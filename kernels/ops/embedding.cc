@@ -18,21 +18,25 @@ struct Embedding : Kernel {
   explicit Embedding(const Attributes& attributes)
       : rows(attributes.size("rows")), width(attributes.size("width")) {}
 
+  template <int Bits>
   void read_quantized(const cpu::Matrix& table, int64_t row, float* out) const {
-    const int64_t bits = cpu::bits_of(table.format);
     const int64_t blocks = cpu::ceil_div(width, kBlock), lane = row % kTileRows;
+    const int64_t first = row / kTileRows * blocks;
+    cpu::Half* halves = scratch<Embedding, cpu::Half>(blocks);
+    float* scales = scratch<Embedding>(blocks);
+    for (int64_t i = 0; i < blocks; ++i) halves[i] = table.scales[(first + i) * kTileRows + lane];
+    kernels.widen(halves, blocks, scales);
     for (int64_t block = 0; block < blocks; ++block) {
-      const int64_t tile = row / kTileRows * blocks + block;
-      const uint8_t* codes = static_cast<const uint8_t*>(table.data) + tile * bits * 64 + lane * 4;
-      float scale;
-      kernels.widen(table.scales + tile * kTileRows + lane, 1, &scale);
-      for (int64_t i = 0; i < std::min(kBlock, width - block * kBlock); ++i) {
-        const int64_t byte = bits == 8 ? i : i / 2;
-        const int stored = codes[byte / 4 * 64 + byte % 4];
-        int code = bits == 8 ? stored : stored >> (i % 2 * 4) & 15;
-        if (bits == 5) code |= (codes[4 * 64 + byte % 4] >> (i / 8 * 2 + i % 2) & 1) << 4;
-        out[block * kBlock + i] = scale * static_cast<float>(code - (1 << (bits - 1)));
+      const uint8_t* tile = static_cast<const uint8_t*>(table.data) + (first + block) * Bits * 64;
+      uint8_t bytes[4 * Bits];
+      for (int i = 0; i < Bits; ++i) std::memcpy(bytes + 4 * i, tile + i * 64 + lane * 4, 4);
+      float values[kBlock];
+      for (int i = 0; i < kBlock; ++i) {
+        int code = Bits == 8 ? bytes[i] : bytes[i / 2] >> (i % 2 * 4) & 15;
+        if constexpr (Bits == 5) code |= (bytes[16 + i / 2 % 4] >> (i / 8 * 2 + i % 2) & 1) << 4;
+        values[i] = scales[block] * static_cast<float>(code - (1 << (Bits - 1)));
       }
+      std::copy_n(values, std::min(kBlock, width - block * kBlock), out + block * kBlock);
     }
   }
 
@@ -52,8 +56,12 @@ struct Embedding : Kernel {
           std::memcpy(out, static_cast<const float*>(table.data) + id[i] * width, width * 4);
         } else if (table.format == Format::Fp16) {
           kernels.widen(static_cast<const cpu::Half*>(table.data) + id[i] * width, width, out);
+        } else if (table.format == Format::Int8) {
+          read_quantized<8>(table, id[i], out);
+        } else if (table.format == Format::Int5) {
+          read_quantized<5>(table, id[i], out);
         } else {
-          read_quantized(table, id[i], out);
+          read_quantized<4>(table, id[i], out);
         }
       }
     });

@@ -44,7 +44,7 @@ struct Experts : MixtureNode {
   float limit;  // if not 0, gates are clamped from above and the other half from both sides
 
   explicit Experts(const Attributes& attributes)
-      : MixtureNode(attributes), limit(attributes.real_or_zero("limit")) {}
+      : MixtureNode(attributes), limit(attributes.real_or("limit", 0)) {}
 
   void gate_within_limit(const cpu::Mixture& mixture, int64_t width, float* row) const {
     for (int64_t i = 0; i < mixture.inner; ++i) row[i] = std::min(row[i], limit);
@@ -54,16 +54,19 @@ struct Experts : MixtureNode {
 
   void multiply(const Context& context, const Sorted& sorted, int64_t count, const cpu::Matrix& all,
                 const char* x, cpu::Gate gate, int64_t width, float* y) const {
-    Job* jobs = scratch<Experts, Job>(count);
+    cpu::Product* products = scratch<Experts, cpu::Product>(count);
     int64_t used = 0;
     for (int64_t expert = 0; expert < count; ++expert) {
       const int64_t row = sorted.starts[expert], tokens = sorted.starts[expert + 1] - row;
       if (!tokens) continue;
-      jobs[used++] = {{part_of(all, expert, all.rows / count), x + row * prepared_bytes(all),
-                       nullptr, nullptr, gate, width, y + row * width},
-                      tokens};
+      products[used++] = {part_of(all, expert, all.rows / count),
+                          x + row * prepared_bytes(all),
+                          tokens,
+                          width,
+                          y + row * width,
+                          gate};
     }
-    if (used) multiply_all(context, kernels, jobs, used);
+    if (used) multiply_all(context, kernels, products, used);
   }
 
   void run(const Context& context) const override {

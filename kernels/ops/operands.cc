@@ -34,7 +34,7 @@ Cache::Cache(const Tensor& keys, const Tensor& values)
   require(keys.type == values.type && (half || int8 || keys.type == Type::Float),
           "keys and values must both be float32, float16 or int8");
   type = int8 ? CellType::Int8 : half ? CellType::Fp16 : CellType::Fp32;
-  value_bytes = int8 ? 1 : half ? 2 : 4;
+  value_bytes = cpu::value_bytes(type);
   head_size = cell_size - (int8 ? cpu::ceil_div(cell_size, cpu::kBlock + 1) : 0);
   require(head_size > 0 && cpu::cell_size(type, head_size) == cell_size, "no head fits this cell");
 }
@@ -62,6 +62,11 @@ cpu::Rows checked_columns(const Tensor& x, int64_t rows, int64_t offset, int64_t
   require(x.rank == 2 && x.shape[0] == rows && offset + width <= x.shape[1],
           "a projection has the wrong shape");
   return {rows ? x.as<float>() + offset : nullptr, x.shape[1]};
+}
+
+cpu::Norm checked_norm(const Tensor& weight, int64_t size, float epsilon) {
+  require(!weight || weight.has_shape({size}), "a norm's weight has the wrong shape");
+  return {weight.as<float>(), epsilon};
 }
 
 cpu::Gate checked_gate(int64_t attribute) {

@@ -37,6 +37,7 @@ struct Tokens : Places {
 // `width` columns of the matrix `x`, from `offset`: an op reads its part of a fused projection.
 cpu::Rows checked_columns(const Tensor& x, int64_t rows, int64_t offset, int64_t width);
 
+cpu::Norm checked_norm(const Tensor& weight, int64_t size, float epsilon);
 cpu::Gate checked_gate(int64_t attribute);
 
 // The output that follows `state`, holding its values. The runtime binds one buffer as both, and

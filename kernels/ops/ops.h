@@ -5,8 +5,8 @@
 
 namespace edgellm {
 
-extern const OpDefinition kAttention, kCausalConv, kEmbedding, kExperts, kExpertsHalf,
-    kExpertsPacked, kFullAttention, kLinear, kModalScan, kRmsNorm, kSelectiveScan, kSparseAttention,
-    kStoreKv, kStoreKvHalf, kStoreKvInt8;
+extern const OpDefinition kAttention, kBatchMatmul, kCausalConv, kElementwise, kEmbedding, kExperts,
+    kExpertsHalf, kExpertsPacked, kFullAttention, kLinear, kModalScan, kRmsNorm, kRouter,
+    kSelectiveScan, kSparseAttention, kStoreKv, kStoreKvHalf, kStoreKvInt8;
 
 }  // namespace edgellm

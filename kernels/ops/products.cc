@@ -11,33 +11,29 @@ using cpu::ceil_div;
 using cpu::Format;
 
 // Tokens whose activations stay in L2 while the tiles of a weight pass over them.
-constexpr int64_t kTokensPerTask = 128;
+constexpr int64_t kTokensPerPass = 144;
+// With more tokens than this, a matmul is bound by arithmetic and not by memory.
+constexpr int64_t kMemoryBoundTokens = 24;
 // Large enough to hide the cost of claiming a task, small enough that threads end together.
 constexpr int64_t kWeightsPerTask = 56 * 1024;
+// Claiming a task interrupts a thread's stream of weights. So where memory is the bound, each
+// thread has only three, which start at these sixteenths of its share.
+constexpr int64_t kTaperedStarts[] = {0, 11, 14};
 
-// How a job is cut into tasks.
-struct Split {
-  bool streams;
-  int64_t tiles, grain, runs, tasks;
+// A product's work is a list of units, each a pair of tiles for the tokens of one pass.
+int64_t pass_count(const cpu::Product& product) { return ceil_div(product.tokens, kTokensPerPass); }
 
-  explicit Split(const Job& job) : streams(job.tokens == 1 && job.product.weight.scales) {
-    const cpu::Product& product = job.product;
-    const int64_t reads = streams ? cpu::kStreams : product.gate == cpu::Gate::None ? 1 : 2;
-    tiles = streams ? cpu::tiles_per_stream(product) : ceil_div(product.width, cpu::kTileRows);
-    grain = ceil_div(kWeightsPerTask, reads * cpu::kTileRows * product.weight.columns);
-    runs = ceil_div(tiles, grain);
-    tasks = runs * ceil_div(job.tokens, kTokensPerTask);
+void run_units(const cpu::Kernels& kernels, const cpu::Product& product, cpu::Range units) {
+  const int64_t pairs = cpu::pair_count(product), passes = pass_count(product);
+  // Every set's groups of tokens fill a multiple of 12.
+  const int64_t length = cpu::round_up(ceil_div(product.tokens, passes), 12);
+  float* sums = scratch<cpu::Product>(cpu::multiply_scratch(length));
+  for (int64_t pass = units.begin / pairs; pass * pairs < units.end; ++pass) {
+    kernels.multiply(product, {pass * length, std::min(product.tokens, (pass + 1) * length)},
+                     {std::max<int64_t>(0, units.begin - pass * pairs),
+                      std::min(pairs, units.end - pass * pairs)},
+                     sums);
   }
-};
-
-void run_task(const cpu::Kernels& kernels, const Job& job, int64_t task) {
-  const Split split(job);
-  const int64_t tile = task % split.runs * split.grain, token = task / split.runs * kTokensPerTask;
-  const cpu::Range tiles{tile, std::min(split.tiles, tile + split.grain)};
-  if (split.streams) return kernels.multiply_streams(job.product, tiles);
-  const int64_t count = std::min(kTokensPerTask, job.tokens - token);
-  kernels.multiply(job.product, {token, token + count}, tiles,
-                   scratch<Job>(cpu::multiply_scratch(count, job.product.weight.columns)));
 }
 
 }  // namespace
@@ -45,25 +41,24 @@ void run_task(const cpu::Kernels& kernels, const Job& job, int64_t task) {
 int64_t prepared_bytes(const cpu::Matrix& weight) {
   const int64_t blocks = ceil_div(weight.columns, cpu::kBlock);
   if (!weight.scales) return weight.columns * sizeof(float);
-  if (weight.coarse) return blocks * sizeof(cpu::Int7Block);
-  return blocks *
-         (weight.format == Format::Int8 ? sizeof(cpu::Int16Block) : sizeof(cpu::Int8Block));
+  const bool wide = weight.format == Format::Int8 && !weight.coarse;
+  return blocks * (wide ? sizeof(cpu::Int16Block) : sizeof(cpu::Int8Block));
 }
 
-void prepare_row(const cpu::Kernels& kernels, const float* row, Norm norm,
+void prepare_row(const cpu::Kernels& kernels, const float* row, const cpu::Norm& norm,
                  const cpu::Matrix& weight, void* prepared) {
   const int64_t size = weight.columns;
   if (norm.weight) {
-    float* normed = scratch<Norm>(size);
-    kernels.rms_norm(row, norm.weight, size, norm.epsilon, normed);
+    float* normed = scratch<cpu::Norm>(size);
+    kernels.normalize(row, size, norm, normed);
     row = normed;
   }
-  if (weight.scales) return kernels.round_activations(row, weight, prepared);
+  if (weight.scales) return kernels.quantize_activations(row, weight, prepared);
   std::memcpy(prepared, row, size * sizeof(float));
 }
 
 const void* prepare_rows(const Context& context, const cpu::Kernels& kernels, cpu::Rows x,
-                         int64_t tokens, Norm norm, const cpu::Matrix& weight) {
+                         int64_t tokens, const cpu::Norm& norm, const cpu::Matrix& weight) {
   if (!weight.scales && !norm.weight && x.stride == weight.columns) return x.data;
   const int64_t row_bytes = prepared_bytes(weight);
   char* prepared = scratch<struct Prepared, char>(tokens * row_bytes);
@@ -75,15 +70,31 @@ const void* prepare_rows(const Context& context, const cpu::Kernels& kernels, cp
   return prepared;
 }
 
-void multiply_all(const Context& context, const cpu::Kernels& kernels, const Job* jobs,
+void multiply_all(const Context& context, const cpu::Kernels& kernels, const cpu::Product* products,
                   int64_t count) {
-  int64_t* starts = scratch<Split, int64_t>(count + 1);
-  starts[0] = 0;
-  for (int64_t job = 0; job < count; ++job) starts[job + 1] = starts[job] + Split(jobs[job]).tasks;
-  context.parallel(starts[count], [&](int64_t task) {
-    const int64_t job = std::upper_bound(starts, starts + count, task) - starts - 1;
-    run_task(kernels, jobs[job], task - starts[job]);
-  });
+  int64_t* starts = scratch<struct Starts, int64_t>(count + 1);
+  int64_t tokens = starts[0] = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    starts[i + 1] = starts[i] + cpu::pair_count(products[i]) * pass_count(products[i]);
+    tokens += products[i].tokens;
+  }
+  auto run = [&](int64_t begin, int64_t end) {
+    for (int64_t i = std::upper_bound(starts, starts + count, begin) - starts - 1; begin < end;
+         ++i) {
+      const int64_t stop = std::min(end, starts[i + 1]);
+      run_units(kernels, products[i], {begin - starts[i], stop - starts[i]});
+      begin = stop;
+    }
+  };
+  const int64_t units = starts[count], threads = context.threads();
+  const int64_t grain = ceil_div(kWeightsPerTask, cpu::kPairRows * products->weight.columns);
+  if (tokens > kMemoryBoundTokens * count || units < 3 * threads * grain) {
+    return context.parallel_ranges(units, grain, run);
+  }
+  auto start = [&](int64_t task) {
+    return ((task / 3 * 16 + kTaperedStarts[task % 3]) * units + 8 * threads) / (16 * threads);
+  };
+  context.parallel(3 * threads, [&](int64_t task) { run(start(task), start(task + 1)); });
 }
 
 }  // namespace edgellm

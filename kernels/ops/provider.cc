@@ -9,8 +9,8 @@ const Provider kProvider{
     "CPUExecutionProvider",
     true,
     [](const Context&, void* to, const void* from, size_t bytes) { std::memcpy(to, from, bytes); },
-    {&kAttention, &kCausalConv, &kEmbedding, &kExperts, &kExpertsHalf, &kExpertsPacked,
-     &kFullAttention, &kLinear, &kModalScan, &kRmsNorm, &kSelectiveScan, &kSparseAttention,
-     &kStoreKv, &kStoreKvHalf, &kStoreKvInt8}};
+    {&kAttention, &kBatchMatmul, &kCausalConv, &kElementwise, &kEmbedding, &kExperts, &kExpertsHalf,
+     &kExpertsPacked, &kFullAttention, &kLinear, &kModalScan, &kRmsNorm, &kRouter, &kSelectiveScan,
+     &kSparseAttention, &kStoreKv, &kStoreKvHalf, &kStoreKvInt8}};
 
 }  // namespace edgellm

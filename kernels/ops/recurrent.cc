@@ -35,8 +35,8 @@ struct SelectiveScan : SelectionNode {
     const cpu::Matrix weight = checked_matrix(context.input(11), context.input(12), heads, rank_);
     float* y = scratch<SelectiveScan>(tokens * heads);
     const void* x = prepare_rows(context, kernels, selection.steps, tokens, {}, weight);
-    const Job job{{weight, x, nullptr, nullptr, cpu::Gate::None, heads, y}, tokens};
-    multiply_all(context, kernels, &job, 1);
+    const cpu::Product product{weight, x, tokens, heads, y};
+    multiply_all(context, kernels, &product, 1);
     return {y, heads};
   }
 

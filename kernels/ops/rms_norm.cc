@@ -26,7 +26,7 @@ struct RmsNorm : Kernel {
     const int64_t grain = cpu::ceil_div(kValuesPerTask, size);
     context.parallel_ranges(runs, grain, [&](int64_t begin, int64_t end) {
       for (int64_t at = begin * size; at < end * size; at += size) {
-        kernels.rms_norm(x.as<float>() + at, weight.as<float>(), size, epsilon, y + at);
+        kernels.normalize(x.as<float>() + at, size, {weight.as<float>(), epsilon}, y + at);
         if (!residual) continue;
         for (int64_t i = at; i < at + size; ++i) y[i] += residual.as<float>()[i];
       }

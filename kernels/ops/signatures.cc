@@ -117,7 +117,6 @@ cpu::Mixture MixtureNode::checked(const Context& context) const {
   require(x.rank == 2 && hidden <= INT32_MAX, "x must be [tokens, hidden]");
   require(top > 0 && chosen.has_shape({tokens, top}) && shares.has_shape({tokens, top}),
           "choices and shares must both be [tokens, experts for each]");
-  require(!norm || norm.has_shape({hidden}), "the norm's weight has the wrong shape");
   require(!residual || residual.has_shape({tokens, hidden}), "the residual has the wrong shape");
   const int64_t up_rows = count_ * (gated_ + 1) * cpu::round_up(inner_, cpu::kTileRows);
   const int64_t down_rows = count_ * cpu::round_up(hidden, cpu::kTileRows);
@@ -127,7 +126,7 @@ cpu::Mixture MixtureNode::checked(const Context& context) const {
           top,
           chosen.as<int64_t>(),
           shares.as<float>(),
-          norm.as<float>(),
+          checked_norm(norm, hidden, epsilon_).weight,
           residual.as<float>(),
           checked_matrix(context.input(3), context.input(5), up_rows, hidden),
           checked_matrix(context.input(4), context.input(6), down_rows, inner_),

@@ -12,50 +12,46 @@ constexpr float kNoWeight = -1e30f;
 // A shorter run is copied beside others, since each span costs a pass over the queries.
 constexpr int64_t kLongRun = 32;
 
-// The softmax of one token's query heads on one KV head, taken a span of keys at a time.
+// The softmax of one token's query heads on one KV head, taken a run of keys at a time.
 class Softmax {
  public:
-  Softmax(const cpu::Kernels& kernels, const cpu::HeadGroup& head, float* y, float* totals)
+  Softmax(const cpu::Kernels& kernels, const cpu::HeadGroup& head)
       : kernels_(kernels),
         group_(head.group),
         size_(head.size),
-        y_(y),
-        peaks_(totals),
-        sums_(scratch<struct Sums>(group_)) {
-    std::fill_n(y_, group_ * size_, 0.0f);
-    std::fill_n(peaks_, group_, kNoWeight);
-    std::fill_n(sums_, group_, 0.0f);
+        partials_(scratch<struct Partials>(group_ * cpu::partial_size(size_))) {
+    kernels.start_partials(partials_, group_, size_);
   }
 
   void add(cpu::HeadGroup head, cpu::Range cells) {
     // A gain belongs to a key's turn, which the kernel reads as its distance from this place.
     const int64_t place = cells.begin - taken_;
     head.relative.places = &place;
-    const int64_t stride = cpu::partial_size(size_);
-    float* partial = scratch<struct Partial>(group_ * stride);
-    kernels_.attend_span(head, 0, cells, partial, scratch<Softmax>(cpu::attention_scratch(size_)));
-    taken_ += cells.end - cells.begin;
-    for (int64_t h = 0; h < group_; ++h, partial += stride) {
-      const float peak = std::max(peaks_[h], partial[0]);
-      const float kept = std::exp(peaks_[h] - peak), weight = std::exp(partial[0] - peak);
-      float* y = y_ + h * size_;
-      for (int64_t i = 0; i < size_; ++i) y[i] = y[i] * kept + partial[2 + i] * weight;
-      sums_[h] = sums_[h] * kept + partial[1] * weight;
-      peaks_[h] = peak;
+    for (int64_t first = 0; first < group_; first += cpu::kMostQueries) {
+      const int64_t end = std::min(group_, first + cpu::kMostQueries);
+      kernels_.attend(head, {first, end}, cells, partials_ + first * cpu::partial_size(size_), 0,
+                      scratch<Softmax>(cpu::attention_scratch(size_, end - first)));
     }
+    taken_ += cells.end - cells.begin;
   }
 
-  void finish() {
+  void finish(float* y, float* log_totals) const {
+    if (!taken_) {
+      std::fill_n(y, group_ * size_, 0.0f);
+      std::fill_n(log_totals, group_, kNoWeight);
+    }
     for (int64_t h = 0; taken_ && h < group_; ++h) {
-      for (int64_t i = 0; i < size_; ++i) y_[h * size_ + i] /= sums_[h];
-      peaks_[h] += std::log(sums_[h]);
+      float* partial = partials_ + h * cpu::partial_size(size_);
+      kernels_.finish_partials(partial, 1, 0, size_, y + h * size_);
+      log_totals[h] = partial[cpu::partial_peak(size_)] * std::log(2.0f) +
+                      std::log(partial[cpu::partial_total(size_)]);
     }
   }
 
  private:
   const cpu::Kernels& kernels_;
   int64_t group_, size_, taken_ = 0;
-  float *y_, *peaks_, *sums_;
+  float* partials_;
 };
 
 void attend_runs(const cpu::HeadGroup& head, int64_t cell_bytes, const int64_t* firsts,
@@ -73,9 +69,7 @@ void attend_runs(const cpu::HeadGroup& head, int64_t cell_bytes, const int64_t* 
     const int64_t end = firsts[run] + counts[run];
     if (counts[run] >= kLongRun) {
       flush();
-      for (int64_t at = firsts[run]; at < end; at += cpu::kSpan) {
-        softmax.add(head, {at, std::min(at + cpu::kSpan, end)});
-      }
+      softmax.add(head, {firsts[run], end});
       continue;
     }
     for (int64_t at = firsts[run]; at < end; ++at) {
@@ -88,7 +82,6 @@ void attend_runs(const cpu::HeadGroup& head, int64_t cell_bytes, const int64_t* 
     }
   }
   flush();
-  softmax.finish();
 }
 
 struct SparseAttention : Kernel {
@@ -156,9 +149,10 @@ struct SparseAttention : Kernel {
                                   scale,
                                   cache.cell_size,
                                   relative};
-        Softmax softmax(kernels, head, y + own * size, totals + own);
+        Softmax softmax(kernels, head);
         attend_runs(head, cache.cell_size * cache.value_bytes, first + list, count + list, runs,
                     softmax);
+        softmax.finish(y + own * size, totals + own);
       }
     });
   }

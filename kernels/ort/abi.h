@@ -57,14 +57,22 @@ constexpr int kInvalidArgument = 2;
   X(KernelContext_ParallelFor, 274, Status*, const KernelContext*, void (*)(void*, size_t),        \
     size_t, size_t, void*)
 
+// The same, for what only version 1.24 and later have.
+constexpr uint32_t kNewerApiVersion = 24;
+#define EDGELLM_NEWER_ORT_FUNCTIONS(X)                                                             \
+  X(GetTensorElementTypeAndShapeDataReference, 414, Status*, const Value*, Type*, const int64_t**, \
+    size_t*)
+
 struct Api {
 #define EDGELLM_DECLARE(name, index, result, ...) result (*name)(__VA_ARGS__);
   EDGELLM_ORT_FUNCTIONS(EDGELLM_DECLARE)
+  EDGELLM_NEWER_ORT_FUNCTIONS(EDGELLM_DECLARE)
 #undef EDGELLM_DECLARE
 };
 
 struct ApiBase {
   void* const* (*GetApi)(uint32_t version);
+  const char* (*GetVersionString)();
 };
 
 struct CustomOp {

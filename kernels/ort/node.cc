@@ -1,15 +1,24 @@
 #include "ort/node.h"
 
+#include <cstdio>
 #include <string>
 
 namespace edgellm {
 
 ort::Api api;
 
-void bind_api(void* const* table) {
+void bind_api(const ort::ApiBase* base) {
+  void* const* table = base->GetApi(ort::kApiVersion);
 #define EDGELLM_BIND(name, index, ...) \
   api.name = reinterpret_cast<decltype(api.name)>(table[index]);
   EDGELLM_ORT_FUNCTIONS(EDGELLM_BIND)
+  // Asking for a version that is not there would print a complaint.
+  unsigned minor = 0;
+  if (std::sscanf(base->GetVersionString(), "1.%u", &minor) == 1 &&
+      minor >= ort::kNewerApiVersion) {
+    table = base->GetApi(ort::kNewerApiVersion);
+    EDGELLM_NEWER_ORT_FUNCTIONS(EDGELLM_BIND)
+  }
 #undef EDGELLM_BIND
 }
 
@@ -41,16 +50,23 @@ float Attributes::real(const char* name) const {
   return value;
 }
 
-float Attributes::real_or_zero(const char* name) const {
-  float value = 0;
+float Attributes::real_or(const char* name, float otherwise) const {
+  float value = otherwise;
   if (ort::Status* absent = api.KernelInfoGetAttribute_float(info_, name, &value)) {
     api.ReleaseStatus(absent);
   }
   return value;
 }
 
-static Tensor describe(const ort::Value* value) {
-  Tensor tensor;
+static void read_type_and_shape(const ort::Value* value, Tensor& tensor) {
+  if (api.GetTensorElementTypeAndShapeDataReference) {  // which allocates nothing
+    const int64_t* shape = nullptr;
+    throw_on_error(
+        api.GetTensorElementTypeAndShapeDataReference(value, &tensor.type, &shape, &tensor.rank));
+    require(tensor.rank <= Tensor::kMaxRank, "an input has too many dimensions");
+    std::copy_n(shape, tensor.rank, tensor.shape);
+    return;
+  }
   ort::ShapeInfo* info = nullptr;
   throw_on_error(api.GetTensorTypeAndShape(value, &info));
   const std::unique_ptr<ort::ShapeInfo, void (*)(ort::ShapeInfo*)> owner(
@@ -59,6 +75,11 @@ static Tensor describe(const ort::Value* value) {
   throw_on_error(api.GetDimensionsCount(info, &tensor.rank));
   require(tensor.rank <= Tensor::kMaxRank, "an input has too many dimensions");
   throw_on_error(api.GetDimensions(info, tensor.shape, tensor.rank));
+}
+
+static Tensor describe(const ort::Value* value) {
+  Tensor tensor;
+  read_type_and_shape(value, tensor);
   void* data = nullptr;
   throw_on_error(api.GetTensorMutableData(value, &data));
   tensor.data = data;

@@ -15,7 +15,7 @@ namespace edgellm {
 using ort::Type;
 
 extern ort::Api api;
-void bind_api(void* const* table);
+void bind_api(const ort::ApiBase* base);
 void throw_on_error(ort::Status* status);
 
 // A bundle is input, so every shape and index passes through here before it is used.
@@ -48,7 +48,7 @@ class Attributes {
   int64_t size(const char* name) const;
   int64_t size_or_zero(const char* name) const;
   float real(const char* name) const;
-  float real_or_zero(const char* name) const;
+  float real_or(const char* name, float otherwise) const;
 
  private:
   const ort::KernelInfo* info_;
@@ -66,8 +66,8 @@ class Constants {
 
 class Context {
  public:
-  Context(ort::KernelContext* context, const Constants& constants)
-      : context_(context), constants_(constants) {}
+  Context(ort::KernelContext* context, const Constants& constants, int64_t threads)
+      : context_(context), constants_(constants), threads_(threads) {}
   Tensor input(size_t index) const;
   void* output(size_t index, const int64_t* shape, size_t rank) const;
   void* output(size_t index, std::initializer_list<int64_t> shape) const {
@@ -78,6 +78,9 @@ class Context {
   void* stream() const;
   // Memory beside the first input. On a GPU it may be let go once the work on it is queued.
   std::unique_ptr<void, std::function<void(void*)>> allocate(size_t bytes) const;
+
+  // The session's, as far as we were told. Only speed depends on it.
+  int64_t threads() const { return threads_; }
 
   // Runs task(0) to task(count - 1) on the session's threads. A task must not throw.
   template <class Task>
@@ -99,6 +102,7 @@ class Context {
  private:
   ort::KernelContext* context_;
   const Constants& constants_;
+  int64_t threads_;
 };
 
 // One node of a graph. Several threads may run it at once, so it keeps no changing state.

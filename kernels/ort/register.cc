@@ -3,11 +3,13 @@
 // A graph names each form of an op apart (Linear_0, Linear_1), since each has its own function
 // body and ONNX Runtime 1.23 ignores overloads. The session's "edgellm.ops" entry lists those
 // names, and each is bound to the kernel that its stem names. Other names keep their bodies.
+// The "edgellm.threads" entry gives the session's count of threads, which a kernel cannot ask for.
 #include <deque>
 #include <map>
 #include <mutex>
 #include <sstream>
 #include <string>
+#include <thread>
 
 #include "ort/node.h"
 
@@ -29,16 +31,18 @@ ort::Status* to_status(Body body) {
 struct Instance {
   std::unique_ptr<Kernel> kernel;
   Constants constants;
+  int64_t threads;
 };
 
 struct NamedOp : CustomOp {
   std::string name;
   const OpDefinition& definition;
+  int64_t threads;
 
   static const NamedOp& of(const CustomOp* op) { return *static_cast<const NamedOp*>(op); }
 
-  NamedOp(std::string op_name, const OpDefinition& op_definition)
-      : CustomOp{}, name(std::move(op_name)), definition(op_definition) {
+  NamedOp(std::string op_name, const OpDefinition& op_definition, int64_t thread_count)
+      : CustomOp{}, name(std::move(op_name)), definition(op_definition), threads(thread_count) {
     version = ort::kApiVersion;
     GetName = [](const CustomOp* op) { return of(op).name.c_str(); };
     GetExecutionProviderType = [](const CustomOp*) { return kProvider.name; };
@@ -55,40 +59,49 @@ struct NamedOp : CustomOp {
     CreateKernelV2 = [](const CustomOp* op, const void*, const ort::KernelInfo* info, void** out) {
       return to_status([&] {
         const OpDefinition& own = of(op).definition;
-        *out = new Instance{own.create(Attributes(info)), Constants(info, own.inputs.size())};
+        *out = new Instance{own.create(Attributes(info)), Constants(info, own.inputs.size()),
+                            of(op).threads};
       });
     };
     KernelComputeV2 = [](void* kernel, ort::KernelContext* context) {
       const Instance& own = *static_cast<Instance*>(kernel);
-      return to_status([&] { own.kernel->run(Context(context, own.constants)); });
+      return to_status([&] { own.kernel->run(Context(context, own.constants, own.threads)); });
     };
     KernelDestroy = [](void* kernel) { delete static_cast<Instance*>(kernel); };
   }
 };
 
-std::string requested_names(const ort::SessionOptions* options) {
+std::string config_entry(const ort::SessionOptions* options, const char* key) {
   size_t size = 0;
-  throw_on_error(api.GetSessionConfigEntry(options, "edgellm.ops", nullptr, &size));
-  std::string names(size, '\0');
-  throw_on_error(api.GetSessionConfigEntry(options, "edgellm.ops", names.data(), &size));
-  return names.c_str();
+  throw_on_error(api.GetSessionConfigEntry(options, key, nullptr, &size));
+  std::string text(size, '\0');
+  throw_on_error(api.GetSessionConfigEntry(options, key, text.data(), &size));
+  return text.c_str();
+}
+
+int64_t thread_count(const ort::SessionOptions* options) {
+  try {
+    return std::clamp(std::stoi(config_entry(options, "edgellm.threads")), 1, 1024);
+  } catch (const std::exception&) {  // it is optional
+    return std::max(1u, std::thread::hardware_concurrency());
+  }
 }
 
 // Sessions keep pointers to domains and ops, so both live as long as the process.
-ort::Domain* domain_for(const std::string& names) {
+ort::Domain* domain_for(const std::string& names, int64_t threads) {
   static std::mutex mutex;
-  static auto& domains = *new std::map<std::string, ort::Domain*>;
+  static auto& domains = *new std::map<std::pair<std::string, int64_t>, ort::Domain*>;
   static auto& ops = *new std::deque<NamedOp>;
   const std::lock_guard<std::mutex> lock(mutex);
 
-  ort::Domain*& domain = domains[names];
+  ort::Domain*& domain = domains[{names, threads}];
   if (domain) return domain;
   throw_on_error(api.CreateCustomOpDomain("ai.edgellm", &domain));
   std::istringstream list(names);
   for (std::string name; std::getline(list, name, ',');) {
     for (const OpDefinition* op : kProvider.ops) {
       if (name.substr(0, name.find('_')) != op->name) continue;
-      throw_on_error(api.CustomOpDomain_Add(domain, &ops.emplace_back(name, *op)));
+      throw_on_error(api.CustomOpDomain_Add(domain, &ops.emplace_back(name, *op, threads)));
     }
   }
   return domain;
@@ -101,8 +114,9 @@ extern "C" __attribute__((visibility("default"))) edgellm::ort::Status* Register
     edgellm::ort::SessionOptions* options, const edgellm::ort::ApiBase* base) {
   using namespace edgellm;
   static std::once_flag bound;
-  std::call_once(bound, bind_api, base->GetApi(ort::kApiVersion));
+  std::call_once(bound, bind_api, base);
   return to_status([&] {
-    throw_on_error(api.AddCustomOpDomain(options, domain_for(requested_names(options))));
+    ort::Domain* domain = domain_for(config_entry(options, "edgellm.ops"), thread_count(options));
+    throw_on_error(api.AddCustomOpDomain(options, domain));
   });
 }

@@ -7,6 +7,7 @@ from click.testing import CliRunner
 
 import edgellm
 from edgellm.cli import main
+from edgellm.runtime.libraries import kernel_sets
 from tests.support import CLI, edit_json, run_python
 
 SAMPLED = ("--max-tokens", 12, "--temperature", 2, "--seed", 1)
@@ -56,6 +57,7 @@ def test_from_checkpoint_to_drift(own_checkpoint, tmp_path):
     assert "Same top token" in command("drift", small, "--chunks", 1).stdout
     speed = as_json("bench", small, "--prompt-tokens", 20, "--new-tokens", 3, "--threads", 1)
     assert (speed["prompt_tokens"], speed["new_tokens"], speed["threads"]) == (20, 3, 1)
+    assert speed["kernels"] == kernel_sets()[0]
 
 
 def test_run_prints_what_python_returns(bundle):

@@ -9,6 +9,7 @@ import pytest
 from edgellm.doctor.probe import GRAPH, SIZE
 from edgellm.exporters.onnx.functions import attach_functions
 from edgellm.exporters.onnx.translate import DOMAIN
+from edgellm.runtime.libraries import kernel_sets
 from tests.support import CLI, run_python, tool
 
 
@@ -54,6 +55,16 @@ def test_a_sound_machine_passes(kernels):
     findings = doctor(EDGELLM_KERNELS=kernels)
     assert findings["cpu"]["status"] == findings["webgpu"]["status"] == "ok"
     assert findings["cpu kernels"]["status"] == ("ok" if kernels == "1" else "absent")
+
+
+def test_the_kernels_that_run_are_named_and_so_is_a_set_that_cannot():
+    best, *others = kernel_sets()
+    detail = doctor()["cpu kernels"]["detail"]
+    assert f"The {best} kernels" in detail and all(name in detail for name in others)
+    foreign = "avx2" if "neon" in kernel_sets() else "neon"
+    finding = doctor(EDGELLM_KERNELS=foreign)["cpu kernels"]
+    assert finding["status"] == "fault" and foreign in finding["detail"]
+    assert ", ".join(kernel_sets()) in finding["detail"]
 
 
 def test_webgpu_without_a_driver_names_one(tmp_path):

@@ -61,7 +61,7 @@ def assert_matches_its_weights(model, tokens):
     stored, ids, engine = read_bundle(model.bundle), token_ids(tokens), model.engine
     expected = Reference(stored.model, stored.weights).logits(ids).numpy()
     chunks, allowed = [7, 1, 1, 21, 2, tokens - 36, 1, 1, 1, 1], np.zeros(tokens)
-    if hook := activation_rounding(model.manifest, engine.provider, engine.native):
+    if hook := activation_rounding(model.manifest, engine.provider, engine.kernels):
         reference = Reference(stored.model, stored.weights, model.manifest.kv_dtype)
         allowed = token_errors(reference.logits(ids, hook=hook).numpy(), expected)
     for actual in (bundle_logits(model, ids), bundle_logits(model, ids, chunks)):

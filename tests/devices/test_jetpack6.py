@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 
 import edgellm
-from tests.kernels.foreign import QEMU, neon_library
+from tests.kernels.foreign import arm_library, qemu
 from tests.support import ROOT, bundle_logits, error_of, token_ids, tool
 
 ON_BOARD = """
@@ -37,15 +37,15 @@ ROWS = [
 def test_bundles_from_a_newer_machine_run_without_torch(bundle, tmp_path):
     python, packages = tool("arm-python") / "bin/python3.10", tool("arm-packages")
     site = shutil.copytree(ROOT / "edgellm", tmp_path / "edgellm")
-    shutil.copy(neon_library(), site)
+    shutil.copy(arm_library(), site)
     jobs = [
         (str(bundle(*row[:3])), token_ids(290 if row[1] == "fp32" else 40), f"{tmp_path}/{i}.npy")
         for i, row in enumerate(ROWS)
     ]
     done = subprocess.run(
-        [*QEMU, python, "-c", ON_BOARD, json.dumps(jobs)],
+        [*qemu(), python, "-c", ON_BOARD, json.dumps(jobs)],
         env={"PYTHONPATH": f"{tmp_path}:{packages}", "EDGELLM_CACHE": str(tmp_path), "PATH": ""},
-        executable=shutil.which(QEMU[0]),
+        executable=shutil.which(qemu()[0]),
         cwd=tmp_path,
         capture_output=True,
         text=True,

@@ -42,13 +42,6 @@ def test_the_graph_is_valid_onnx_with_no_weights_or_paths_inside(bundle):
     assert str(ROOT).encode() not in path.read_bytes()
 
 
-def test_a_llama_layer_is_six_nodes(bundle):
-    nodes = onnx.load(bundle(precision="int4") / "model.onnx", load_external_data=False).graph.node
-    kinds = [node.op_type.split("_")[0] for node in nodes]
-    first = kinds.index("StoreKvHalf")
-    assert kinds[first - 1 : first + 5] == ["Linear", "StoreKvHalf", "Attention", *["Linear"] * 3]
-
-
 @pytest.mark.parametrize("precision", ["fp32", "int4"])
 def test_a_wrong_graph_fails_the_export(precision, checkpoint, tmp_path, monkeypatch):
     def faulty(nodes, **options):

@@ -1,4 +1,6 @@
-"""Kernels that this process cannot load: NEON under qemu, and CUDA on a GPU or emulated."""
+"""Kernels that this process cannot load: Arm's under qemu, x86 sets that this CPU lacks in
+emulation, and CUDA on a GPU or emulated.
+"""
 
 import functools
 import os
@@ -11,13 +13,17 @@ import numpy as np
 import onnx_ir as ir
 from filelock import FileLock
 
-from edgellm.runtime.libraries import kernel_library
+from edgellm.runtime.libraries import kernel_library, kernel_sets
 from tests.support import ROOT, needs
 
 HERE, KERNELS, BUILT = Path(__file__).parent, ROOT / "kernels", ROOT / "build" / "foreign"
-# A Raspberry Pi 5's core: like an Orin's, it has dot products and nothing newer.
-QEMU = ["qemu-aarch64", "-cpu", "cortex-a76", "-L", "/usr/aarch64-linux-gnu"]
+# A Raspberry Pi 5's core is like an Orin's: it has dot products and nothing newer.
+ARM_CPUS = {"neon": "cortex-a76", "i8mm": "max"}
 ARM_COMPILER = "aarch64-linux-gnu-g++"
+
+
+def qemu(form="neon"):
+    return ["qemu-aarch64", "-cpu", ARM_CPUS[form], "-L", "/usr/aarch64-linux-gnu"]
 
 
 class Refused(Exception):
@@ -36,24 +42,36 @@ def built(name, *commands):
     return result
 
 
-def neon_library():
-    needs(shutil.which(ARM_COMPILER) and shutil.which(QEMU[0]), "qemu and an aarch64 compiler")
+def arm_library():
+    needs(shutil.which(ARM_COMPILER) and shutil.which(qemu()[0]), "qemu and an aarch64 compiler")
     cmake = Path(sys.executable).with_name("cmake")
     options = ["SYSTEM_NAME=Linux", "SYSTEM_PROCESSOR=aarch64", "BUILD_TYPE=Release"]
     options = [f"-DCMAKE_{option}" for option in (*options, f"CXX_COMPILER={ARM_COMPILER}")]
     return built(
         "arm/libedgellm_kernels.so",
         [cmake, "-S", KERNELS, "-B", "arm", "-DEDGELLM_CUDA=OFF", "-DEDGELLM_WERROR=ON", *options],
-        [cmake, "--build", "arm"],
+        [cmake, "--build", "arm", "--parallel", "2"],
     )
 
 
-def emulated_cuda_library():
-    shared = [*KERNELS.glob("ort/*.cc"), KERNELS / "ops/operands.cc", KERNELS / "ops/signatures.cc"]
+def _emulated_library(name, sources, *more_flags):
     flags = ["-std=c++17", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-Wno-attributes"]
-    sources = ["-xc++", *shared, *KERNELS.glob("cuda/*.c[cu]")]
-    includes = [f"-I{KERNELS}", f"-I{HERE / 'emulated_cuda'}"]
-    return built("emulated.so", ["c++", *flags, *includes, *sources, "-o", "emulated.so"])
+    flags += [f"-I{KERNELS}", f"-I{HERE / name}", *more_flags]
+    sources = ["-xc++", *KERNELS.glob("ort/*.cc"), *sources]
+    return built(f"{name}.so", ["c++", *flags, *sources, "-o", f"{name}.so"])
+
+
+def emulated_cuda_library():
+    shared = [KERNELS / "ops/operands.cc", KERNELS / "ops/signatures.cc"]
+    return _emulated_library("emulated_cuda", [*shared, *KERNELS.glob("cuda/*.c[cu]")])
+
+
+def emulated_x86_library():
+    needs("avx2" in kernel_sets(), "a CPU with AVX2")
+    sources = [s for folder in ("ops", "cpu", "cpu/x86") for s in KERNELS.glob(f"{folder}/*.cc")]
+    macros = [f"-DEDGELLM_{name}" for name in ("EMULATED", "AVX2", "AVXVNNI", "AVX512")]
+    flags = ["-mavx2", "-mfma", "-mf16c", "-ffp-contract=off", "-Wno-psabi"]
+    return _emulated_library("emulated_x86", sources, *macros, *flags)
 
 
 def _runner(name, *compiler):
@@ -63,14 +81,16 @@ def _runner(name, *compiler):
 
 @functools.cache
 def _process(form):
-    if form == "neon":
-        library = neon_library()
-        command = [*QEMU, _runner("arm-runner", ARM_COMPILER), library]
+    if form in ARM_CPUS:
+        library = arm_library()
+        command = [*qemu(form), _runner("arm-runner", ARM_COMPILER), library]
+    elif form != "cuda":
+        command = [_runner("runner", "c++"), emulated_x86_library()]
     elif os.environ.get("EDGELLM_TEST_GPU"):
         command = [_runner("gpu-runner", "nvcc", "-DON_GPU"), kernel_library("cuda")]
     else:
         command = [_runner("runner", "c++"), emulated_cuda_library()]
-    environment = os.environ | {"EDGELLM_KERNELS": "1"}
+    environment = os.environ | {"EDGELLM_KERNELS": form}
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
 
 

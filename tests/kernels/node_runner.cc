@@ -152,7 +152,7 @@ int main(int, char** arguments) {
   void* library = dlopen(arguments[1], RTLD_NOW);
   if (!library) return std::cerr << dlerror(), 1;
   const auto add_ops = (Status * (*)(void*, const ApiBase*)) dlsym(library, "RegisterCustomOps");
-  const ApiBase base{api_table};
+  const ApiBase base{api_table, [] { return "1.23"; }};
 
   for (size_t attributes, inputs; std::cin >> name >> attributes >> inputs; std::cout.flush()) {
     KernelInfo info;

@@ -15,16 +15,16 @@ from edgellm.exporters.onnx.nodes import INPUTS
 from edgellm.exporters.onnx.translate import DOMAIN
 from edgellm.quant.blocks import round_to_nearest
 from edgellm.quant.tiles import to_tiles
-from edgellm.runtime.libraries import kernel_library
+from edgellm.runtime.libraries import kernel_library, kernel_sets
 from edgellm.runtime.session import session_options
 from tests.kernels.foreign import run_node
 
-FORMS = {"native": "1", "portable": "portable", "functions": "0", "neon": "neon"}
+SETS = ("avx512", "avxvnni", "avx2", "i8mm", "neon", "portable")
+every_set = pytest.mark.parametrize("form", SETS)
 
 
 def every_form(*more):
-    forms = FORMS | {name: name for name in more}
-    return pytest.mark.parametrize("form", forms.values(), ids=list(forms))
+    return pytest.mark.parametrize("form", [*SETS, pytest.param("0", id="functions"), *more])
 
 
 def node_model(op_type, attributes, inputs, declared=None):
@@ -37,6 +37,7 @@ def node_model(op_type, attributes, inputs, declared=None):
     }
     types = [ir.DataType.FLOAT] * (2 if {"state", "firsts"} & inputs.keys() else 1)
     types = [values["keys"].dtype] * 2 if op_type == "StoreKv" else types
+    types = [ir.DataType.INT64, ir.DataType.FLOAT] if op_type == "Router" else types
     outputs = [ir.val(f"y{index}", dtype) for index, dtype in enumerate(types)]
     ordered = [values.get(name) for name in INPUTS[op_type]]
     node = ir.node(op_type, ordered, attributes, domain=DOMAIN, outputs=outputs)
@@ -53,10 +54,10 @@ def node_model(op_type, attributes, inputs, declared=None):
 def run_op(kernels, op_type, attributes, *, declared=None, **inputs):
     """`declared` inputs shape the graph, so that `inputs` may break what it expects."""
     model, name, arrays = node_model(op_type, attributes, inputs, declared)
-    if kernels in {"neon", "cuda"} and op_type != "Rotary":  # which has only a function body
+    kernels = "0" if op_type == "Rotary" else kernels  # it has only a function body
+    if kernels not in {"0", "1", *kernel_sets()}:
         given = [arrays.get(key) for key in INPUTS[op_type]]
         return _tensors(run_node(kernels, name, attributes, given))
-    kernels = "0" if kernels == "neon" else kernels
     with mock.patch.dict(os.environ, EDGELLM_KERNELS=kernels):
         library = kernel_library()
         assert library or kernels == "0", "the kernel library is not built"

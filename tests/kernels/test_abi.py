@@ -13,6 +13,8 @@ PROGRAM = """
 using namespace edgellm::ort;
 #define CHECK(name, index, ...) static_assert(offsetof(OrtApi, name) == index * sizeof(void*));
 EDGELLM_ORT_FUNCTIONS(CHECK)
+EDGELLM_NEWER_ORT_FUNCTIONS(CHECK)
+static_assert(offsetof(OrtApiBase, GetVersionString) == offsetof(ApiBase, GetVersionString));
 static_assert(offsetof(OrtApiBase, GetApi) == offsetof(ApiBase, GetApi));
 static_assert(kInvalidArgument == ORT_INVALID_ARGUMENT && OrtMemTypeDefault == 0);
 static_assert(int(Presence::Required) == INPUT_OUTPUT_REQUIRED);

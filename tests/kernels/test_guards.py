@@ -5,7 +5,7 @@ import torch
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 
 from edgellm.exporters.onnx.nodes import SCAN_COLUMNS
-from tests.kernels.single_op import run_op, stored, stored_experts
+from tests.kernels.single_op import every_set, run_op, stored, stored_experts
 
 INT4, _ = stored(torch.ones(32, 40), "int4")
 CACHE = {"keys": torch.zeros(2, 2, 6, 8), "values": torch.zeros(2, 2, 6, 8)}
@@ -15,7 +15,14 @@ LINEAR = {"x": torch.ones(3, 40), "bias": torch.ones(32), "norm": torch.ones(40)
 VALID = {
     "Linear": (
         {"outputs": 32, "gate": 0, "epsilon": 0.1},
-        LINEAR | {"residual": torch.ones(3, 32)},
+        LINEAR
+        | {name: torch.ones(3, 32) for name in ("residual", "factor")}
+        | {"post_norm": torch.ones(32), "post_bias": torch.ones(32), "post_scale": torch.ones(1)},
+    ),
+    "BatchMatmul": ({}, {"a": torch.ones(2, 3, 4), "b": torch.ones(2, 4, 5)}),
+    "Router": (
+        {"top": 3, "renormalize": 1, "epsilon": 0.1, "scale": 1.0},
+        {"x": torch.ones(2, 8), "weight": torch.ones(3, 8), "norm": torch.ones(8)},
     ),
     "Embedding": ({"rows": 32, "width": 40}, {"ids": torch.tensor([31]), **INT4}),
     "RmsNorm": (
@@ -23,8 +30,9 @@ VALID = {
         {"x": torch.ones(2, 8), "weight": torch.ones(4), "residual": torch.ones(2, 8)},
     ),
     "StoreKv": (
-        {"key_offset": 0, "value_offset": 4},
-        {"k": torch.ones(2, 16), "v": torch.ones(2, 20), **CACHE, **STEP, **ANGLES},
+        {"key_offset": 0, "value_offset": 4, "epsilon": 0.1},
+        {"k": torch.ones(2, 16), "v": torch.ones(2, 20), **CACHE, **STEP, **ANGLES}
+        | {"k_norm": torch.ones(8), "v_norm": torch.ones(8)},
     ),
     "SparseAttention": (
         {"scale": 1.0},
@@ -35,8 +43,8 @@ VALID = {
         },
     ),
     "Attention": (
-        {"heads": 4, "query_offset": 0, "window": 0, "scale": 1.0},
-        {"q": torch.ones(2, 32), **CACHE, **STEP, **ANGLES},
+        {"heads": 4, "query_offset": 0, "window": 0, "scale": 1.0, "epsilon": 0.1},
+        {"q": torch.ones(2, 32), **CACHE, **STEP, **ANGLES, "q_norm": torch.ones(8)},
     ),
     "FullAttention": (
         {"heads": 2, "head_size": 4, "scale": 1.0}
@@ -76,6 +84,8 @@ VALID = {
         },
     ),
 }
+FREE_SIZES = {("Embedding", "ids", 0), ("Router", "x", 0)}
+FREE_SIZES |= {("BatchMatmul", "a", 1), ("BatchMatmul", "b", 2)}
 
 
 def refused(op, attributes=None, **changes):
@@ -91,7 +101,7 @@ def test_each_input_is_refused_when_a_dimension_is_short(op):
     for name, tensor in inputs.items():
         refused(op, **{name: tensor[None]})
         for axis, length in enumerate(tensor.shape):
-            if (op, name, axis) != ("Embedding", "ids", 0):
+            if (op, name, axis) not in FREE_SIZES:
                 refused(op, **{name: tensor.narrow(axis, 0, length - 1)})
 
 
@@ -133,6 +143,9 @@ def test_indices_out_of_range_are_refused(op, name, values):
     [
         ("Linear", {"outputs": 64}),
         ("Linear", {"gate": 5}),
+        ("Linear", {"factor_offset": 1}),
+        ("Router", {"top": 4}),
+        ("Router", {"top": 0}),
         ("Embedding", {"width": 65}),
         ("StoreKv", {"value_offset": 5}),
         ("StoreKv", {"key_offset": -1}),
@@ -152,7 +165,7 @@ def test_attributes_out_of_range_are_refused(op, attributes):
     refused(op, attributes)
 
 
-@pytest.mark.parametrize("form", ["1", "portable", "neon"])
+@every_set
 @pytest.mark.parametrize("precision", ["int8", "int4"])
 @pytest.mark.parametrize("bad", [torch.nan, torch.inf])
 def test_rounding_activations_does_not_hide_a_non_finite_one(form, precision, bad):

@@ -2,11 +2,13 @@
 
 import pytest
 import torch
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from torch.nn import functional
 from torch.testing import assert_close
 
 from edgellm.bundle.steps import packed_texts
+from edgellm.exporters.onnx.bodies.dense import FUNCTIONS
 from edgellm.models import ops
 from edgellm.models.kv_cells import from_cells, to_cells
 from edgellm.quant.blocks import round_activations
@@ -63,15 +65,87 @@ def test_linear(form, precision, seed, tokens, inputs, width, gate, extras):
 
 
 @given(seed=seeds, tokens=st.just(1) | st.integers(1, 20), inputs=st.integers(1, 200))
-def test_coarse_activations_have_seven_bits(form, seed, tokens, inputs):
+def test_coarse_activations_have_eight_bits_or_on_avx2_seven(form, seed, tokens, inputs):
     torch.manual_seed(seed)
     given_weight, weight = stored(torch.randn(21, inputs) * inputs**-0.5, "int8")
     x = torch.randn(tokens, inputs)
     x[0] = x[0].sign()  # the largest products that there can be
     actual = run_op(form, "Linear", plain(21) | {"coarse": 1}, x=x, **given_weight)
-    errors = (actual - round_activations(x, 127 if form == "0" else 64) @ weight.T).abs().amax(1)
+    errors = (actual - round_activations(x, 64 if form == "avx2" else 127) @ weight.T).abs().amax(1)
     # A value on a boundary may round either way.
     assert errors.min() < 1e-4 and errors.max() < 0.03
+
+
+@given(
+    seed=seeds,
+    tokens=st.integers(1, 40),
+    width=st.integers(2, 90),
+    norm=st.sampled_from([None, "rms", "layer"]),
+    extras=st.sets(st.sampled_from(["factor", "residual", "post_scale"])),
+)
+def test_what_follows_a_matmul(form, seed, tokens, width, norm, extras):
+    torch.manual_seed(seed)
+    x, weight, wide = torch.randn(tokens, 9), torch.randn(width, 9), torch.randn(tokens, width + 5)
+    inputs = {"factor": wide, "residual": torch.randn(tokens, width)}
+    inputs |= {"post_scale": torch.randn(1) if norm else None}
+    inputs = {name: inputs[name] for name in sorted(extras)}
+    inputs["post_norm"] = torch.randn(width) if norm else None
+    inputs["post_bias"] = torch.randn(width) if norm == "layer" else None
+    attributes = plain(width) | {"activation": ops.SILU, "scale": 0.3, "factor_offset": 3}
+    attributes |= {"centered": int(norm == "layer"), "post_epsilon": 0.1}
+    actual = run_op(form, "Linear", attributes, x=x, weight=weight, **inputs)
+
+    y = ops.activation(x @ weight.T, ops.SILU) * 0.3 * (wide[:, 3:-2] if "factor" in extras else 1)
+    y = ops.rms_norm(y, inputs["post_norm"], 0.1) if norm == "rms" else y
+    y = y + inputs.get("residual", 0)
+    if norm == "layer":
+        y = torch.layer_norm(y, [width], inputs["post_norm"], inputs["post_bias"], 0.1)
+    y = y * inputs["post_scale"] if norm and "post_scale" in extras else y
+    assert_close(actual, y, atol=2e-5, rtol=2e-5)
+
+
+@given(
+    seed=seeds,
+    tokens=st.integers(1, 70),
+    count=st.integers(1, 70),
+    renormalize=st.booleans(),
+    normed=st.booleans(),
+)
+def test_router(form, seed, tokens, count, renormalize, normed):
+    torch.manual_seed(seed)
+    x, weight, top = torch.randn(tokens, 20), torch.randn(count, 20) / 4, seed % count + 1
+    x[0] = 0  # all its scores are equal
+    norm = torch.randn(20) if normed else None
+    attributes = {"top": top, "renormalize": int(renormalize), "epsilon": 0.1, "scale": 0.5}
+    chosen, shares = run_op(form, "Router", attributes, x=x, weight=weight, norm=norm)
+    scores = (ops.rms_norm(x, norm, 0.1) if normed else x) @ weight.T
+    assert_close(scores.gather(1, chosen), scores.topk(top).values)
+    assert chosen[0].tolist() == list(range(top))
+    expected = scores.topk(top).values.softmax(1) if renormalize else scores.softmax(1).topk(top)[0]
+    assert_close(shares, expected * 0.5)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_elementwise(form, name):
+    x = torch.cat([torch.linspace(-20, 20, 9001), torch.logspace(-8, 0, 50)])
+    x = x.abs() + 1e-9 if name in {"Log", "Sqrt"} else x
+    others = {"Softplus": functional.softplus, "Gelu": functional.gelu}
+    others["GeluTanh"] = lambda v: functional.gelu(v, approximate="tanh")
+    expected = (others.get(name) or getattr(torch, name.lower()))(x.double()).float()
+    actual = run_op(form, "Elementwise", {"function": FUNCTIONS.index(name)}, x=x[None, :, None])
+    assert_close(actual, expected[None, :, None], atol=3e-6, rtol=3e-6)
+
+
+@given(
+    seed=seeds,
+    batch=st.sampled_from([(), (3,), (2, 2)]),
+    sizes=st.tuples(*[st.integers(1, 70)] * 3),
+)
+@settings(max_examples=20)
+def test_batch_matmul(form, seed, batch, sizes):
+    torch.manual_seed(seed)
+    a, b = torch.randn(*batch, *sizes[:2]), torch.randn(*batch * (seed % 2), *sizes[1:])
+    assert_close(run_op(form, "BatchMatmul", {}, a=a, b=b), a @ b, atol=2e-5, rtol=2e-5)
 
 
 @pytest.mark.parametrize("kind", [ops.SILU, ops.GELU_TANH, ops.RELU, ops.GELU])
@@ -177,15 +251,20 @@ def test_store_and_attend(form, seed, kv_heads, group, size, window, sequences, 
     widths = [kv_heads * group * size, kv_heads * size, kv_heads * size]
     qkv = torch.randn(len(slots), sum(widths))
     q, k, v = qkv.split(widths, dim=1)
-    cos = sin = None
+    norms = {f"{name}_norm": torch.rand(size) + 0.5 if seed % 3 == 1 else None for name in "qkv"}
+    if seed % 3 == 1:
+        q, k = ops.rms_norm(q, norms["q_norm"], 0.1), ops.rms_norm(k, norms["k_norm"], 0.1)
+        v = ops.rms_norm(v, norms["v_norm"], 0.1)
+    q_norm, cos, sin = norms.pop("q_norm"), None, None
     if rotated:
         angles = torch.randn(len(slots), max(1, size // rotated))
         cos, sin = angles.cos(), angles.sin()
         q, k = ops.rotary(q, cos, sin, size), ops.rotary(k, cos, sin, size)
     step = {"slots": slots, "positions": positions, "cos": cos, "sin": sin}
 
-    offsets = {"key_offset": widths[0], "value_offset": widths[0] + widths[1]}
-    actual = run_op(form, "StoreKv", offsets, k=qkv, v=qkv, keys=keys, values=values, **step)
+    offsets = {"key_offset": widths[0], "value_offset": widths[0] + widths[1], "epsilon": 0.1}
+    caches = {"keys": keys, "values": values}
+    actual = run_op(form, "StoreKv", offsets, k=qkv, v=qkv, **caches, **step, **norms)
     keys, values = ops.store_kv(k, v, keys, values, slots, positions)
     if dtype == torch.int8:
         for cells, expected in zip(actual, (keys, values), strict=True):
@@ -194,9 +273,10 @@ def test_store_and_attend(form, seed, kv_heads, group, size, window, sequences, 
             assert (cells != expected).sum() <= 33
     else:
         assert_close(actual[0], keys)
-        assert torch.equal(actual[1], values)
+        assert_close(actual[1], values, **({} if seed % 3 == 1 else {"atol": 0, "rtol": 0}))
 
     attributes = {"heads": kv_heads * group, "query_offset": 0, "window": window, "scale": 0.3}
+    attributes["epsilon"], step["q_norm"] = 0.1, q_norm
     gains = {
         "buckets": torch.randint(4, (31,)).float(),
         "query_gains": torch.randn(1, kv_heads * group * 4),
@@ -205,6 +285,32 @@ def test_store_and_attend(form, seed, kv_heads, group, size, window, sequences, 
     actual = run_op(form, "Attention", attributes, q=qkv, keys=keys, values=values, **step, **gains)
     expected = ops.attention(q, keys, values, slots, positions, 0.3, window, *gains.values())
     assert_close(actual, expected, atol=2e-5, rtol=1e-4)
+
+
+@given(
+    seed=seeds,
+    size=st.sampled_from([8, 40, 64, 256]),
+    length=st.integers(40, 300),
+    tokens=st.integers(1, 40),
+    sharpness=st.sampled_from([0.01, 1.0, 8.0]),
+)
+@settings(max_examples=20)
+def test_quantized_attention_errs_about_as_a_float16_cache_does(
+    form, seed, size, length, tokens, sharpness
+):
+    torch.manual_seed(seed)
+    exact = torch.randn(2, 1, 1, length, size) * torch.randn(2, 1, 1, length, 1).div(2).exp()
+    exact[0, ..., :2] *= 8  # real keys have outlying channels
+    keys, values = exact.half()
+    q, positions = torch.randn(tokens, 3 * size), torch.arange(length - tokens, length)
+    step, scale = {"slots": positions * 0, "positions": positions}, sharpness * size**-0.5
+    attributes = {"heads": 3, "query_offset": 0, "window": 0, "scale": scale, "quantized": 1}
+    actual = run_op(form, "Attention", attributes, q=q, keys=keys, values=values, **step)
+    expected = ops.attention(q, keys, values, *step.values(), scale, 0)
+    unrounded = ops.attention(q, *exact, *step.values(), scale, 0)
+    # Where attention is flat, a span's 128 weights have 8 bits each.
+    allowed = (expected - unrounded).norm() if sharpness >= 1 else 2e-3 * expected.norm()
+    assert (actual - expected).norm() < allowed
 
 
 def test_every_float16_survives_both_conversions(form):

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import ROOT, needs, run_python
 
-SUITES = ("ops", "experts", "scans", "sparse", "guards")
+SUITES = ("ops", "experts", "scans", "sparse", "guards", "invariance")
 
 
 @pytest.mark.large
@@ -26,7 +26,7 @@ def test_kernels_stay_in_bounds(tmp_path):
 
     done = run_python(
         "import pytest, sys; sys.exit(pytest.main(sys.argv[1:]))",
-        *("-qsx", "-p", "no:cacheprovider", "-k", "not (functions or neon or cuda)"),
+        *("-qsx", "-p", "no:cacheprovider", "-k", "not (functions or neon or i8mm or cuda)"),
         *(ROOT / "tests" / "kernels" / f"test_{name}.py" for name in SUITES),
         check=False,
         LD_PRELOAD=" ".join(runtimes),

@@ -54,7 +54,7 @@ def test_the_published_config_exports_a_graph_without_weights(name):
     model = build_model(PUBLISHED[name][0])
     step = translated_step(capture(model, model.state_specs("float16"))[GRAPH])
     plan = plan_tensors(model, plain_formats(model, "int4"), "cpu")
-    graph = lowered(step, plan, (), lambda graph: fuse(graph, coarse=False))
+    graph = lowered(step, plan, (), lambda graph: fuse(graph, coarse=False, quantized=True))
     experts = [node for node in graph.graph if node.op_type.startswith("ExpertsPacked")]
     assert len(experts) == len(model.stack()) - (name == "laguna-xs2")
     assert ir.to_proto(graph).ByteSize() < 20e6

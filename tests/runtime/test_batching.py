@@ -30,10 +30,10 @@ def read(reply):
     return reply
 
 
-def assert_same(reply, expected):
+def assert_same(reply, expected, tolerance=0):
     assert reply.ids == expected.ids
     logprobs = ([token.logprob for token in own.tokens] for own in (reply, expected))
-    np.testing.assert_allclose(*logprobs, atol=2e-4)
+    np.testing.assert_allclose(*logprobs, atol=tolerance, rtol=0)
 
 
 def cold(folder, prompts, **options):
@@ -99,7 +99,7 @@ def test_batched_replies_are_the_cold_ones(name, bundle, kernels):
     with ThreadPoolExecutor(len(prompts)) as threads:
         list(threads.map(read, replies))
     for reply, expected in zip(replies, cold(bundle(name), prompts), strict=True):
-        assert_same(reply, expected)
+        assert_same(reply, expected, 2e-4 if kernels == "0" else 0)
     assert (max(len(set(step.slots)) for step in steps) > 1) == (kernels != "0")
 
 

@@ -11,20 +11,25 @@ from edgellm.models.kv_cells import head_size
 Value = Any  # a value in a function body, or None for an absent input
 
 _RELATIVE = ("buckets", "query_gains")
+_POST_NORM = ("post_norm", "post_bias", "post_scale")
+_STEP = ("slots", "positions", "cos", "sin")
 _RECURRENCE = ("x", "state", "slots", "positions")
 # The inputs that a scan can read where they lie, in the columns of a wider tensor.
 SCAN_COLUMNS = ("x", "b", "c", "steps", "gate")
 
 INPUTS = {
-    "Linear": ("x", "weight", "scales", "bias", "norm", "residual"),
+    "Linear": ("x", "weight", "scales", "bias", "norm", "residual", "factor", *_POST_NORM),
+    "Router": ("x", "weight", "norm"),
     "Embedding": ("ids", "weight", "scales"),
     "RmsNorm": ("x", "weight", "residual"),
     "Columns": ("x",),
     "Gate": ("x",),
     "Activation": ("x",),
+    "Elementwise": ("x",),
+    "BatchMatmul": ("a", "b"),
     "Rotary": ("x", "cos", "sin"),
-    "StoreKv": ("k", "v", "keys", "values", "slots", "positions", "cos", "sin"),
-    "Attention": ("q", "keys", "values", "slots", "positions", "cos", "sin", *_RELATIVE),
+    "StoreKv": ("k", "v", "keys", "values", *_STEP, "k_norm", "v_norm"),
+    "Attention": ("q", "keys", "values", *_STEP, *_RELATIVE, "q_norm"),
     "FullAttention": ("q", "k", "v", "starts", "spans", *_RELATIVE, "key_gains"),
     "Experts": (
         "x",

@@ -63,7 +63,7 @@ class Block(SandwichBlock):
         super().__init__(config, RmsNorm, attention, GatedMlp(hidden, inner, activate))
         self.register_buffer("layer_scalar", torch.empty(1))
         if width := config.hidden_size_per_layer_input:
-            self.activate = activate
+            self.activation = kernel_activation("hidden_activation", config.hidden_activation)
             self.per_layer_input_gate = Linear(hidden, width)
             self.per_layer_projection = Linear(width, hidden)
             self.post_per_layer_input_norm = RmsNorm(hidden, config.rms_norm_eps)
@@ -78,7 +78,7 @@ class Block(SandwichBlock):
     ) -> Tensor:
         x = super().forward(x, step, angles, keep)
         if own_input is not None:
-            gated = self.activate(self.per_layer_input_gate(x)) * own_input
+            gated = ops.activation(self.per_layer_input_gate(x), self.activation) * own_input
             x = x + self.post_per_layer_input_norm(self.per_layer_projection(gated))
         return x * self.layer_scalar
 

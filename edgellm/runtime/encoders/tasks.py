@@ -171,7 +171,7 @@ class EncoderCalls:
 
     def _item(self, ids: ArrayLike, types: ArrayLike | None) -> Item:
         encoding, manifest = self._encoding("encode"), self.manifest
-        tokens = checked_ids(ids, manifest.vocab_size, manifest.context).tolist()
+        tokens = checked_ids(ids, manifest.vocab_size, manifest.context)
         kinds = np.zeros(len(tokens), int) if types is None else np.asarray(types)
         if kinds.shape != (len(tokens),) or not np.isin(kinds, range(encoding.types or 1)).all():
             raise EdgellmError(

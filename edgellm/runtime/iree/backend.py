@@ -10,7 +10,8 @@ from edgellm.runtime.state import Inputs
 
 
 class IreeBackend:
-    name, native = "IREE", False
+    name = "IREE"
+    kernels: str | None = None
 
     def __init__(self, bundle: Bundle, provider: Provider, threads: int) -> None:
         self._manifest = bundle.manifest

@@ -5,6 +5,7 @@ from typing import Any
 import onnx_ir as ir
 
 from edgellm.exporters.onnx.bodies.cells import from_cells, to_cells
+from edgellm.exporters.onnx.bodies.dense import normalized
 from edgellm.exporters.onnx.bodies.full import shared_gains
 from edgellm.exporters.onnx.nodes import Value, attribute, cache_head_size, get_input, size
 
@@ -21,9 +22,12 @@ def _rotated(op: Any, heads: Value, cos: Value, sin: Value, node: ir.Node, head_
     return op.Concat(*parts, axis=2)
 
 
-def _heads(op: Any, x: Value, offset: int, heads: int, head_size: int) -> Value:
-    part = op.Slice(x, [offset], [offset + heads * head_size], [1])
-    return op.Reshape(part, [-1, heads, head_size])
+def _heads(op: Any, node: ir.Node, x: Value, offset: str, heads: int, norm: Value) -> Value:
+    start, head_size = attribute(node, offset), cache_head_size(get_input(node, "keys"))
+    part = op.Reshape(
+        op.Slice(x, [start], [start + heads * head_size], [1]), [-1, heads, head_size]
+    )
+    return part if norm is None else normalized(op, part, norm, attribute(node, "epsilon"))
 
 
 def rotary(op: Any, node: ir.Node, x: Value, cos: Value, sin: Value) -> Value:
@@ -43,12 +47,14 @@ def store_kv(
     positions: Value,
     cos: Value,
     sin: Value,
+    k_norm: Value,
+    v_norm: Value,
 ) -> tuple[Value, Value]:
     cache = get_input(node, "keys")
     heads, head_size = size(cache, 1), cache_head_size(cache)
-    k = _heads(op, k, attribute(node, "key_offset"), heads, head_size)
+    k = _heads(op, node, k, "key_offset", heads, k_norm)
     k = _rotated(op, k, cos, sin, node, head_size)
-    v = _heads(op, v, attribute(node, "value_offset"), heads, head_size)
+    v = _heads(op, node, v, "value_offset", heads, v_norm)
 
     # [tokens, heads, 3]: the slot, head and cell of each row to write.
     cells = op.Mod(positions, op.Shape(keys, start=2, end=3))
@@ -76,12 +82,13 @@ def attention(
     sin: Value,
     buckets: Value,
     query_gains: Value,
+    q_norm: Value,
 ) -> Value:
     stored = get_input(node, "keys")
     kv_heads, head_size = size(stored, 1), cache_head_size(stored)
     heads, window = attribute(node, "heads"), attribute(node, "window")
     group = heads // kv_heads
-    q = _heads(op, q, attribute(node, "query_offset"), heads, head_size)
+    q = _heads(op, node, q, "query_offset", heads, q_norm)
     q = op.Mul(_rotated(op, q, cos, sin, node, head_size), attribute(node, "scale"))
     q = op.Transpose(op.Reshape(q, [-1, kv_heads, group, head_size]), perm=[1, 0, 2, 3])
 

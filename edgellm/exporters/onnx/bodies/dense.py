@@ -10,6 +10,8 @@ from edgellm.exporters.onnx.nodes import Value, attribute, get_input, size
 from edgellm.models import ops
 
 _FLOAT = ir.DataType.FLOAT
+# In the kernel's order. Each is a stock operator, but for the last, which is a form of Gelu.
+FUNCTIONS = ("Sin", "Cos", "Exp", "Log", "Sqrt", "Tanh", "Sigmoid", "Softplus", "Gelu", "GeluTanh")
 
 
 def normalized(op: Any, x: Value, weight: Value, epsilon: float) -> Value:
@@ -26,6 +28,11 @@ def activated(op: Any, x: Value, kind: int) -> Value:
 def gated(op: Any, x: Value, kind: int) -> Value:
     first, second = op.Split(x, axis=1, num_outputs=2, _outputs=2)
     return op.Mul(activated(op, first, kind), second)
+
+
+def summed(op: Any, x: Value, axis: int, keep: bool = True) -> Value:
+    """In order, where ReduceSum would choose an order by the count of tokens."""
+    return op.Gather(op.CumSum(x, axis), [-1] if keep else -1, axis=axis)
 
 
 def _bytes(op: Any, values: Any) -> Value:
@@ -82,6 +89,10 @@ def linear(
     bias: Value,
     norm: Value,
     residual: Value,
+    factor: Value,
+    post_norm: Value,
+    post_bias: Value,
+    post_scale: Value,
 ) -> Value:
     if norm is not None:
         x = normalized(op, x, norm, attribute(node, "epsilon"))
@@ -89,10 +100,23 @@ def linear(
     y = product(op, x, weight, scales, get_input(node, "weight"), shape)
     if bias is not None:
         y = op.Add(y, bias)
-    if attribute(node, "gate"):
-        y = gated(op, y, attribute(node, "gate"))
-    y = activated(op, y, node.attributes.get_int("activation", 0))
-    return y if residual is None else op.Add(y, residual)
+    if gate_kind := attribute(node, "gate"):
+        y = gated(op, y, gate_kind)
+    options = node.attributes
+    y = activated(op, y, options.get_int("activation", 0))
+    if "scale" in options:
+        y = op.Mul(y, attribute(node, "scale"))
+    if factor is not None:
+        start, width = options.get_int("factor_offset", 0), shape[0] // (2 if gate_kind else 1)
+        y = op.Mul(y, op.Slice(factor, [start], [start + width], [1]))
+    centered, epsilon = options.get_int("centered", 0), options.get_float("post_epsilon", 0.0)
+    if post_norm is not None and not centered:
+        y = normalized(op, y, post_norm, epsilon)
+    if residual is not None:
+        y = op.Add(y, residual)
+    if centered:
+        y = op.LayerNormalization(y, post_norm, post_bias, epsilon=epsilon)
+    return y if post_scale is None else op.Mul(y, post_scale)
 
 
 def embedding(op: Any, node: ir.Node, ids: Value, weight: Value, scales: Value) -> Value:
@@ -141,9 +165,18 @@ def gate(op: Any, node: ir.Node, x: Value) -> Value:
     return gated(op, x, attribute(node, "kind"))
 
 
+def elementwise(op: Any, node: ir.Node, x: Value) -> Value:
+    name = FUNCTIONS[attribute(node, "function")]
+    return activated(op, x, ops.GELU_TANH) if name == "GeluTanh" else getattr(op, name)(x)
+
+
+def batch_matmul(op: Any, node: ir.Node, a: Value, b: Value) -> Value:
+    return op.MatMul(a, b)
+
+
 def sinkhorn(op: Any, node: ir.Node, x: Value) -> Value:
     epsilon = op.Constant(value_float=attribute(node, "epsilon"))
     x = op.Add(op.Softmax(x, axis=2), epsilon)
     for axis in (1, *(2, 1) * (attribute(node, "rounds") - 1)):
-        x = op.Div(x, op.Add(op.ReduceSum(x, [axis]), epsilon))
+        x = op.Div(x, op.Add(summed(op, x, axis), epsilon))
     return x

@@ -1,4 +1,4 @@
-"""The experts, as a loop over those that some token chose."""
+"""The router, and the experts as a loop over those that some token chose."""
 
 from typing import Any
 
@@ -9,6 +9,15 @@ from edgellm.exporters.onnx.bodies.dense import activated, gated, normalized, pr
 from edgellm.exporters.onnx.nodes import Value, attribute, get_input, size
 
 _FLOAT = ir.DataType.FLOAT
+
+
+def router(op: Any, node: ir.Node, x: Value, weight: Value, norm: Value) -> tuple[Value, Value]:
+    if norm is not None:
+        x = normalized(op, x, norm, attribute(node, "epsilon"))
+    scores, renormalize = op.Gemm(x, weight, transB=1), attribute(node, "renormalize")
+    scores = scores if renormalize else op.Softmax(scores)
+    best, chosen = op.TopK(scores, [attribute(node, "top")], _outputs=2)
+    return chosen, op.Mul(op.Softmax(best) if renormalize else best, attribute(node, "scale"))
 
 
 def experts(

@@ -13,8 +13,8 @@ import onnx_ir as ir
 
 from edgellm.bundle.manifest import Provider
 from edgellm.exporters.onnx.bodies.full import shared_gains
+from edgellm.exporters.onnx.emitter import FLOAT, HALF, Emitter
 from edgellm.exporters.onnx.gpu.dense import MICROSOFT
-from edgellm.exporters.onnx.gpu.emitter import FLOAT, HALF, Emitter
 from edgellm.exporters.onnx.nodes import attribute, find_input, get_input, size
 
 _INT32, _INT64 = ir.DataType.INT32, ir.DataType.INT64

@@ -9,10 +9,10 @@ import onnx_ir as ir
 from edgellm.bundle.manifest import Provider
 from edgellm.exporters.capture import PARAMETER_PREFIX
 from edgellm.exporters.onnx.bodies.full import full_attention
+from edgellm.exporters.onnx.emitter import Emitter
 from edgellm.exporters.onnx.gpu import webgpu
 from edgellm.exporters.onnx.gpu.attention import Caches
 from edgellm.exporters.onnx.gpu.dense import Dense
-from edgellm.exporters.onnx.gpu.emitter import Emitter
 from edgellm.exporters.onnx.nodes import get_input, our_nodes
 
 Lowerings = dict[str, Callable[[ir.Node], Any]]  # None keeps the node
@@ -35,7 +35,7 @@ def lower_for_gpu(
         if not (store := caches.writer_of(node)):
             return caches.attend(node)
         y, *cache = caches.store_and_attend(store, node)
-        _replace(op, store, cache)
+        op.replace(store, cache)
         return y
 
     def experts(node: ir.Node) -> ir.Value | None:
@@ -68,11 +68,4 @@ def dense_lowerings(dense: Dense) -> Lowerings:
 def replace_nodes(op: Emitter, lowerings: Lowerings) -> None:
     for node in our_nodes(op.graph, *lowerings):
         if results := lowerings[node.op_type](node):
-            _replace(op, node, results if isinstance(results, list) else [results])
-
-
-def _replace(op: Emitter, node: ir.Node, results: list[ir.Value]) -> None:
-    for old, result in zip(node.outputs, results, strict=True):
-        new = op.as_type(result, old.dtype)
-        old.replace_all_uses_with(new, replace_graph_outputs=True)
-        new.shape, new.name, old.name = old.shape, old.name, f"replaced_{old.name}"
+            op.replace(node, results if isinstance(results, list) else [results])

@@ -5,8 +5,8 @@ import onnx_ir as ir
 
 from edgellm.bundle.manifest import BLOCK
 from edgellm.exporters.onnx.bodies.dense import activated
+from edgellm.exporters.onnx.emitter import FLOAT, Emitter
 from edgellm.exporters.onnx.gpu.dense import MICROSOFT
-from edgellm.exporters.onnx.gpu.emitter import FLOAT, Emitter
 from edgellm.exporters.onnx.nodes import attribute, find_input, get_input, size
 from edgellm.models.ops import SILU
 

@@ -35,6 +35,13 @@ class Emitter:
             self.graph.inputs.append(self._made[name])
         return self._made[name]
 
+    def replace(self, node: ir.Node, results: list[ir.Value]) -> None:
+        """Leaves the node in the graph, unused."""
+        for old, result in zip(node.outputs, results, strict=True):
+            new = self.as_type(result, old.dtype)
+            old.replace_all_uses_with(new, replace_graph_outputs=True)
+            new.shape, new.name, old.name = old.shape, old.name, f"replaced_{old.name}"
+
     def _constant(self, given: Any, like: Any) -> ir.Value:
         array = np.asarray(given)
         array = array.astype(like.dtype.numpy()) if array.dtype.kind == "f" else array

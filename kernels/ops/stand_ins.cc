@@ -1,0 +1,70 @@
+// Stand-ins for two kinds of stock operator, whose last bits depend on how many tokens a step has.
+#include "ops/operands.h"
+#include "ops/ops.h"
+
+namespace edgellm {
+namespace {
+
+constexpr int64_t kValuesPerTask = 8192, kRowsPerTask = 48;
+
+struct Elementwise : Kernel {
+  const cpu::Kernels& kernels = cpu::select_kernels();
+  cpu::Function function;
+
+  explicit Elementwise(const Attributes& attributes)
+      : function(static_cast<cpu::Function>(attributes.size("function"))) {
+    require(function <= cpu::Function::GeluTanh, "unknown function");
+  }
+
+  void run(const Context& context) const override {
+    const Tensor x = context.input(0);
+    float* y = static_cast<float*>(context.output(0, x.shape, x.rank));
+    int64_t count = 1;
+    for (size_t axis = 0; axis < x.rank; ++axis) count *= x.shape[axis];
+    context.parallel_ranges(count, kValuesPerTask, [&](int64_t begin, int64_t end) {
+      kernels.apply(function, x.as<float>() + begin, end - begin, y + begin);
+    });
+  }
+};
+
+// [..., rows, depth] times [depth, width], or times as many matrices of that shape.
+struct BatchMatmul : Kernel {
+  const cpu::Kernels& kernels = cpu::select_kernels();
+
+  explicit BatchMatmul(const Attributes&) {}
+
+  void run(const Context& context) const override {
+    const Tensor a = context.input(0), b = context.input(1);
+    require(a.rank >= 2 && (b.rank == 2 || b.rank == a.rank), "the ranks disagree");
+    const int64_t depth = a.shape[a.rank - 1], width = b.shape[b.rank - 1];
+    require(b.shape[b.rank - 2] == depth && std::equal(b.shape, b.shape + b.rank - 2, a.shape),
+            "the sizes disagree");
+    Tensor result = a;
+    result.shape[a.rank - 1] = width;
+    float* y = static_cast<float*>(context.output(0, result.shape, result.rank));
+    int64_t batch = 1, rows = 1;
+    for (size_t axis = 0; axis + 1 < a.rank; ++axis)
+      (axis + 2 < b.rank ? batch : rows) *= a.shape[axis];
+    const int64_t runs = cpu::ceil_div(rows, kRowsPerTask);
+    const int64_t work = std::min(rows, kRowsPerTask) * depth * width;
+    const int64_t grain = cpu::ceil_div(16 * kValuesPerTask, work + 1);
+    context.parallel_ranges(batch * runs, grain, [&](int64_t task, int64_t end) {
+      for (; task < end; ++task) {
+        const int64_t matrix = task / runs, row = task % runs * kRowsPerTask;
+        const int64_t first = matrix * rows + row;
+        kernels.matmul(a.as<float>() + first * depth, b.as<float>() + matrix * depth * width,
+                       std::min(kRowsPerTask, rows - row), depth, width, y + first * width,
+                       scratch<BatchMatmul>(cpu::matmul_scratch(depth)));
+      }
+    });
+  }
+};
+
+}  // namespace
+
+const OpDefinition kElementwise{
+    "Elementwise", {Type::Float}, 1, {Type::Float}, create_kernel<Elementwise>};
+const OpDefinition kBatchMatmul{
+    "BatchMatmul", {Type::Float, Type::Float}, 2, {Type::Float}, create_kernel<BatchMatmul>};
+
+}  // namespace edgellm
