@@ -69,7 +69,7 @@ build/gpu/installed: requirements-dev.txt pyproject.toml $(KERNELS)
 test-gpu: build/gpu/installed build/references/installed
 	-build/gpu/bin/edgellm doctor
 	EDGELLM_TEST_GPU=1 build/gpu/bin/pytest tests/kernels tests/devices/test_gpu_bundles.py \
-		-k '(cuda or webgpu) and not idle' $(ARGS)
+		tests/test_encoder_ladder.py -k '(cuda or webgpu) and not idle' $(ARGS)
 	build/gpu/bin/python -m benchmarks.gpu | tee build/gpu/report.md
 
 build/peers/installed: benchmarks/peers.txt

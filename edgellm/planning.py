@@ -29,7 +29,7 @@ from edgellm.runtime.state import capacity_for
 _DEFAULT_CONTEXT = 4096
 # Measured on the CPU: Python with ONNX Runtime, a tokenizer, and a step's activations.
 _PROCESS_BYTES, _BYTES_PER_WORD = 86e6, 450
-# An allowance, never measured, for a GPU's context and libraries.
+# An allowance for a GPU's context and libraries. Only an H100 was measured, and it takes more.
 _GPU_BYTES = 500e6
 
 

@@ -6,106 +6,8 @@
 //
 // Both matmuls run on floats or, under `Pairs`, on two 16-bit integers in each lane.
 
-constexpr float kNoPeak = -1e30f;
-
 template <bool Pairs>
 constexpr int kDepth = Pairs ? 2 : 1;  // values in a lane
-
-// A vector is scaled to this length, so its integers fit 16 bits and a dot product fits 32.
-constexpr float kPairLimit = 32767;
-
-// Rounds two vectors to integers, and puts one in the low half of each lane and one in the high.
-inline Vec pair_up(Vec low, float low_factor, Vec high, float high_factor) {
-  return (Vec)(((Unsigned)mul_add(low, low_factor, kRoundingShift) & 0xffff) |
-               (Unsigned)mul_add(high, high_factor, kRoundingShift) << 16);
-}
-
-// In place: each two vectors of a row become one, and its length becomes the integers' scale.
-template <int Count>
-[[gnu::always_inline]] inline void pair_up_rows(float* rows, int64_t stride, int64_t width,
-                                                float* lengths) {
-  float factors[Count];
-  for (int row = 0; row < Count; ++row) {
-    factors[row] = lengths[row] > 1e-30f ? kPairLimit / lengths[row] : 0;
-    lengths[row] = lengths[row] * (1 / kPairLimit) + 1e-35f;  // a masked score must stay infinite
-  }
-  for (int64_t i = 0; i < width; i += 2 * kLanes) {
-#pragma GCC unroll 8
-    for (int row = 0; row < Count; ++row) {
-      float* own = rows + row * stride;
-      store(own + i / 2,
-            pair_up(load(own + i), factors[row], load(own + i + kLanes), factors[row]));
-    }
-  }
-}
-
-// For each of kLanes rows, the factor that makes it integers. Their scales go to `scales`.
-template <class T>
-[[gnu::always_inline]] inline Vec pair_factors(const T* rows, int64_t stride, int64_t width,
-                                               float* scales) {
-  Vec squares[kLanes] = {};
-  for (int64_t i = 0; i < width; i += kLanes) {
-#pragma GCC unroll 16
-    for (int row = 0; row < kLanes; ++row) {
-      const Vec v = load(rows + row * stride + i);
-      squares[row] = mul_add(v, v, squares[row]);
-    }
-  }
-  // Halving a float's bits gives its inverse root to 4%, with no wait for the divider.
-  const Vec total = sum_each(squares) + 1e-30f;
-  const Vec factors = (Vec)(0x5f3759df - ((Unsigned)total >> 1)) * (0.96f * kPairLimit);
-  store(scales, mul_add(total, 0.0f, 1 / factors));  // which keeps a NaN
-  return factors;
-}
-
-// 2^exponent for a whole number up to 0, and zero where that is too small for a float.
-inline float power_of_two(float exponent) {
-  const int32_t bits = (static_cast<int32_t>(exponent > -127 ? exponent : -127) + 127) << 23;
-  return load_as<float>(&bits);
-}
-
-// Peaks are whole numbers, so rescaling is exact, and merging into an empty partial is a copy.
-template <int Count>
-[[gnu::always_inline]] inline void merge_spans(Rows values, const float* scales, const float* peaks,
-                                               const float* totals, int64_t size, float* partials) {
-  const int64_t stride = partial_size(size);
-  float kept[Count], added[Count];
-#pragma GCC unroll 8
-  for (int q = 0; q < Count; ++q) {
-    float& peak = partials[q * stride + partial_peak(size)];
-    float& total = partials[q * stride + partial_total(size)];
-    const float highest = peaks[q] > peak ? peaks[q] : peak;
-    kept[q] = power_of_two(peak - highest), added[q] = power_of_two(peaks[q] - highest);
-    peak = highest;
-    total = total * kept[q] + totals[q] * added[q];
-  }
-  for (int64_t i = 0; i < size; i += kLanes) {
-#pragma GCC unroll 8
-    for (int q = 0; q < Count; ++q) {
-      float* sums = partials + q * stride + i;
-      const Vec own = load(values.data + q * values.stride + i) * scales[q];
-      store(sums, mul_add(own, added[q], load(sums) * kept[q]));
-    }
-  }
-}
-
-void start_partials(float* partials, int64_t count, int64_t size) {
-  clear(partials, count * partial_size(size));
-  for (int64_t i = 0; i < count; ++i)
-    partials[i * partial_size(size) + partial_peak(size)] = kNoPeak;
-}
-
-// Merges a query's `count` partials into the first, and writes its output.
-void finish_partials(float* partial, int64_t count, int64_t stride, int64_t size, float* y) {
-  for (int64_t i = 1; i < count; ++i) {
-    const float* next = partial + i * stride;
-    const float one = 1;
-    merge_spans<1>({next, 0}, &one, next + partial_peak(size), next + partial_total(size), size,
-                   partial);
-  }
-  const float inverse = 1 / partial[partial_total(size)];
-  for (int64_t i = 0; i < size; i += kLanes) store(y + i, load(partial + i) * inverse, size - i);
-}
 
 // Adds one query's gains to its scores for these positions.
 void add_relative(const HeadGroup& head, int64_t query, Range positions, float* scores) {
@@ -163,9 +65,7 @@ class Attender {
     const bool readable = head_.type == CellType::Fp32 || (head_.type == CellType::Fp16 && few());
     values_in_place_ = !Pairs && readable && width_ == head_.size &&
                        cell + (positions.end - positions.begin) <= head_.capacity;
-    each_chunk(whole_units(present_), [&](Range keys) {
-      if (!one_group()) pack_keys(keys);
-    });
+    if (!one_group()) pack_keys(whole_units(present_));
     values_packed_ = false;
     in_groups<kPanelRows>(count_, [&](auto count, int64_t first) {
       add_queries<count.value>(first, partials + first * partial_size(head_.size));
@@ -174,8 +74,7 @@ class Attender {
 
  private:
   static constexpr int kUnit = kLanes * kDepth<Pairs>;  // keys and values come in multiples of it
-
-  static constexpr int kChunk = 4 * kLanes;  // keys that are packed side by side
+  static constexpr int kChunk = 4 * kLanes;             // keys that are packed side by side
 
   bool one_group() const { return count_ <= kPanelRows; }
   bool few() const { return count_ <= 2 * kPanelRows; }

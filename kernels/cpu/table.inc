@@ -4,6 +4,8 @@
 #include "cpu/float_matmul.inc"
 #include "cpu/linear.inc"
 #include "cpu/cells.inc"
+#include "cpu/word_pairs.inc"
+#include "cpu/partials.inc"
 #include "cpu/attention.inc"
 #include "cpu/recurrent.inc"
 
