@@ -41,12 +41,12 @@ add_op_library(edgellm_kernels
   ops/provider.cc ops/recurrent.cc ops/rms_norm.cc ops/router.cc ops/sparse_attention.cc
   ops/stand_ins.cc ops/store_kv.cc cpu/dispatch.cc cpu/portable.cc)
 
-# An older compiler leaves out the sets that it does not know.
-include(CheckCXXCompilerFlag)
-function(add_kernel_set folder name)
+# A set is left out where the compiler lacks its flags, or the assembler its newest instruction.
+include(CheckCXXSourceCompiles)
+function(add_kernel_set folder name instruction)
   string(TOUPPER EDGELLM_${name} macro)
-  list(JOIN ARGN " " flags)
-  check_cxx_compiler_flag("${flags}" ${macro}_COMPILES)
+  list(JOIN ARGN " " CMAKE_REQUIRED_FLAGS)
+  check_cxx_source_compiles("int main() { asm volatile(\"${instruction}\" ::); }" ${macro}_COMPILES)
   if(${macro}_COMPILES)
     target_sources(edgellm_kernels PRIVATE cpu/${folder}/${name}.cc)
     target_compile_definitions(edgellm_kernels PRIVATE ${macro})
@@ -56,12 +56,13 @@ endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 -mavx2 -mfma -mf16c)
-  add_kernel_set(x86 avx2 ${avx2})
-  add_kernel_set(x86 avxvnni ${avx2} -mavxvnni)
-  add_kernel_set(x86 avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+  add_kernel_set(x86 avx2 nop ${avx2})
+  add_kernel_set(x86 avxvnni "%{vex%} vpdpbusd %%ymm0, %%ymm0, %%ymm0" ${avx2} -mavxvnni)
+  add_kernel_set(x86 avx512 "vpdpbusd %%zmm0, %%zmm0, %%zmm0"
+    ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  add_kernel_set(arm neon -march=armv8.2-a+dotprod)
-  add_kernel_set(arm i8mm -march=armv8.2-a+dotprod+i8mm)
+  add_kernel_set(arm neon "sdot v0.4s, v0.16b, v0.16b" -march=armv8.2-a+dotprod)
+  add_kernel_set(arm i8mm "smmla v0.4s, v0.16b, v0.16b" -march=armv8.2-a+dotprod+i8mm)
 endif()
 
 if(NOT EDGELLM_CUDA)

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from edgellm.bundle.folder import Bundle
-from edgellm.bundle.manifest import Manifest
+from edgellm.bundle.manifest import BITS, Manifest
 from edgellm.bundle.steps import packed_texts
 from edgellm.devices import host
 from edgellm.errors import EdgellmError
@@ -34,8 +34,9 @@ from edgellm.runtime.sequence import Sequence
 # Prefill from nothing, prefill on top of a past, and decode.
 _CHUNK_ENDS = (17, 30, 31, 32)
 _FLOAT_TOLERANCE = 1e-3  # for sums in another order
-# Where two experts all but tie, the last bit decides. That depends on the tokens; a fault does not.
-_ROUTED_DRAWS = 4
+# The last bit decides where two experts all but tie, and whether a token with quantized
+# activations becomes an attention sink. That depends on the tokens; a fault does not.
+_DRAWS = 4
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,8 @@ def judged(actual: Tensor, expected: Tensor, rounded: Tensor) -> Check:
 
 def self_check(bundle: Bundle, model: LanguageModel) -> Check:
     routed = any(isinstance(module, ExpertMatrix) for module in model.modules())
-    for seed in range(_ROUTED_DRAWS if routed else 1):
+    quantized = bundle.manifest.precision in BITS
+    for seed in range(_DRAWS if routed or quantized else 1):
         check = compare(bundle, model, seed)
         if check.error <= check.tolerance:
             return check

@@ -1,8 +1,9 @@
 // Attention, one span of keys at a time, for prefill and decode alike.
 //
 // Spans start at multiples of kSpan, and a key has the same lane whoever reads it. A span's softmax
-// is taken apart from the others', a masked key adds exactly zero, and spans are merged in order.
-// So a query's result does not depend on the queries beside it, or on how the work is split.
+// is taken apart from the others', a masked key with a finite value adds exactly zero, and spans
+// are merged in order. So a query's result does not depend on the queries beside it, or on how the
+// work is split.
 //
 // Both matmuls run on floats or, under `Pairs`, on two 16-bit integers in each lane.
 

@@ -1,5 +1,5 @@
 // One block of an integer matmul: 32 activations against some vectors of a tile's rows. The
-// instruction set supplies Dot<Bits, Block>. Its sums are exact, so their order does not matter.
+// instruction set supplies Dot<Bits, Block>.
 
 constexpr int kTileVecs = kTileRows / kLanes;  // a vector holds four bytes of each of kLanes rows
 constexpr int kPairVecs = kStreams * kTileVecs;
@@ -19,7 +19,7 @@ template <int Bits, int Count, class Block>
     }
     const float peak = ((Vec)reduce(largest, larger))[0];
     inverses[b] = kLimit / (peak > 1e-30f ? peak : kInfinity);
-    blocks[b].scale = peak * (1 / kLimit);
+    blocks[b].scale = peak / kLimit;
   }
 #pragma GCC unroll 8
   for (int b = 0; b < Count; ++b) {

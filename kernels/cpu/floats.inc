@@ -33,10 +33,9 @@ inline Vec softplus(Vec x) {
   return mul_add(s, series, vmax(x, Vec{}));
 }
 
-// x * sigmoid(z).
-[[gnu::always_inline]] inline Vec times_sigmoid(Vec x, Vec z) {
+[[gnu::always_inline]] inline Vec sigmoid(Vec z) {
   const Vec e = exp_nonpositive((Vec)((Ints)z | INT32_MIN));
-  return (z < 0.0f ? x * e : x) / (1.0f + e);
+  return (z < 0.0f ? e : splat(1)) / (1.0f + e);
 }
 
 inline Vec hyperbolic_tangent(Vec x) {
@@ -64,7 +63,7 @@ inline Vec hyperbolic_tangent(Vec x) {
     return x * (x < 0.0f ? tail : 1.0f - tail);
   }
   // (1 + tanh(z)) / 2 is sigmoid(2z).
-  return times_sigmoid(x, gate == Gate::Silu ? x : x * mul_add(x * x, 0.0713548163f, 1.59576912f));
+  return x * sigmoid(gate == Gate::Silu ? x : x * mul_add(x * x, 0.0713548163f, 1.59576912f));
 }
 
 void activate_all(Gate gate, float* x, int64_t count) {
@@ -95,7 +94,7 @@ void apply(Function function, const float* x, int64_t count, float* y) {
     case Function::Tanh:
       return vectors([](Vec v) { return hyperbolic_tangent(v); });
     case Function::Sigmoid:
-      return vectors([](Vec v) { return times_sigmoid(splat(1), v); });
+      return vectors([](Vec v) { return sigmoid(v); });
     case Function::Softplus:
       return vectors([](Vec v) { return softplus(v); });
     case Function::Gelu:

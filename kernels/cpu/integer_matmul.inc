@@ -124,6 +124,15 @@ template <int Bits, int Tokens, class Block>
   store_totals<Tokens>(totals, out);
 }
 
+// Keeping weights out of the caches gains 3% on AMD's cores. It has not been timed on others.
+inline bool streams_past_caches() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
 // Writes [tokens][32] sums to `out`, and hands each group of tokens to `epilogue` as soon as its
 // sums are whole. `next` is the pair that this thread is likely to take next.
 template <int Bits, class Block, class Epilogue>
@@ -134,7 +143,8 @@ void multiply_pair(const TilePair& pair, const TilePair& next, const Block* x, i
       epilogue.prefetch_rows(t, count.value);
       // Each pass over the tiles asks for its share of the next ones, so memory never rests.
       const uintptr_t ahead = kPrefetchBytes + (t ? pair.blocks * Bits * 64 * t / tokens : 0);
-      multiply_packed<Bits, count.value>(pair, x + t * pair.blocks, ahead, tokens <= kMatmulTokens,
+      multiply_packed<Bits, count.value>(pair, x + t * pair.blocks, ahead,
+                                         tokens <= kMatmulTokens && streams_past_caches(),
                                          out + t * kPairRows);
       epilogue.finish(t, count.value);
     });

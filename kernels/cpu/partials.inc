@@ -1,6 +1,6 @@
 // Merging the softmaxes that a query takes over separate spans of keys.
 
-constexpr float kNoPeak = -1e30f;
+constexpr float kNoPeak = -__FLT_MAX__;
 
 // 2^exponent for a whole number up to 0, and zero where that is too small for a float.
 inline float power_of_two(float exponent) {

@@ -42,6 +42,7 @@ struct BatchMatmul : Kernel {
     Tensor result = a;
     result.shape[a.rank - 1] = width;
     float* y = static_cast<float*>(context.output(0, result.shape, result.rank));
+    if (std::count(result.shape, result.shape + result.rank, 0)) return;
     int64_t batch = 1, rows = 1;
     for (size_t axis = 0; axis + 1 < a.rank; ++axis)
       (axis + 2 < b.rank ? batch : rows) *= a.shape[axis];

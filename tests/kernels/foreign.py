@@ -20,6 +20,7 @@ HERE, KERNELS, BUILT = Path(__file__).parent, ROOT / "kernels", ROOT / "build" /
 # A Raspberry Pi 5's core is like an Orin's: it has dot products and nothing newer.
 ARM_CPUS = {"neon": "cortex-a76", "i8mm": "max"}
 ARM_COMPILER = "aarch64-linux-gnu-g++"
+_FAILED = {}
 
 
 def qemu(form="neon"):
@@ -36,8 +37,14 @@ def built(name, *commands):
     result, sources = BUILT / name, [*KERNELS.rglob("*.*"), *(ROOT / "tests").rglob("*.[ch]*")]
     with FileLock(BUILT / f"{result.name}.lock"):
         if not result.exists() or result.stat().st_mtime < max(s.stat().st_mtime for s in sources):
-            for command in commands:
-                subprocess.run(command, check=True, cwd=BUILT)
+            if name in _FAILED:  # or each example of each test would compile it again
+                raise _FAILED[name]
+            try:
+                for command in commands:
+                    subprocess.run(command, check=True, cwd=BUILT)
+            except subprocess.CalledProcessError as error:
+                _FAILED[name] = error
+                raise
             result.touch()
     return result
 

@@ -51,11 +51,11 @@ def node_model(op_type, attributes, inputs, declared=None):
     return ir.to_proto(model).SerializeToString(), node.op_type, arrays
 
 
-def run_op(kernels, op_type, attributes, *, declared=None, **inputs):
+def run_op(kernels, op_type, attributes, *, declared=None, emulated=False, **inputs):
     """`declared` inputs shape the graph, so that `inputs` may break what it expects."""
     model, name, arrays = node_model(op_type, attributes, inputs, declared)
     kernels = "0" if op_type == "Rotary" else kernels  # it has only a function body
-    if kernels not in {"0", "1", *kernel_sets()}:
+    if kernels not in {"0", "1", *kernel_sets()} or emulated:
         given = [arrays.get(key) for key in INPUTS[op_type]]
         return _tensors(run_node(kernels, name, attributes, given))
     with mock.patch.dict(os.environ, EDGELLM_KERNELS=kernels):

@@ -165,6 +165,11 @@ def test_attributes_out_of_range_are_refused(op, attributes):
     refused(op, attributes)
 
 
+def test_empty_matrices_of_any_size_are_no_work():
+    a, b = torch.empty(0, 48, 2**30), torch.empty(0, 2**30, 2**28)
+    assert run_op("1", "BatchMatmul", {}, a=a, b=b).shape == (0, 48, 2**28)
+
+
 @every_set
 @pytest.mark.parametrize("precision", ["int8", "int4"])
 @pytest.mark.parametrize("bad", [torch.nan, torch.inf])

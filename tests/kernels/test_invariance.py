@@ -9,7 +9,6 @@ from edgellm.models import ops
 from edgellm.models.kv_cells import to_cells
 from tests.kernels.single_op import every_set, run_op, stored
 
-pytestmark = every_set
 seeds = st.integers(0, 2**16)
 
 
@@ -19,6 +18,7 @@ def assert_the_same_in_chunks(run, chunks):
     assert torch.equal(torch.cat([run(part) for part in rows.split(chunks)]), run(rows))
 
 
+@every_set
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8", "coarse", "int5", "int4"])
 @given(seed=seeds, inputs=st.integers(1, 1300), gate=st.sampled_from([0, ops.SILU]))
 @settings(max_examples=6)
@@ -34,6 +34,7 @@ def test_linear(form, precision, seed, inputs, gate):
     )
 
 
+@every_set
 @given(
     seed=seeds,
     group=st.integers(1, 7),
@@ -60,3 +61,22 @@ def test_attention(form, seed, group, size, start, window, dtype, quantized):
         return run_op(form, "Attention", attributes, **step, **inputs)
 
     assert_the_same_in_chunks(run, [1, 4, 1, 11, 52, 1])
+
+
+@pytest.mark.parametrize("pair", [("neon", "i8mm"), ("avx512", "avx512"), ("avxvnni", "avxvnni")])
+@pytest.mark.parametrize("precision", ["int8", "int5", "int4"])
+def test_sets_that_must_agree(pair, precision):
+    """The two Arm sets, and each x86 set with its emulation, which other machines rely on."""
+    torch.manual_seed(0)
+    weight, _ = stored(torch.randn(64, 300), precision)
+    keys, values = torch.randn(2, 1, 1, 200, 64).half()
+    x, positions = torch.randn(31, 300), torch.arange(169, 200)
+
+    def run(form, **how):
+        linear = {"outputs": 64, "gate": 0, "epsilon": 0.0}
+        q = run_op(form, "Linear", linear, x=x, **weight, **how)
+        attention = {"heads": 1, "query_offset": 0, "window": 0, "scale": 0.01, "quantized": 1}
+        step = {"keys": keys, "values": values, "slots": positions * 0, "positions": positions}
+        return run_op(form, "Attention", attention, q=q, **step, **how)
+
+    assert torch.equal(run(pair[0]), run(pair[1], emulated=True))

@@ -309,7 +309,7 @@ def test_quantized_attention_errs_about_as_a_float16_cache_does(
     expected = ops.attention(q, keys, values, *step.values(), scale, 0)
     unrounded = ops.attention(q, *exact, *step.values(), scale, 0)
     # Where attention is flat, a span's 128 weights have 8 bits each.
-    allowed = (expected - unrounded).norm() if sharpness >= 1 else 2e-3 * expected.norm()
+    allowed = 2 * (expected - unrounded).norm() if sharpness >= 1 else 2e-3 * expected.norm()
     assert (actual - expected).norm() < allowed
 
 

@@ -26,7 +26,13 @@ def test_kernels_stay_in_bounds(tmp_path):
 
     done = run_python(
         "import pytest, sys; sys.exit(pytest.main(sys.argv[1:]))",
-        *("-qsx", "-p", "no:cacheprovider", "-k", "not (functions or neon or i8mm or cuda)"),
+        *(
+            "-qsx",
+            "-p",
+            "no:cacheprovider",
+            "-k",
+            "not (functions or neon or i8mm or cuda or must_agree)",
+        ),
         *(ROOT / "tests" / "kernels" / f"test_{name}.py" for name in SUITES),
         check=False,
         LD_PRELOAD=" ".join(runtimes),

@@ -6,15 +6,19 @@ the order of a sum by the tensor's shape. Quantized activations would magnify ei
 
 import onnx_ir as ir
 
-from edgellm.exporters.onnx.bodies.dense import FUNCTIONS, summed
+from edgellm.exporters.onnx.bodies.dense import FUNCTIONS, activated, gated, summed
 from edgellm.exporters.onnx.emitter import Emitter
-from edgellm.exporters.onnx.nodes import size
+from edgellm.exporters.onnx.nodes import attribute, get_input, our_nodes, size
 from edgellm.exporters.onnx.translate import DOMAIN
 
 
 def make_batch_invariant(graph: ir.Graph) -> None:
     """Leaves the replaced nodes in the graph, unused, and the order to be sorted again."""
     op = Emitter(graph)
+    # No matmul took these over, and their bodies would use such operators.
+    for node in our_nodes(graph, "Gate", "Activation"):
+        body = gated if node.op_type == "Gate" else activated
+        op.replace(node, [body(op, get_input(node, "x"), attribute(node, "kind"))])
     for node in list(graph):
         if node.domain or not node.inputs:
             continue

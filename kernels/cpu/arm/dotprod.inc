@@ -57,7 +57,7 @@ struct Dot {
     return vld1q_s8(reinterpret_cast<const int8_t*>(x.values) + step / 4 * 16);
   }
   static Ints start(const Block& x) { return Bits < 8 ? broadcast(&x.offset) : Ints{}; }
-  static Ints before(int step, Ints sums) { return step == 8 ? vshlq_n_s32(sums, 8) : sums; }
+  static Ints before(int step, Ints sums) { return step == 8 ? (Ints)vshlq_n_s32(sums, 8) : sums; }
   [[gnu::always_inline]] static Ints add(Ints sums, Ints w, int8x16_t x, int step) {
     sums = before(step, sums);
     if (step % 4 == 0) return vdotq_laneq_s32(sums, (int8x16_t)w, x, 0);

@@ -54,7 +54,7 @@ constexpr int64_t kPanelBytes = 24 * 1024;
 
 #include "cpu/vectors.inc"
 #include "cpu/x86/dot.inc"
-#define EDGELLM_ENCODING ""
+#define EDGELLM_VNNI(name, sums, a, b) asm(name " %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b))
 #include "cpu/x86/vnni.inc"
 #include "cpu/blocks.inc"
 using ManyTokens = ByToken;

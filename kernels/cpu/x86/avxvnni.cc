@@ -10,7 +10,9 @@ namespace {
 
 constexpr int kMatmulVecs = 2, kMatmulTokens = 6, kFewTokens = 12;
 
-#define EDGELLM_ENCODING "%{vex%} "  // or the assembler would take AVX-512's
+// In the older encoding, and so on the first 16 registers: the assembler would take AVX-512's.
+#define EDGELLM_VNNI(name, sums, a, b) \
+  asm("%{vex%} " name " %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b))
 #include "cpu/x86/vnni.inc"
 #include "cpu/blocks.inc"
 using ManyTokens = ByToken;

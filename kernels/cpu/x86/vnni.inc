@@ -1,4 +1,4 @@
-// Integer matmuls for the sets with VNNI.
+// Integer matmuls for the sets with VNNI, each of which defines EDGELLM_VNNI.
 
 template <int Bits, class Block>
 struct Dot : UnsignedDot<Bits, Block> {
@@ -10,8 +10,8 @@ struct Dot : UnsignedDot<Bits, Block> {
     if (Dot::kWords) return emulated::add_products<int16_t, int16_t>(sums, w, x);
     return emulated::add_products<uint8_t, int8_t>(sums, w, x);
 #else
-    if (Dot::kWords) asm(EDGELLM_ENCODING "vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(w), "v"(x));
-    if (!Dot::kWords) asm(EDGELLM_ENCODING "vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(w), "v"(x));
+    if (Dot::kWords) EDGELLM_VNNI("vpdpwssd", sums, w, x);
+    if (!Dot::kWords) EDGELLM_VNNI("vpdpbusd", sums, w, x);
     return sums;
 #endif
   }
