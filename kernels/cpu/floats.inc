@@ -19,10 +19,19 @@ template <int N>
   for (int i = 0; i < N; ++i) x[i] = series[i] * (Vec)((Unsigned)shifted[i] << 23);
 }
 
+// e^x for x <= 0, as 2^n e^r with |r| <= ln(2) / 2. Zero below -87; NaN stays NaN. It keeps the
+// digits that multiplying by log2(e) would lose, which a scan's state would add up.
 [[gnu::always_inline]] inline Vec exp_nonpositive(Vec x) {
-  x *= kLog2E;
-  exp2_each<1>(&x);
-  return x;
+  const Vec shifted = mul_add(x, kLog2E, kRoundingShift + 127);
+  const Vec n = shifted - (kRoundingShift + 127);
+  const Vec r = mul_add(n, 2.12194440e-4f, mul_add(n, -0.693359375f, x));
+  Vec series = mul_add(r, 1.0f / 720, 1.0f / 120);
+  series = mul_add(series, r, 1.0f / 24);
+  series = mul_add(series, r, 1.0f / 6);
+  series = mul_add(series, r, 0.5f);
+  series = mul_add(series, r, 1.0f);
+  series = mul_add(series, r, 1.0f);
+  return x < -87.0f ? Vec{} : series * (Vec)((Unsigned)shifted << 23);
 }
 
 // ln(1 + e^x) is max(x, 0) + 2 atanh(s), where s = e / (2 + e) and e = e^-|x|.
