@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, cast, get_args
 
 import numpy as np
@@ -37,7 +37,7 @@ class Step:
     slots: Ids
     positions: Ids
     lengths: Ids  # of the token's sequence, once all that was fed with it is in
-    wanted: Ids  # the tokens that get logits; never empty
+    wanted: Ids  # the tokens that get logits, if any
 
     @classmethod
     def of(cls, ids: Sequence[int], start: int, end: int, wanted: int, slot: int = 0) -> "Step":
@@ -158,6 +158,11 @@ class Engine:
         )
         self.kernels = self.backend.kernels
         self.native, self._longest_feed = self.kernels is not None, 0
+        # Other graphs are not known to run on empty tensors.
+        own = self.native and self.manifest.provider == "cpu" and self.manifest.format_version >= 5
+        self._takes_no_logits = own and not any(
+            op.startswith("TopCells") for op in self.manifest.ops
+        )
 
     def check_scratch(self, tokens: int) -> None:
         """Refuse a feed too long for its one step. The runtime keeps what earlier ones took."""
@@ -182,6 +187,9 @@ class Engine:
 
         `taps` names further outputs of the graph to return.
         """
+        if not len(step.wanted) and not self._takes_no_logits:
+            step = replace(step, wanted=np.array([len(step.ids) - 1]))
+            logits = np.empty((1, self.manifest.vocab_size), np.float32)
         given = vars(step)
         if source:
             starts = np.zeros_like(step.ids)

@@ -47,8 +47,9 @@ class Sequence:
         logits = np.empty((len(tokens) if all_logits else 1, manifest.vocab_size), np.float32)
         for start in range(0, len(tokens), manifest.step_tokens):
             chunk = tokens[start : start + manifest.step_tokens]
-            feed = Feed(0, self.length, chunk, end, len(chunk) if all_logits else 1)
-            out = logits[start : start + len(chunk)] if all_logits else logits
+            wanted = len(chunk) if all_logits else int(self.length + len(chunk) == end)
+            feed = Feed(0, self.length, chunk, end, wanted)
+            out = logits[start : start + wanted] if all_logits else logits
             # Writing KV a second time is harmless, but a recurrence would take the tokens twice.
             self._whole = not self._slots.recurrent
             self._slots.run([feed], out)

@@ -86,7 +86,9 @@ class Slots:
         """Any count of tokens. Returns the last one's logits."""
         size, end = self._engine.manifest.step_tokens, start + len(ids)
         for at in range(0, len(ids), size):
-            logits = self.run([Feed(slot, start + at, ids[at : at + size], end)])
+            logits = self.run(
+                [Feed(slot, start + at, ids[at : at + size], end, int(at + size >= len(ids)))]
+            )
             if on_step:
                 on_step(len(ids[at : at + size]))
         return logits[0]

@@ -279,8 +279,8 @@ def test_prompts_that_fit_only_one_at_a_time_wait(bundle, monkeypatch):
     assert Load(1, 1, 0) in loads[2:]
 
 
-def test_a_long_prompt_gets_one_row_of_logits_for_each_step(bundle):
+def test_a_long_prompt_gets_logits_only_for_its_last_token(bundle):
     model = edgellm.load(bundle(), cache_bytes=0)
     steps = steps_of(model)
     read(model.generate(letters(600), max_tokens=1))
-    assert len(steps) > 2 and {len(step.wanted) for step in steps} == {1}
+    assert len(steps) > 2 and [len(step.wanted) for step in steps] == [0] * (len(steps) - 1) + [1]

@@ -36,6 +36,12 @@ def beside_others(model, ids):
     return np.concatenate(logits)
 
 
+def without_early_logits(model, ids):
+    slots = Slots(model.engine, 1)
+    assert slots.run([Feed(0, 0, ids[:90], len(ids), wanted=0)]).size == 0
+    return slots.run([Feed(0, 90, ids[90:], len(ids))])[0]
+
+
 def assert_invariant(folder):
     model, ids = edgellm.load(folder, threads=1), token_ids(200)
     expected = bundle_logits(model, ids)
@@ -43,6 +49,7 @@ def assert_invariant(folder):
     assert np.array_equal(beside_others(edgellm.load(folder, threads=3), ids), expected)
     first, second = model.start(), model.start()
     first.feed(ids[:131])
+    assert np.array_equal(without_early_logits(model, ids), expected[-1])
     second.restore(first.snapshot())
     assert np.array_equal(second.feed(ids[131:]), expected[-1])
 
@@ -81,6 +88,10 @@ def test_an_encoder_decoder(name, bundle):
         return np.vstack([sequence.feed(part, all_logits=True) for part in pieces(ids, chunks)])
 
     assert np.array_equal(logits([1] * 140), logits([140]))
+    long = token_ids(270)
+    assert np.array_equal(
+        model.start(ids).feed(long), model.start(ids).feed(long, all_logits=True)[-1]
+    )
 
 
 def test_a_seeded_reply_repeats_exactly(bundle):

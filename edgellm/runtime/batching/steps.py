@@ -142,7 +142,8 @@ class Stepper:
             room = length - job.fed
         self._make_room(job, length + len(draft))
         ids = job.ids[job.fed : min([job.fed + room, *job.keep_at])] + draft
-        feed = Feed(job.slot, job.fed, ids, length + len(draft), 1 + len(draft))
+        wanted = 1 + len(draft) if job.fed + len(ids) >= length else 0
+        feed = Feed(job.slot, job.fed, ids, length + len(draft), wanted)
         return _Part(job, feed, draft, self._slots.mark(job.slot, job.fed) if draft else None)
 
     def _run(self, parts: list[_Part]) -> None:
