@@ -133,9 +133,12 @@ def test_a_window_of_8_is_the_token_and_the_7_before_it(length, checkpoint, bund
 
 ON_OLDEST = """
 import json, sys, numpy, onnxruntime, edgellm
+from edgellm.runtime.slots import Feed, Slots
 assert (onnxruntime.__version__, numpy.__version__) == ("1.23.2", "1.26.4")
 for folder, ids, output in json.loads(sys.argv[1]):
-    sequence = edgellm.load(folder).start()
+    model = edgellm.load(folder)
+    Slots(model.engine, 1).run([Feed(0, 0, ids[:8], 8, wanted=0)])
+    sequence = model.start()
     parts = [ids[:-20], ids[-20:-10], *([token] for token in ids[-10:])]
     numpy.save(output, numpy.concatenate([sequence.feed(p, all_logits=True) for p in parts]))
 assert not {"torch", "transformers", "onnx"} & set(sys.modules)

@@ -244,6 +244,7 @@ class Manifest(Record, frozen=True, kw_only=True):
     context: Size
     step_tokens: Size  # the most tokens in one run of the graph
     mixed_steps: bool  # whether one run may hold prefill and decode of several sequences
+    optional_logits: bool = False  # whether our kernels can run a step that wants none
     whole_feeds: bool = False  # whether a token's result depends on the others that are fed with it
     scratch_per_token: Count = 0  # in bytes, for such a feed
     generation: GenerationDefaults

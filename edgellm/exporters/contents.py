@@ -27,6 +27,7 @@ from edgellm.bundle.manifest import (
 from edgellm.devices.architectures import architecture_of
 from edgellm.errors import EdgellmError
 from edgellm.exporters.capture import capture
+from edgellm.exporters.onnx.empty_steps import runs_without_logits
 from edgellm.exporters.onnx.fuse import fuse
 from edgellm.exporters.onnx.gpu.lower import lower_for_gpu
 from edgellm.exporters.onnx.graph import lowered, translated_step
@@ -60,6 +61,7 @@ class _Graphs:
     host_tables: tuple[str, ...]
     ops: tuple[str, ...] = ()
     coarse: bool = False
+    optional_logits: bool = False
     compiled: Compiled | None = None
 
 
@@ -109,7 +111,8 @@ class Contents:
         graphs = {n: lowered(step, plan, host_tables, lower) for n, step in self._steps.items()}
         ops = (function.name for g in graphs.values() for function in g.functions.values())
         files = {name: ir.to_proto(graph).SerializeToString() for name, graph in graphs.items()}
-        return _Graphs(files, host_tables, tuple(dict.fromkeys(ops)), coarse)
+        optional_logits = not on_gpu and runs_without_logits(graphs[GRAPH].graph)
+        return _Graphs(files, host_tables, tuple(dict.fromkeys(ops)), coarse, optional_logits)
 
     def _for_iree(self, plan: dict[str, StoredTensor]) -> _Graphs:
         from edgellm.exporters.mlir.module import build_module  # it needs the `mlir` extra
@@ -151,6 +154,7 @@ class Contents:
             context=model.context,
             step_tokens=model.step_tokens,
             mixed_steps=(recipe.provider == "cpu" and not model.whole_feeds) or not self._state,
+            optional_logits=graphs.optional_logits,
             whole_feeds=model.whole_feeds,
             scratch_per_token=self._anatomy.scratch_per_token if model.whole_feeds else 0,
             generation=original.text.generation,

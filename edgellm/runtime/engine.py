@@ -158,11 +158,6 @@ class Engine:
         )
         self.kernels = self.backend.kernels
         self.native, self._longest_feed = self.kernels is not None, 0
-        # Other graphs are not known to run on empty tensors.
-        own = self.native and self.manifest.provider == "cpu" and self.manifest.format_version >= 5
-        self._takes_no_logits = own and not any(
-            op.startswith("TopCells") for op in self.manifest.ops
-        )
 
     def check_scratch(self, tokens: int) -> None:
         """Refuse a feed too long for its one step. The runtime keeps what earlier ones took."""
@@ -187,7 +182,7 @@ class Engine:
 
         `taps` names further outputs of the graph to return.
         """
-        if not len(step.wanted) and not self._takes_no_logits:
+        if not len(step.wanted) and not (self.native and self.manifest.optional_logits):
             step = replace(step, wanted=np.array([len(step.ids) - 1]))
             logits = np.empty((1, self.manifest.vocab_size), np.float32)
         given = vars(step)

@@ -3,6 +3,7 @@
 import onnx
 import pytest
 
+import edgellm
 from edgellm.bundle.manifest import residual_name
 
 ATTENTION = "Linear StoreKvHalf Attention Linear"
@@ -36,3 +37,8 @@ def test_a_layer_is_only_its_kernels(name, bundle):
 def test_an_encoders_layer_norms_are_folded_away(bundle):
     kinds = " ".join(node.op_type.split("_")[0] for node in graph_of(bundle("bert", "int8")).node)
     assert " ".join(["Linear FullAttention Linear Linear Linear"] * 2) in kinds
+
+
+@pytest.mark.parametrize("name", [*FIRST_LAYERS, "laguna"])
+def test_a_step_may_want_no_logits_unless_stock_operators_would_fail(name, bundle):
+    assert edgellm.load(bundle(name, "int4")).manifest.optional_logits == (name != "laguna")
