@@ -55,14 +55,14 @@ def test_a_window_keeps_only_its_ring(bundle):
     assert cells == {"keys.0": 1024, "values.0": 1024, "keys.1": ring, "values.1": ring}
 
 
-def test_a_long_prompt_goes_in_steps_with_one_row_of_logits_each(bundle, monkeypatch):
+def test_a_long_prompt_goes_in_steps_with_logits_only_in_the_last(bundle, monkeypatch):
     model, steps = edgellm.load(bundle()), []
     run = model.engine.run
     monkeypatch.setattr(
         model.engine, "run", lambda step, *rest, **k: (steps.append(step), run(step, *rest, **k))
     )
     model.start().feed(token_ids(600))
-    assert [(len(step.ids), len(step.wanted)) for step in steps] == [(256, 1), (256, 1), (88, 1)]
+    assert [(len(step.ids), len(step.wanted)) for step in steps] == [(256, 0), (256, 0), (88, 1)]
 
 
 @pytest.mark.parametrize(
