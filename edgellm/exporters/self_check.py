@@ -59,7 +59,8 @@ def judged(actual: Tensor, expected: Tensor, rounded: Tensor) -> Check:
 
 def self_check(bundle: Bundle, model: LanguageModel) -> Check:
     routed = any(isinstance(module, ExpertMatrix) for module in model.modules())
-    quantized = bundle.manifest.precision in BITS
+    manifest = bundle.manifest
+    quantized = manifest.precision in BITS and manifest.provider == "cpu" and not manifest.compiled
     for seed in range(_DRAWS if routed or quantized else 1):
         check = compare(bundle, model, seed)
         if check.error <= check.tolerance:
