@@ -9,7 +9,8 @@ import psutil
 import edgellm
 from benchmarks.contenders import Contender
 from benchmarks.speed import NEW_TOKENS
-from edgellm.bundle.manifest import KvState, Sampling
+from edgellm.bundle.generation import Sampling
+from edgellm.bundle.manifest import KvState
 from edgellm.runtime.sampling import Sampler
 
 _WIDTHS, _TURNS = (1, 2, 4, 8), 20

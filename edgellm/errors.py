@@ -1,5 +1,6 @@
 """The one error that users see, and the kinds of it that the server tells apart."""
 
+import logging
 from numbers import Integral
 
 
@@ -13,6 +14,11 @@ class TooLong(EdgellmError):
 
 class NoRoom(EdgellmError):
     """There is too little free memory for a sequence."""
+
+
+def notice(message: str) -> None:
+    """Tell the user of a choice made for them. It goes to stderr, unless they set up logging."""
+    logging.getLogger("edgellm").warning("%s", message)
 
 
 def summary(error: BaseException) -> str:

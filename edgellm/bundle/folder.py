@@ -16,6 +16,8 @@ from edgellm.bundle.manifest import (
     MANIFEST,
     MLIR,
     MODULE,
+    PROJECTIONS,
+    TOKENIZER,
     FileDigest,
     Manifest,
 )
@@ -40,6 +42,14 @@ class Bundle:
         if name not in self.manifest.files:
             return None
         return (self.folder / name).read_bytes()
+
+    def text_files(self) -> dict[str, bytes]:
+        """The tokenizer, the chat templates and an embedder's projections, by name."""
+        return {
+            name: self.read(name) or b""
+            for name in self.manifest.files
+            if name in {TOKENIZER, PROJECTIONS} or name.endswith(".jinja")
+        }
 
 
 class _Versioned(msgspec.Struct):
@@ -82,16 +92,6 @@ def digest_file(path: Path) -> FileDigest:
             sha256.update(block)
             bar.update(len(block))
     return FileDigest(size, sha256.hexdigest())
-
-
-def fingerprint(folder: Path) -> str:
-    """Changes when a checkpoint's files do, and costs no read of their contents."""
-    files = sorted(
-        (path.name, path.stat().st_size, path.stat().st_mtime_ns)
-        for path in folder.iterdir()
-        if path.is_file() and path.suffix in {".json", ".jinja", ".safetensors", ".bin", ".model"}
-    )
-    return hashlib.sha256(repr(files).encode()).hexdigest()[:16]
 
 
 def damaged(folder: Path, cause: str, way_out: str = "Copy or export it again") -> EdgellmError:

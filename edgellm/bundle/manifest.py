@@ -4,10 +4,13 @@ import math
 from collections.abc import Iterable
 from typing import Annotated, Literal
 
-import msgspec
 from msgspec import Meta
 
-FORMAT_VERSION = 5
+from edgellm.bundle.encoding import Encoding
+from edgellm.bundle.generation import GenerationDefaults
+from edgellm.bundle.records import Count, Record, Size
+
+FORMAT_VERSION = 6
 
 MANIFEST = "edgellm.json"
 GRAPH = "model.onnx"
@@ -47,7 +50,6 @@ BLOCK = 32  # values that share a scale, in integer weights and in an int8 cache
 TILE_ROWS = 16  # rows of an integer weight that are stored together
 STEP_TOKENS = 256
 _RESIDUAL = "residual."
-MAX_BEAMS = 64
 STEP_INPUTS = ("ids", "slots", "positions", "lengths", "wanted", "starts", "spans", "types")
 HIDDEN = "hidden"  # an encoder's second output
 # A module's entry points: for any count of tokens, for one, and for an encoder.
@@ -55,9 +57,6 @@ STEP, DECODE, ENCODE = "step", "decode", "encode"
 SEEN = "seen"  # a module's input: the sequence's positions so far
 PARAMETER_SCOPE = "model"
 ARCHITECTURE = r"^(x86-64-v[23]|aarch64|sm_\d{2,3}|vulkan)$"
-
-Size = Annotated[int, Meta(ge=1, lt=2**31)]
-Count = Annotated[int, Meta(ge=0)]
 
 
 def residual_name(layers: int) -> str:
@@ -72,10 +71,6 @@ def is_residual_name(name: str | None) -> bool:
 def rows_input(table: str, key: str) -> str:
     """The graph's name for a host table's rows, at the indices in one of the step's inputs."""
     return f"{table}.rows" if key == "ids" else f"{table}.rows_at_{key}"
-
-
-class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    pass
 
 
 class Source(Record, frozen=True):
@@ -151,65 +146,6 @@ def state_bytes(state: Iterable[StateSpec], tokens: int, step_tokens: int) -> in
         for spec in state
         if (cells := spec.cells(tokens, step_tokens))
     )
-
-
-class Sampling(Record, frozen=True):
-    """How to choose tokens. The defaults are greedy, with every filter off."""
-
-    temperature: Annotated[float, Meta(ge=0, le=1e6)] = 0.0
-    top_k: Count = 0
-    top_p: Annotated[float, Meta(gt=0, le=1)] = 1.0
-    min_p: Annotated[float, Meta(ge=0, le=1)] = 0.0
-    repetition_penalty: Annotated[float, Meta(ge=1e-3, le=1e3)] = 1.0
-
-
-class GenerationDefaults(Record, frozen=True):
-    stop_ids: tuple[Count, ...] = ()
-    stop_strings: tuple[str, ...] = ()
-    max_new_tokens: Size | None = None
-    max_length: Size | None = None  # prompt included; max_new_tokens wins
-    sampling: Sampling = Sampling()
-    min_new_tokens: Count | None = None
-    min_length: Count = 0  # prompt included; min_new_tokens wins
-    no_repeat_ngram_size: Count = 0
-    decoder_start_token_id: Count | None = None
-    forced_bos_token_id: Count | None = None
-    forced_eos_token_id: Count | None = None
-    num_beams: Annotated[int, Meta(ge=1, le=MAX_BEAMS)] = 1
-    length_penalty: Annotated[float, Meta(ge=-20, le=20)] = 1.0
-    early_stopping: bool | Literal["never"] = False
-
-
-Function = Literal["none", "tanh", "sigmoid", "relu", "softmax", "normalize"]
-PoolingMode = Literal[
-    "mean", "cls", "max", "mean_sqrt_len_tokens", "weightedmean", "lasttoken", "head"
-]
-
-
-class Pooling(Record, frozen=True):
-    """From a text's hidden states to its embedding. "head" is the head's output for token 0."""
-
-    modes: Annotated[tuple[PoolingMode, ...], Meta(min_length=1)]
-    include_prompt: bool = True
-    after: tuple[Function | Literal["linear"], ...] = ()
-    size: Size | None = None  # to cut it to
-
-
-class Encoding(Record, frozen=True):
-    """What an encoder takes, and what its outputs mean."""
-
-    hidden_size: Size
-    output_size: Size
-    types: Count  # of tokens; with 0, it reads none
-    padding_id: Count | None  # if positions count on from it
-    longest_text: Size  # in tokens; an embedder's may be less than its context
-    lower_case: bool
-    labels: tuple[str, ...]
-    scores: Function
-    pooling: Pooling
-    prompts: dict[str, str]
-    default_prompt: str | None
-    typed_pairs: bool = True  # some tokenizers mark a pair's second text, but not for the model
 
 
 class EntryPoint(Record, frozen=True):

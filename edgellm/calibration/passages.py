@@ -80,7 +80,7 @@ def choose_passages(original: Original, documents: list[Document] | None) -> Pas
         return Passages(list(draws), "random ids, as there is no tokenizer")
 
     template = files.get(CHAT_TEMPLATE)
-    text = Text(files[TOKENIZER], template, original.text.special_tokens, MOST_CHARACTERS)
+    text = Text(files, original.text.special_tokens, MOST_CHARACTERS)
 
     def cut(documents: list[Document], *, own: bool) -> list[list[int]]:
         start = text.start_ids()[: length - 1]

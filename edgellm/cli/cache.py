@@ -9,7 +9,8 @@ from typing import cast, get_args
 import click
 
 from edgellm import api
-from edgellm.bundle.folder import cache_folder, fingerprint, is_bundle, open_bundle
+from edgellm.bundle.fingerprint import fingerprint
+from edgellm.bundle.folder import cache_folder, is_bundle, open_bundle
 from edgellm.bundle.manifest import MODULE, WEIGHTS, Precision, Provider, Source
 from edgellm.cli.options import note
 from edgellm.errors import EdgellmError

@@ -72,7 +72,7 @@ def _texts(model: Model, text: str, count: int) -> list[str]:
     blocks = blocks if len(blocks) >= count else text.splitlines()
     texts: list[str] = []
     for block in filter(str.strip, blocks):
-        offsets = model.text.encode_all([block], None, False)[0].offsets
+        offsets = model.tokenizer.encode_all([block], None, False)[0].offsets
         starts = [0, *(start for start, end in offsets[longest::longest] if end)]
         texts += filter(
             None, (block[a:b].strip() for a, b in zip(starts, [*starts[1:], None], strict=True))

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
-from edgellm.bundle.manifest import PoolingMode
+from edgellm.bundle.encoding import PoolingMode
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.weighted import Embedding
 from edgellm.models.step import Step

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from edgellm.bundle.folder import Bundle, damaged, is_bundle, open_bundle
-from edgellm.bundle.manifest import BITS, CHAT_TEMPLATE, CONFIG, PROJECTIONS, TOKENIZER
+from edgellm.bundle.manifest import BITS, CONFIG
 from edgellm.errors import EdgellmError
 from edgellm.models.build import build_model
 from edgellm.models.checkpoint.files import ADAPTER_CONFIG, locate
@@ -41,8 +41,7 @@ def read_bundle(bundle: Bundle) -> Original:
     shapes = {name: tuple(tensor.shape) for name, tensor in tensors(model).items()}
     if shapes != {name: stored.shape for name, stored in manifest.tensors.items()}:
         raise damaged(bundle.folder, f"its tensors do not match its {CONFIG}")
-    names = (TOKENIZER, CHAT_TEMPLATE, PROJECTIONS)
-    files = {name: content for name in names if (content := bundle.read(name))}
+    files = bundle.text_files()
     assets = TextAssets(files, manifest.special_tokens, manifest.generation, manifest.encoding)
     return Original(
         manifest.source,

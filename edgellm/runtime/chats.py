@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tokenizers import Tokenizer
 
+from edgellm.bundle.manifest import CHAT_TEMPLATE
 from edgellm.errors import EdgellmError
 from edgellm.runtime.chat_template import ChatTemplate
 
@@ -18,8 +19,9 @@ Message = Mapping[str, Any]
 
 
 class Chats:
-    def __init__(self, text: "Text", template: bytes | None, variables: dict[str, str]) -> None:
-        self._text, self._template_source, self._variables = text, template, variables
+    def __init__(self, text: "Text", files: Mapping[str, bytes], variables: dict[str, str]) -> None:
+        self._text, self._variables = text, variables
+        self._template_source = files.get(CHAT_TEMPLATE)
         self._literals: dict[bool, Tokenizer] = {}
 
     def encode(

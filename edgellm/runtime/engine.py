@@ -1,6 +1,5 @@
 """One step of a bundle's graph on ONNX Runtime or IREE, with its state bound in place."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -15,7 +14,7 @@ from edgellm.bundle.steps import packed_texts
 from edgellm.devices import host
 from edgellm.devices.detection import available_memory
 from edgellm.devices.nvidia import NoGpu
-from edgellm.errors import EdgellmError, whole_number
+from edgellm.errors import EdgellmError, notice, whole_number
 from edgellm.runtime.inputs import StepInputs
 from edgellm.runtime.iree.backend import IreeBackend
 from edgellm.runtime.onnx_backend import OnnxBackend
@@ -82,9 +81,7 @@ def open_engine(
     except Unavailable as error:
         if provider != "auto":
             raise
-        logging.getLogger("edgellm").warning(
-            "Using the CPU, which is slow for a bundle built for %s. %s", built_for, error
-        )
+        notice(f"Using the CPU, which is slow for a bundle built for {built_for}. {error}")
         return _open_on(bundle, "cpu", threads, shares_cores)
 
 

@@ -1,6 +1,5 @@
 """What `edgellm.load` returns."""
 
-import logging
 import re
 from collections import abc
 from dataclasses import fields
@@ -12,7 +11,7 @@ from numpy.typing import ArrayLike
 from edgellm.bundle.folder import Bundle
 from edgellm.bundle.manifest import CHAT_TEMPLATE, CONFIG, PROJECTIONS, TOKENIZER
 from edgellm.devices import host
-from edgellm.errors import EdgellmError, whole_number
+from edgellm.errors import EdgellmError, notice, whole_number
 from edgellm.runtime import beams, constraints
 from edgellm.runtime.batching.drafts import Drafter, DraftModel, Lookup
 from edgellm.runtime.batching.job import Job
@@ -50,14 +49,13 @@ class Model(EncoderCalls):
     ) -> None:
         self.bundle, manifest = bundle, bundle.manifest
         if conflict := wheel_conflict():
-            logging.getLogger("edgellm").warning(conflict)
+            notice(conflict)
         self.engine = open_engine(bundle, provider, threads, shares_cores=draft is not None)
         # Read now, since an export may replace the folder.
-        tokenizer, template = bundle.read(TOKENIZER), bundle.read(CHAT_TEMPLATE)
-        variables, context = manifest.special_tokens, manifest.context
-        text = Text(tokenizer, template, variables, context) if tokenizer else None
-        super().__init__(manifest, text, bundle.read(PROJECTIONS), self.engine.encode)
-        self.has_chat_template = template is not None
+        files, variables = bundle.text_files(), manifest.special_tokens
+        text = Text(files, variables, manifest.context) if TOKENIZER in files else None
+        super().__init__(manifest, text, files.get(PROJECTIONS), self.engine.encode)
+        self.has_chat_template = CHAT_TEMPLATE in files
         if draft and manifest.compiled:
             raise EdgellmError("An MLIR bundle takes no draft model. Leave out --draft.")
         self._draft = self._open_draft(draft, provider) if draft else None

@@ -5,7 +5,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from edgellm.bundle.manifest import MAX_BEAMS, GenerationDefaults, Manifest
+from edgellm.bundle.generation import MAX_BEAMS, GenerationDefaults
+from edgellm.bundle.manifest import Manifest
 from edgellm.errors import EdgellmError, whole_number
 from edgellm.runtime.rules import Rules
 from edgellm.runtime.sampling import override

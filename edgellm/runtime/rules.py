@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgellm.bundle.manifest import GenerationDefaults
+from edgellm.bundle.generation import GenerationDefaults
 from edgellm.runtime.engine import Logits
 
 

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from edgellm.bundle.manifest import Sampling
+from edgellm.bundle.generation import Sampling
 from edgellm.errors import EdgellmError, whole_number
 from edgellm.runtime.engine import Ids, Logits
 

@@ -1,92 +1,48 @@
 """Text as token ids, and back."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
-from tokenizers import Encoding, Tokenizer, normalizers
+from tokenizers import Encoding, Tokenizer
 
+from edgellm.bundle.manifest import TOKENIZER
 from edgellm.errors import EdgellmError, TooLong
 from edgellm.runtime.chats import Chats, Message
 
-_CUT_MARGIN = 32  # cutting a word changes its tokens
-
 
 class Text:
-    def __init__(
-        self, tokenizer: bytes, template: bytes | None, variables: dict[str, str], context: int
-    ) -> None:
-        self._context, self._chats = context, Chats(self, template, variables)
-        self._tokenizer = Tokenizer.from_buffer(tokenizer)
-        self._variants: dict[tuple[object, ...], Tokenizer] = {}
-        added = self._tokenizer.get_added_tokens_decoder()
+    def __init__(self, files: Mapping[str, bytes], variables: dict[str, str], context: int) -> None:
+        """`files` has the tokenizer and any chat templates, by their names in a bundle."""
+        self._context, self.chats = context, Chats(self, files, variables)
+        self.tokenizer = Tokenizer.from_buffer(files[TOKENIZER])
+        added = self.tokenizer.get_added_tokens_decoder()
         self.special = {index: token.content for index, token in added.items() if token.special}
 
     def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
-        self._check(text)
-        return self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids
+        check_utf8(text)
+        return self.tokenizer.encode(text, add_special_tokens=add_special_tokens).ids
 
     def encode_with_offsets(self, text: str) -> Encoding:
-        self._check(text)
-        return self._tokenizer.encode(text, add_special_tokens=False)
+        check_utf8(text)
+        return self.tokenizer.encode(text, add_special_tokens=False)
 
     def encode_chat(
         self, messages: Iterable[Message], tools: Sequence[Message] | None = None
     ) -> list[int]:
-        return self._chats.encode(messages, tools)
-
-    def encode_all(
-        self, texts: Sequence[str | tuple[str, str]], cut_to: int | None, lower_case: bool
-    ) -> list[Encoding]:
-        sides = {side for text in texts if isinstance(text, tuple) for side in text}
-        for text in (*sides, *(text for text in texts if isinstance(text, str))):
-            self._check(text)
-        if cut_to and sides:
-            # The tokenizer would pair every part that it cuts from one side with each of the other.
-            head = {side: self._head(side, cut_to + _CUT_MARGIN) for side in sides}
-            texts = [(head[t[0]], head[t[1]]) if isinstance(t, tuple) else t for t in texts]
-        tokenizer = self._variant(cut_to, 0, "longest_first", lower_case)
-        return tokenizer.encode_batch(list(texts))
-
-    def _head(self, text: str, tokens: int) -> str:
-        if len(text) <= tokens:
-            return text
-        beyond = self._tokenizer.encode(text, add_special_tokens=False).token_to_chars(tokens)
-        return text[: beyond[0]] if beyond else text
-
-    def windows(self, question: str, context: str, length: int) -> list[Encoding]:
-        """The question beside each stretch of the context. The stretches overlap."""
-        self._check(context)
-        if (asked := len(self.encode(question))) > length // 2:
-            raise EdgellmError(f"The question has {asked:,} tokens. Keep it to {length // 2:,}.")
-        first = self._variant(length, length // 4, "only_second", False).encode(question, context)
-        return [first, *first.overflowing]
-
-    def _variant(self, length: int | None, overlap: int, cut: str, lower_case: bool) -> Tokenizer:
-        """A copy with these settings, since threads share the tokenizer."""
-        if not length and not lower_case:
-            return self._tokenizer
-        if (key := (length, overlap, cut, lower_case)) not in self._variants:
-            own = Tokenizer.from_str(self.definition)
-            if length:
-                own.enable_truncation(length, stride=overlap, strategy=cut)
-            if lower_case:
-                stages = filter(None, [normalizers.Lowercase(), own.normalizer])
-                own.normalizer = normalizers.Sequence(list(stages))
-            self._variants[key] = own
-        return self._variants[key]
+        return self.chats.encode(messages, tools)
 
     def decode(self, ids: list[int]) -> str:
-        return self._tokenizer.decode(ids, skip_special_tokens=True)
+        return self.tokenizer.decode(ids, skip_special_tokens=True)
 
     @property
     def definition(self) -> str:
-        return self._tokenizer.to_str()
+        return self.tokenizer.to_str()
 
     def has_tokens_of(self, other: bytes | None) -> bool:
         """Whether another tokenizer.json gives each token the same id, added tokens aside."""
-        own = self._tokenizer.get_vocab(with_added_tokens=False)
+        own = self.tokenizer.get_vocab(with_added_tokens=False)
         return other is not None and own == Tokenizer.from_buffer(other).get_vocab(False)
 
     def start_ids(self) -> list[int]:
@@ -105,16 +61,16 @@ class Text:
 
     @cached_property
     def _longest_token(self) -> int:
-        return max(map(len, self._tokenizer.get_vocab()))
+        return max(map(len, self.tokenizer.get_vocab()))
 
-    @staticmethod
-    def _check(text: str) -> None:
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise EdgellmError(
-                f"The text is not valid UTF-8 at character {error.start}. Convert it to UTF-8."
-            ) from error
+
+def check_utf8(text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise EdgellmError(
+            f"The text is not valid UTF-8 at character {error.start}. Convert it to UTF-8."
+        ) from error
 
 
 def checked_ids(ids: ArrayLike, vocab_size: int, context: int, after: int = 0) -> list[int]:

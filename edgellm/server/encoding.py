@@ -32,7 +32,7 @@ def _in_parts(
 
 def _tokens(model: Model, texts: Sequence[str | tuple[str, str]]) -> dict[str, int]:
     assert model.manifest.encoding
-    cut = model.text.encode_all(texts, model.manifest.encoding.longest_text, False)
+    cut = model.tokenizer.encode_all(texts, model.manifest.encoding.longest_text, False)
     return dict.fromkeys(("prompt_tokens", "total_tokens"), sum(map(len, cut)))
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgellm import EdgellmError
-from edgellm.bundle.manifest import Sampling
+from edgellm.bundle.generation import Sampling
 from edgellm.runtime.sampling import Sampler, override
 
 

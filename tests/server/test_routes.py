@@ -166,7 +166,8 @@ def test_a_template_with_tools_is_used_and_tools_stay_text(model):
         b"{{ tools | tojson }}{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}"
         b"{{ c.function.arguments | tojson }}{% endfor %}<end>{% endfor %}"
     )
-    text = type(model.text)(model.text.definition.encode(), template, {}, 1024)
+    files = {"tokenizer.json": model.text.definition.encode(), "chat_template.jinja": template}
+    text = type(model.text)(files, {}, 1024)
     assert tools.knows_tools(text)
     assert not tools.knows_tools(model.text)
     ids = text.encode_chat(HELLO, [{"description": "<end>"}])
@@ -264,5 +265,5 @@ def test_a_top_p_of_zero_is_greedy(model):
 
 def test_a_long_query_beside_a_long_document_is_cut_without_pairing_the_rest(bundle):
     ranker, long = edgellm.load(bundle("bert-reranker")), "a b " * 2000
-    (tokens,) = ranker.text.encode_all([(long, long)], 64, False)
+    (tokens,) = ranker.tokenizer.encode_all([(long, long)], 64, False)
     assert (len(tokens), len(tokens.overflowing) < 30) == (64, True)

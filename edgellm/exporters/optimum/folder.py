@@ -7,15 +7,8 @@ import msgspec
 import numpy as np
 import torch
 
-from edgellm.bundle.manifest import (
-    BITS,
-    CHAT_TEMPLATE,
-    GRAPH,
-    TOKENIZER,
-    WEIGHTS,
-    GenerationDefaults,
-    StoredTensor,
-)
+from edgellm.bundle.generation import GenerationDefaults
+from edgellm.bundle.manifest import BITS, CHAT_TEMPLATE, GRAPH, TOKENIZER, WEIGHTS, StoredTensor
 from edgellm.bundle.steps import packed_texts
 from edgellm.devices import host
 from edgellm.errors import EdgellmError

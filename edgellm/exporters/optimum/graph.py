@@ -5,7 +5,8 @@ A batch's rows are laid end to end, padding and all. Only attention needs to see
 
 import onnx_ir as ir
 
-from edgellm.bundle.manifest import BLOCK, HIDDEN, Encoding, Task
+from edgellm.bundle.encoding import Encoding
+from edgellm.bundle.manifest import BLOCK, HIDDEN, Task
 from edgellm.exporters.onnx.bodies.full import attended, indices, shared_gains
 from edgellm.exporters.onnx.emitter import FLOAT, Emitter
 from edgellm.exporters.onnx.gpu.dense import Dense

@@ -9,7 +9,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from edgellm.bundle.manifest import PROJECTIONS, Encoding, Pooling
+from edgellm.bundle.encoding import Encoding, Pooling
+from edgellm.bundle.manifest import PROJECTIONS
 from edgellm.errors import EdgellmError
 from edgellm.models.checkpoint.files import Files
 from edgellm.models.checkpoint.shards import Shards

@@ -8,7 +8,7 @@ from typing import Any
 import huggingface_hub
 from huggingface_hub import errors as hub_errors
 
-from edgellm.bundle.folder import fingerprint
+from edgellm.bundle.fingerprint import fingerprint
 from edgellm.bundle.manifest import CONFIG, Source
 from edgellm.errors import EdgellmError, summary
 

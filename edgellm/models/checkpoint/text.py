@@ -9,14 +9,9 @@ from typing import Any
 import msgspec
 from transformers import AutoTokenizer
 
-from edgellm.bundle.manifest import (
-    CHAT_TEMPLATE,
-    CONFIG,
-    TOKENIZER,
-    Encoding,
-    GenerationDefaults,
-    Sampling,
-)
+from edgellm.bundle.encoding import Encoding
+from edgellm.bundle.generation import GenerationDefaults, Sampling
+from edgellm.bundle.manifest import CHAT_TEMPLATE, CONFIG, TOKENIZER
 from edgellm.errors import EdgellmError, summary
 from edgellm.models.build import quiet_transformers, text_settings
 from edgellm.models.checkpoint.encoding import read_encoding

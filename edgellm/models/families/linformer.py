@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
-from edgellm.bundle.manifest import Size
+from edgellm.bundle.records import Size
 from edgellm.models import ops
 from edgellm.models.layers.mlp import PlainMlp
 from edgellm.models.layers.weighted import Embedding, Linear, parameter

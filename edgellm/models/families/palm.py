@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
-from edgellm.bundle.manifest import Size
+from edgellm.bundle.records import Size
 from edgellm.models import ops
 from edgellm.models.language_model import LanguageModel, renames
 from edgellm.models.layers.attention import KvCache

@@ -7,7 +7,7 @@ from msgspec import Meta
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edgellm.bundle.manifest import Size
+from edgellm.bundle.records import Size
 from edgellm.models import ops
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.recurrent import CONTEXT, Memory

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from edgellm.bundle.manifest import Count, Size
+from edgellm.bundle.records import Count, Size
 from edgellm.models import ops
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.attention import KvCache

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from edgellm.bundle.manifest import Encoding
+from edgellm.bundle.encoding import Encoding
 from edgellm.bundle.steps import packed_texts
 from edgellm.progress import progress
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from edgellm.bundle.manifest import Function, Pooling
+from edgellm.bundle.encoding import Function, Pooling
 from edgellm.runtime.encoders.batches import Floats
 
 

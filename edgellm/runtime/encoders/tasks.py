@@ -3,17 +3,20 @@
 import io
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from tokenizers import Encoding as Tokens
 
-from edgellm.bundle.manifest import Encoding, Manifest
+from edgellm.bundle.encoding import Encoding
+from edgellm.bundle.manifest import Manifest
 from edgellm.errors import EdgellmError
 from edgellm.runtime.encoders.batches import Floats, Item, Run, run_items
 from edgellm.runtime.encoders.pooling import FUNCTIONS, finished, pooled
 from edgellm.runtime.encoders.spans import Answer, Entity, best_answer, entities
+from edgellm.runtime.encoders.tokenizing import EncoderTokenizer
 from edgellm.runtime.text import Text, checked_ids
 
 _GUESSES = 5
@@ -58,6 +61,10 @@ class EncoderCalls:
                 "checkpoint that has tokenizer.json."
             )
         return self._text
+
+    @cached_property
+    def tokenizer(self) -> EncoderTokenizer:
+        return EncoderTokenizer(self.text)
 
     def _encoding(self, action: str, *tasks: str) -> Encoding:
         if not self.manifest.encoding or (tasks and self.manifest.task not in tasks):
@@ -125,7 +132,7 @@ class EncoderCalls:
         """The stretch of `context` that best answers. A long one is read in windows."""
         encoding = self._encoding("answer", "question-answering")
         _strings([question, context])
-        windows = self.text.windows(
+        windows = self.tokenizer.windows(
             question, context, min(encoding.longest_text, self.manifest.context)
         )
         logits = self._outputs([self._item_of(own, range(len(own.ids))) for own in windows])
@@ -182,7 +189,9 @@ class EncoderCalls:
     def _tokenized(self, texts: Sequence[Input], truncate: bool) -> list[Tokens]:
         encoding = self._encoding("encode")
         longest = min(encoding.longest_text, self.manifest.context)
-        tokens = self.text.encode_all(texts, longest if truncate else None, encoding.lower_case)
+        tokens = self.tokenizer.encode_all(
+            texts, longest if truncate else None, encoding.lower_case
+        )
         for number, own in enumerate(tokens, 1):
             if len(own) > longest:
                 raise EdgellmError(
