@@ -16,6 +16,10 @@ class NoRoom(EdgellmError):
     """There is too little free memory for a sequence."""
 
 
+class RunFailed(EdgellmError):
+    """The runtime or the bundle failed, through no fault of the input."""
+
+
 def notice(message: str) -> None:
     """Tell the user of a choice made for them. It goes to stderr, unless they set up logging."""
     logging.getLogger("edgellm").warning("%s", message)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from edgellm.bundle.manifest import Manifest, state_bytes
 from edgellm.devices import host
-from edgellm.errors import EdgellmError
+from edgellm.errors import NoRoom
 from edgellm.runtime.libraries import onnxruntime
 from edgellm.runtime.session import bind_inputs
 from edgellm.runtime.state import Inputs, Snapshot, check_room
@@ -99,7 +99,7 @@ def _reserve(size: int) -> mmap.mmap:
     try:
         memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | _NO_RESERVE)
     except (OSError, OverflowError) as error:
-        raise EdgellmError(
+        raise NoRoom(
             f"Cannot reserve {size:,} bytes of address space for state ({error}). "
             "Raise `ulimit -v`, or lower `context` in the bundle's edgellm.json."
         ) from error

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from edgellm.bundle.manifest import KvState, Manifest, state_bytes
 from edgellm.devices import host
-from edgellm.errors import EdgellmError, NoRoom
+from edgellm.errors import NoRoom
 
 _LEAST_GROWTH = 256
 
@@ -37,7 +37,7 @@ class Snapshot:
     def taken(cls, manifest: Manifest, length: int, copy: Callable[[], Inputs]) -> "Snapshot":
         needed = state_bytes(manifest.state, length, manifest.step_tokens)
         if needed > (available := host.available_memory()):
-            raise EdgellmError(
+            raise NoRoom(
                 f"A snapshot of {length:,} tokens needs {needed:,} bytes, and {available:,} are "
                 "available. Drop earlier snapshots or free some memory."
             )

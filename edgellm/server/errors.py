@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from edgellm.errors import EdgellmError, NoRoom, TooLong
+from edgellm.errors import EdgellmError, NoRoom, RunFailed, TooLong
 from edgellm.runtime.engine import Overflowed
 
 Json = dict[str, Any]
@@ -23,7 +23,10 @@ class Refusal(EdgellmError):
                 return cls(400, str(error), "context_length_exceeded")
             case NoRoom():
                 return cls(503, str(error), "out_of_memory")
-            case Overflowed():
+            case MemoryError():
+                return cls(503, "The server ran out of memory. Try again shortly.", "out_of_memory")
+            case RunFailed() | Overflowed():
+                logging.getLogger("edgellm").error("A request failed: %r", str(error))
                 return cls(500, str(error))
             case EdgellmError():
                 return cls(400, str(error))

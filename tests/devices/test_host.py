@@ -1,8 +1,19 @@
+from types import SimpleNamespace
+
 import pytest
 
 from edgellm.devices import host
 
 V1 = "cpu,cpuacct/docker/a/cpu.cfs_{}_us"
+MB = 10**6
+
+
+def fake_root(root, groups, files):
+    placed = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (placed | {"proc/self/cgroup": groups}).items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(f"{text}\n")
+    return root
 
 
 @pytest.mark.parametrize(
@@ -28,8 +39,42 @@ V1 = "cpu,cpuacct/docker/a/cpu.cfs_{}_us"
 def test_the_default_threads_fit_a_containers_quota(groups, files, threads, tmp_path, monkeypatch):
     monkeypatch.setattr(host.psutil, "cpu_count", lambda logical: 16)
     monkeypatch.setattr(host.os, "sched_getaffinity", lambda _: range(32))
-    own = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
-    for name, text in (own | {"proc/self/cgroup": groups}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(f"{text}\n")
-    assert host.default_threads(tmp_path) == threads
+    assert host.default_threads(fake_root(tmp_path, groups, files)) == threads
+
+
+def v2(group, limit, used=0, **stat):
+    listed = "\n".join(f"{name} {megabytes * MB}" for name, megabytes in stat.items())
+    files = {"memory.max": limit and limit * MB, "memory.current": used * MB, "memory.stat": listed}
+    return {f"./{group}/{name}": "max" if text is None else text for name, text in files.items()}
+
+
+def v1(group, limit, used=0, **stat):
+    texts = v2(group, limit or 2**63 // MB, used, **stat).values()
+    names = ("limit_in_bytes", "usage_in_bytes", "stat")
+    return {f"memory/{group}/memory.{name}": text for name, text in zip(names, texts, strict=True)}
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "megabytes"),
+    [
+        ("", {}, 8000),
+        ("0::/", v2("", None, 30), 8000),
+        ("0::/", v2("", 100, 30), 70),
+        ("0::/", v2("", 99000, 30), 8000),
+        ("0::/", v2("", 100, 101), 0),
+        ("0::/", v2("", 100, 90, active_file=20, inactive_file=30, slab_reclaimable=5), 65),
+        ("0::/", v2("", 100, 90, file=60, shmem=50, inactive_file=10), 20),  # tmpfs cannot go
+        ("0::/", v2("", 100, 30) | {"memory.high": 80 * MB}, 50),
+        ("0::/a/b", v2("a", 500, 480) | v2("a/b", 100, 30), 20),  # a sibling uses the rest
+        ("0::/a/b", v2("a", 500, 30) | v2("a/b", None, 30), 470),
+        ("4:memory:/a", v1("a", None, 30), 8000),
+        ("4:memory:/a", v1("a", 100, 90, total_active_file=20, total_inactive_file=30), 60),
+        ("4:memory:/a/b", v1("a", 100, 40) | v1("a/b", None, 30), 60),
+        ("4:memory:/docker/a\n0::/", v1("", 100, 30), 70),
+        ("4:memory:/docker/a", v1("", None, 30, hierarchical_memory_limit=100), 70),
+    ],
+)
+def test_free_memory_fits_a_containers_limit(groups, files, megabytes, tmp_path, monkeypatch):
+    monkeypatch.setattr(host.psutil, "virtual_memory", lambda: SimpleNamespace(available=8000 * MB))
+    monkeypatch.setattr(host, "_mapped_weights", {})
+    assert host.available_memory(fake_root(tmp_path, groups, files)) == megabytes * MB
