@@ -10,7 +10,9 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from edgellm.bundle.templates import DEFAULT, TOOL_USE, templates_in
 from edgellm.errors import EdgellmError, summary
+from edgellm.runtime.messages import Message
 
 
 class _GenerationTag(Extension):
@@ -27,9 +29,9 @@ def _refuse(message: str) -> NoReturn:
     raise TemplateError(message)
 
 
-def _to_json(value: object, **options: Any) -> str:
+def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
     # Jinja's own filter escapes HTML and sorts keys, which no model was trained on.
-    return json.dumps(value, **{"ensure_ascii": False, **options})
+    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
 
 class ChatTemplate:
@@ -50,12 +52,39 @@ class ChatTemplate:
                 f"The model's chat template is not valid Jinja: {summary(error)}. Use a raw prompt."
             ) from error
 
-    def render(self, messages: Sequence[Mapping[str, Any]], tools: object = None) -> str:
+    def render(
+        self, messages: Sequence[Message], tools: object = None, add_generation_prompt: bool = True
+    ) -> str:
         try:
             return self._template.render(
-                messages=messages, add_generation_prompt=True, tools=tools, documents=None
+                messages=messages,
+                add_generation_prompt=add_generation_prompt,
+                tools=tools,
+                documents=None,
             )
         except Exception as error:  # a template can raise anything that Python can
             raise EdgellmError(
                 f"The model's chat template refused these messages: {summary(error)}"
             ) from error
+
+
+class ChatTemplates:
+    """A bundle's templates, each compiled when it is first used."""
+
+    def __init__(self, files: Mapping[str, bytes], special_tokens: Mapping[str, str]) -> None:
+        self._sources, self._special_tokens = templates_in(files), special_tokens
+        self._compiled: dict[str, ChatTemplate] = {}
+
+    def render(
+        self, messages: Sequence[Message], tools: object = None, add_generation_prompt: bool = True
+    ) -> str:
+        name = TOOL_USE if tools and TOOL_USE in self._sources else DEFAULT
+        if name not in self._sources:
+            named = f", only templates named {', '.join(self._sources)}" if self._sources else ""
+            raise EdgellmError(
+                f"This model has no chat template{named}. Give it a raw prompt (`edgellm run "
+                "--raw`, or `generate`), or use its instruction-tuned version."
+            )
+        if name not in self._compiled:
+            self._compiled[name] = ChatTemplate(self._sources[name].decode(), self._special_tokens)
+        return self._compiled[name].render(messages, tools, add_generation_prompt)

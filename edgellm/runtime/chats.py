@@ -1,108 +1,145 @@
 """A chat as token ids, in which no message can end its turn or start another."""
 
-import re
-import secrets
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from tokenizers import Tokenizer
-
-from edgellm.bundle.manifest import CHAT_TEMPLATE
-from edgellm.errors import EdgellmError
-from edgellm.runtime.chat_template import ChatTemplate
+from edgellm.errors import EdgellmError, notice
+from edgellm.runtime.chat_template import ChatTemplates
+from edgellm.runtime.masking import SpecialTokenMask
+from edgellm.runtime.messages import Message as Message
+from edgellm.runtime.messages import checked_messages as checked_messages
+from edgellm.runtime.messages import checked_tools
+from edgellm.runtime.tool_prompt import in_plain_messages
 
 if TYPE_CHECKING:
     from edgellm.runtime.text import Text
 
-Message = Mapping[str, Any]
+_FILLER = "\ue000"  # a character of no script, so that it differs from any reply
+_MOST_CALL_MARKUP = 64  # characters after a call's arguments
+
+
+@dataclass(frozen=True)
+class Transcript:
+    ids: list[int]
+    assistant_mask: list[bool]  # the assistant's text and calls, and the tokens that end its turns
+
+
+@dataclass(frozen=True)
+class _Rendered:
+    messages: Sequence[Message]
+    tools: Sequence[Message] | None
+    prompt: str
 
 
 class Chats:
     def __init__(self, text: "Text", files: Mapping[str, bytes], variables: dict[str, str]) -> None:
-        self._text, self._variables = text, variables
-        self._template_source = files.get(CHAT_TEMPLATE)
-        self._literals: dict[bool, Tokenizer] = {}
+        self._text, self._mask = text, SpecialTokenMask(text)
+        self.templates = ChatTemplates(files, variables)
+        self._told_of_tools = False
 
     def encode(
-        self, messages: Iterable[Message], tools: Sequence[Message] | None = None
+        self,
+        messages: Iterable[Message],
+        tools: Sequence[Message] | None = None,
+        *,
+        add_generation_prompt: bool = True,
     ) -> list[int]:
-        """The prompt for the assistant's next turn. The template alone supplies any BOS."""
-        messages = checked_messages(messages)
-        # Spellings of special tokens wear a mask through the template, and then become plain text.
-        mask = secrets.token_hex(8)
-        spelled = re.compile("|".join(map(re.escape, self._text.special.values())) or "(?!)")
+        """By default, the prompt for the assistant's next turn. The template supplies any BOS."""
+        return self._mask.encode(self._render(messages, tools, add_generation_prompt).prompt)
 
-        def masked(value: Any) -> Any:
-            if isinstance(value, str):
-                return spelled.sub(lambda s: s[0][0] + mask + s[0][1:], value)
-            if isinstance(value, Mapping):
-                return {masked(key): masked(item) for key, item in value.items()}
-            return list(map(masked, value)) if isinstance(value, list | tuple) else value
+    def transcript(
+        self, messages: Iterable[Message], tools: Sequence[Message] | None = None
+    ) -> Transcript:
+        """A finished chat. It is rendered once more for each turn of the assistant."""
+        chat = self._render(messages, tools, False)
+        whole, tokens = (
+            self._mask.taken_off(chat.prompt),
+            self._mask.encode_with_offsets(chat.prompt),
+        )
+        ends, written = [end for _, _, end in tokens], [False] * len(tokens)
+        for index, message in enumerate(chat.messages):
+            if message["role"] != "assistant":
+                continue
+            start, end = self._span_of(chat, index, whole)
+            for at in range(bisect_right(ends, start), len(tokens)):
+                token, begin, finish = tokens[at]
+                # The end of the turn follows, after any spaces or the markup that closes a call.
+                closes = begin >= end and token in self._text.special
+                closes_call = "tool_calls" in message and begin < end + _MOST_CALL_MARKUP
+                is_markup = closes_call or not whole[begin:finish].strip()
+                written[at] |= begin < end or closes or is_markup
+                if closes or not written[at]:
+                    break
+        return Transcript([token for token, _, _ in tokens], written)
 
-        # What the assistant wrote itself may hold special tokens.
-        own = [{"content": m["content"]} if m["role"] == "assistant" else {} for m in messages]
+    def _span_of(self, chat: _Rendered, index: int, whole: str) -> tuple[int, int]:
+        """The characters that change when this turn says something else."""
+        message = chat.messages[index]
+
+        def changed_by(**changes: Any) -> tuple[int, int]:
+            messages = [*chat.messages[:index], {**message, **changes}, *chat.messages[index + 1 :]]
+            changed = self._mask.taken_off(self.templates.render(messages, chat.tools, False))
+            if changed == whole:  # the template leaves it out
+                return len(whole), 0
+            start = _shared_start(whole, changed)
+            return start, len(whole) - _shared_start(whole[start:][::-1], changed[start:][::-1])
+
+        start, end = changed_by(content=_FILLER)
+        if calls := message.get("tool_calls"):
+            filler = {"arguments": {_FILLER: _FILLER}}
+            first, last = changed_by(
+                tool_calls=[c | {"function": c["function"] | filler} for c in calls]
+            )
+            return min(start, first), last or end
+        return start, end
+
+    def _render(self, given: Any, tools: Any, add_generation_prompt: bool) -> _Rendered:
+        messages, tools = checked_messages(given), checked_tools(tools)
         try:
-            messages, tools = masked(messages), masked(tools)
+            self._text.check_fits("".join(_strings([messages, tools])))
+            tools = self._mask.put_on(tools)
+            # What the assistant wrote itself may hold special tokens.
+            messages = [
+                self._mask.put_on(m)
+                | ({"content": m["content"]} if m["role"] == "assistant" else {})
+                for m in messages
+            ]
         except RecursionError as error:
             raise EdgellmError("A message or a tool is nested too deeply.") from error
-        messages = [message | kept for message, kept in zip(messages, own, strict=True)]
-        prompt = self._template.render(messages, tools)
-        self._text.check_fits(prompt)
-        if mask not in prompt:
-            return self._text.encode(prompt, add_special_tokens=False)
-        return self._encode_masked(prompt, mask)
-
-    def _encode_masked(self, prompt: str, mask: str) -> list[int]:
-        encoding = self._text.encode_with_offsets(prompt)
-        tokens = [*zip(encoding.ids, encoding.offsets, strict=True), (-1, (len(prompt), 0))]
-        ids: list[int] = []
-        run: list[int] = []
-        start = 0
-        for token, (begin, end) in tokens:
-            if token >= 0 and token not in self._text.special:
-                run.append(token)
-                continue
-            between = prompt[start:begin]
-            if mask in between:
-                literal = self._literal(at_start=start == 0)
-                run = literal.encode(between.replace(mask, ""), add_special_tokens=False).ids
-            ids += [*run, token]
-            run, start = [], end
-        return ids[:-1]
-
-    def _literal(self, *, at_start: bool) -> Tokenizer:
-        """The tokenizer without special tokens, for a part of a prompt."""
-        if at_start not in self._literals:
-            definition = self._text.definition
-            if not at_start:  # some tokenizers put a space before a whole text, and only there
-                definition = definition.replace(
-                    '"prepend_scheme":"first"', '"prepend_scheme":"never"'
+        prompt = self.templates.render(messages, tools, add_generation_prompt)
+        if tools and self._drops_tools(messages, prompt, add_generation_prompt):
+            if not self._told_of_tools:
+                notice(
+                    "The model's chat template has no place for tools, so they are described in "
+                    "the system message."
                 )
-            tokenizer = Tokenizer.from_str(definition)
-            tokenizer.encode_special_tokens = True
-            self._literals[at_start] = tokenizer
-        return self._literals[at_start]
+            self._told_of_tools = True
+            messages, tools = in_plain_messages(messages, tools), None
+            prompt = self.templates.render(messages, tools, add_generation_prompt)
+        self._text.check_fits(self._mask.taken_off(prompt))
+        return _Rendered(messages, tools, prompt)
 
-    @cached_property
-    def _template(self) -> ChatTemplate:
-        if self._template_source is None:
-            raise EdgellmError(
-                "This model has no chat template. Give it a raw prompt (`edgellm run --raw`, or "
-                "`generate`), or use its instruction-tuned version."
-            )
-        return ChatTemplate(self._template_source.decode(), self._variables)
+    def _drops_tools(
+        self, messages: Sequence[Message], prompt: str, add_generation_prompt: bool
+    ) -> bool:
+        with suppress(EdgellmError):  # a template that fails without tools reads them
+            return prompt == self.templates.render(messages, None, add_generation_prompt)
+        return False
 
 
-def checked_messages(messages: Any) -> list[dict[str, Any]]:
-    listed = isinstance(messages, Iterable) and not isinstance(messages, str | Mapping)
-    messages = list(messages) if listed else []
-    if not messages:
-        raise EdgellmError(
-            'A chat is a list of one or more {"role": ..., "content": ...} messages.'
-        )
-    for number, message in enumerate(messages, 1):
-        for key in ("role", "content"):
-            if not isinstance(message, Mapping) or not isinstance(message.get(key), str):
-                raise EdgellmError(f"Message {number} needs a string as its {key!r}.")
-    return [dict(message) for message in messages]
+def _shared_start(first: str, second: str) -> int:
+    """The length of their common prefix."""
+    return bisect_left(
+        range(len(first)), True, key=lambda at: not second.startswith(first[: at + 1])
+    )
+
+
+def _strings(value: Any) -> Iterable[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _strings(item)

@@ -2,31 +2,38 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, Literal
+
+import msgspec
 
 from edgellm.errors import EdgellmError
 from edgellm.runtime.choosing import Token
 from edgellm.runtime.generation import Generation
+from edgellm.runtime.messages import checked_messages
 from edgellm.runtime.model import Model
 from edgellm.server import tools
-from edgellm.server.bodies import (
-    Chat,
-    Function,
-    Tool,
-    template_messages,
-)
+from edgellm.server.bodies import Chat, Function, Tool
 from edgellm.server.errors import Json
 from edgellm.server.writing import Cancelled, Chunks, Usage, in_chunks, options_of
+
+
+class _Message(msgspec.Struct):
+    """The fields that reach the template. Clients send others back, which are left out."""
+
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[Any] | None = None
+    name: str | None = None
+    tool_calls: list[Any] | None = None
+    tool_call_id: str | None = None
+    audio: None = None
+    function_call: None = None
 
 
 def chat(model: Model, body: Chat, cancelled: Cancelled) -> Chunks:
     if body.top_logprobs is not None and not body.logprobs:
         raise EdgellmError("top_logprobs needs logprobs to be true.")
-    functions, messages = _callable(body), template_messages(body.messages)
-    described = [tools.described(function) for function in functions]
-    uses_tools = described or any(m["role"] == "tool" or "tool_calls" in m for m in messages)
-    if uses_tools and not tools.knows_tools(model.text):
-        messages, described = tools.in_plain_messages(messages, described), []
+    functions = _callable(body)
+    messages, described = tools.for_template(model.text, _messages(body), functions)
     usage = Usage(cancelled)
 
     def start(choice: int, **changes: Any) -> Generation:
@@ -34,7 +41,7 @@ def chat(model: Model, body: Chat, cancelled: Cancelled) -> Chunks:
         if body.max_completion_tokens is not None:
             options["max_tokens"] = body.max_completion_tokens
         logprobs = (body.top_logprobs or 0) if body.logprobs else None
-        reply = model.chat(messages, described or None, logprobs=logprobs, **options)
+        reply = model.chat(messages, described, logprobs=logprobs, **options)
         usage.prompts = usage.prompts or [reply]
         return reply
 
@@ -50,10 +57,22 @@ def chat(model: Model, body: Chat, cancelled: Cancelled) -> Chunks:
     )
 
 
+def _messages(body: Chat) -> list[Json]:
+    messages = []
+    for number, given in enumerate(body.messages, 1):
+        try:
+            message = msgspec.convert(given, _Message)
+        except msgspec.ValidationError as error:
+            raise EdgellmError(f"Message {number} is not valid: {error}.") from error
+        role = "system" if message.role == "developer" else message.role
+        messages.append(msgspec.structs.asdict(message) | {"role": role})
+    return checked_messages(messages)
+
+
 def _callable(body: Chat) -> list[Function]:
     functions, choice = [tool.function for tool in body.tools], body.tool_choice
     if isinstance(choice, Tool):
-        functions = [own for own in functions if own.name == choice.function.name]
+        functions = [f for f in functions if f.name == choice.function.name]
     if not functions and choice not in ("auto", "none"):
         raise EdgellmError("tool_choice asks for a function that `tools` does not have.")
     return [] if choice == "none" else functions
@@ -67,7 +86,7 @@ def _message(
     usage: Usage,
 ) -> Iterator[Json]:
     def text_part(text: str, tokens: list[Token]) -> Json:
-        logprobs = {"content": [_logprobs(model, own) for own in tokens]} if body.logprobs else None
+        logprobs = {"content": [_logprobs(model, t) for t in tokens]} if body.logprobs else None
         return {"delta": {"content": text}, "logprobs": logprobs}
 
     calls, strict = None, {function.name for function in functions if function.strict}
@@ -107,8 +126,8 @@ def _message(
 
 def _logprobs(model: Model, token: Token) -> Json:
     def entry(token_id: int, logprob: float | None) -> Json:
-        text, own = model.vocabulary.spelling(token_id), model.vocabulary.bytes_of(token_id)
-        return {"token": text, "bytes": list(own), "logprob": logprob}
+        text, encoded = model.vocabulary.spelling(token_id), model.vocabulary.bytes_of(token_id)
+        return {"token": text, "bytes": list(encoded), "logprob": logprob}
 
     alternatives = [entry(*pair) for pair in token.alternatives]
     return entry(token.id, token.logprob) | {"top_logprobs": alternatives}

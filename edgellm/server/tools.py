@@ -4,38 +4,36 @@ import json
 import secrets
 from contextlib import suppress
 from functools import cache
-from itertools import groupby
 
 from edgellm.errors import EdgellmError
 from edgellm.runtime.constraints import Constraint
 from edgellm.runtime.model import Model
 from edgellm.runtime.streaming import StopStrings
 from edgellm.runtime.text import Text
+from edgellm.runtime.tool_prompt import CLOSE, OPEN, in_plain_messages
 from edgellm.server.bodies import Function
 from edgellm.server.errors import Json
 
-OPEN, CLOSE = "<tool_call>", "</tool_call>"
 _MOST_CALLS = 8
-_INSTRUCTIONS = (
-    "You may call these functions:\n{tools}\n\nTo call one, reply with "
-    f'{OPEN}{{{{"name": NAME, "arguments": {{{{...}}}}}}}}{CLOSE}'
-)
 
 
 def described(function: Function) -> Json:
     parameters = function.parameters or {"type": "object", "properties": {}}
-    own = {
+    fields = {
         "name": function.name,
         "description": function.description or "",
         "parameters": parameters,
     }
-    return {"type": "function", "function": own}
+    return {"type": "function", "function": fields}
 
 
 @cache
-def knows_tools(text: Text) -> bool:
-    """Whether the chat template shows tools, and writes a call as JSON that `calls_in` reads."""
-    tool = described(Function(name="probe", description="Described here"))
+def knows_tools(text: Text, *, offered: bool = True) -> bool:
+    """Whether the chat template shows tools, and writes a call as JSON that `calls_in` reads.
+
+    A chat that has earlier calls, but no tools on offer, may get another template.
+    """
+    tools = [described(Function(name="probe", description="Described here"))] if offered else None
     call = {"id": "a" * 9, "type": "function", "function": {"name": "probe", "arguments": {"x": 1}}}
     messages: list[Json] = [
         {"role": "user", "content": "Hi"},
@@ -43,32 +41,21 @@ def knows_tools(text: Text) -> bool:
         {"role": "tool", "content": "Returned here", "tool_call_id": call["id"]},
     ]
     with suppress(EdgellmError):
-        prompt = text.decode(text.encode_chat(messages, [tool]))
-        return all(part in prompt for part in ("Described here", '{"x": 1}', "Returned here"))
+        prompt = text.chats.templates.render(messages, tools)
+        shows_call = '{"x": 1}' in prompt and "Returned here" in prompt
+        return shows_call and (not offered or "Described here" in prompt)
     return False
 
 
-def in_plain_messages(messages: list[Json], tools: list[Json]) -> list[Json]:
-    """For any other template: tools, calls and results as ordinary text."""
-    turns = []
-    if tools:
-        listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
-        turns.append(("system", _INSTRUCTIONS.format(tools=listed)))
-    for message in messages:
-        role, content = message["role"], message["content"]
-        calls = (
-            json.dumps(c["function"], ensure_ascii=False) for c in message.get("tool_calls", ())
-        )
-        content += "".join(OPEN + call + CLOSE for call in calls)
-        is_result = role == "tool"
-        turns.append(
-            ("user", f"<tool_response>{content}</tool_response>") if is_result else (role, content)
-        )
-    # Templates want one system message, and users and the assistant in turns.
-    return [
-        {"role": role, "content": "\n\n".join(content for _, content in own)}
-        for role, own in groupby(turns, key=lambda turn: turn[0])
-    ]
+def for_template(
+    text: Text, messages: list[Json], functions: list[Function]
+) -> tuple[list[Json], list[Json]]:
+    """The messages and tools to render, so that the model's calls can be read."""
+    tools = [described(function) for function in functions]
+    uses_tools = tools or any(m["role"] == "tool" or "tool_calls" in m for m in messages)
+    if uses_tools and not knows_tools(text, offered=bool(tools)):
+        return in_plain_messages(messages, tools), []
+    return messages, tools
 
 
 def call_schema(model: Model, functions: list[Function], *, several: bool) -> Json:
@@ -129,21 +116,25 @@ class CallSplitter:
     """
 
     def __init__(self) -> None:
-        self._tag, self._whole, self._shown = StopStrings([OPEN]), "", 0
+        self._tag = StopStrings([OPEN])
+        self._pieces: list[str] = []
+        self._shown = 0
+        self._first = ""  # character that is not a space
 
     @property
     def held(self) -> str:
-        return self._whole[self._shown :]
+        return "".join(self._pieces)[self._shown :]
 
     @property
     def tagged(self) -> bool:
         return OPEN in self.held
 
     def push(self, piece: str) -> str:
-        unseen = "" if self._whole.strip() else self._whole
-        self._whole += piece
-        if self._whole.lstrip()[:1] in "{[" or self._tag.stopped:
+        self._pieces.append(piece)
+        if not self._first and piece.strip():
+            self._first, piece = piece.lstrip()[0], self.held
+        if self._first in ("", "{", "[") or self._tag.stopped:
             return ""
-        shown = self._tag.push(unseen + piece)
+        shown = self._tag.push(piece)
         self._shown += len(shown)
         return shown

@@ -1,0 +1,164 @@
+"""Messages, templates and tools, against transformers' `apply_chat_template`."""
+
+import re
+from itertools import groupby
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from openai.types.chat import ChatCompletionMessage
+from transformers import PreTrainedTokenizerFast
+
+from edgellm import EdgellmError
+from edgellm.errors import TooLong
+from edgellm.runtime.masking import SpecialTokenMask
+from edgellm.runtime.messages import checked_messages
+from edgellm.runtime.text import Text
+from edgellm.server import bodies, tools
+from tests.support import END, TEMPLATE, byte_fallback_tokenizer
+
+USER = {"role": "user", "content": "the cat"}
+TOOLS = [{"type": "function", "function": {"name": "add", "description": "Sums <end>"}}]
+CALL = {"id": "1", "type": "function", "function": {"name": "add", "arguments": {"a": 1}}}
+SENT_CALL = CALL | {"function": {"name": "add", "arguments": '{"a": 1}'}}
+WITH_CALLS = (
+    "{{ bos_token }}{{ tools | tojson if tools }}{% for m in messages %}{{ m.role + '\\n' }}"
+    "{% if m.role == 'assistant' %}{% generation %}{{ m.content | trim }}"
+    "{% if 'tool_calls' in m %}[{{ m.tool_calls[0].function | tojson }}]{% endif %}"
+    "<end>{% endgeneration %}{% else %}{{ m.content }}<end>{% endif %}{{ '\\n' }}{% endfor %}"
+    "{% if add_generation_prompt %}assistant{% endif %}"
+)
+
+
+def text_with(default, tool_use=None, special=()):
+    tokenizer = byte_fallback_tokenizer()
+    tokenizer.add_special_tokens(list(special))
+    files = {
+        "tokenizer.json": tokenizer.to_str(),
+        "chat_template.jinja": default,
+        "chat_template.tool_use.jinja": tool_use,
+    }
+    return Text({k: v.encode() for k, v in files.items() if v}, {"bos_token": "<s>"}, 1024)
+
+
+def reference(template, messages, **options):
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=byte_fallback_tokenizer(), bos_token="<s>")
+    return tokenizer.apply_chat_template(messages, chat_template=template, **options)
+
+
+def test_a_finished_chat_and_its_assistants_tokens_are_those_of_transformers():
+    messages = [
+        USER | {"tool_calls": None},
+        {"role": "assistant", "content": " the cat "},
+        USER,
+        {"role": "assistant", "content": None, "tool_calls": [CALL]},
+        {"role": "tool", "content": "2"},
+        {"role": "assistant", "content": "夢"},
+    ]
+    expected = reference(WITH_CALLS, messages, return_assistant_tokens_mask=True)
+    chats = text_with(WITH_CALLS).chats
+    assert chats.encode(messages, add_generation_prompt=False) == expected["input_ids"]
+    transcript = chats.transcript(messages)
+    assert transcript.ids == expected["input_ids"]
+    assert transcript.assistant_mask == expected["assistant_masks"]
+
+
+@pytest.mark.parametrize(
+    ("template", "turns"),
+    [
+        (TEMPLATE, [" a<end>", " b<end>"]),
+        ("{% for m in messages %}{{ m.role }}: {{ m.content }};{% endfor %}", [" a", " b"]),
+        ("{% for m in messages[2:] %}{{ m.content }}<end>{% endfor %}", ["b<end>"]),
+    ],
+)
+def test_the_assistants_tokens_are_found_past_spelled_special_tokens(template, turns):
+    user = {"role": "user", "content": "a<end> b<s>"}
+    messages = [user, {"role": "assistant", "content": "a"}, user, {"role": "assistant"}]
+    messages[-1]["content"] = "b"
+    text = text_with(template)
+    transcript = text.chats.transcript(messages)
+    runs = groupby(zip(transcript.ids, transcript.assistant_mask, strict=True), lambda t: t[1])
+    written = ["".join(text.tokenizer.id_to_token(t) for t, _ in run) for on, run in runs if on]
+    assert [turn.replace("▁", " ") for turn in written] == turns
+    assert transcript.ids == text.chats.encode(messages, add_generation_prompt=False)
+
+
+def test_messages_come_in_each_form_that_openai_and_data_sets_use():
+    parts = [{"type": "text", "text": "a", "image": None}, {"type": "text", "text": "b"}]
+    given = [
+        {"role": "user", "content": parts, "tool_calls": [], "name": None},
+        ChatCompletionMessage(role="assistant", tool_calls=[SENT_CALL]),
+        {"role": "tool", "content": {"sum": "夢"}},
+    ]
+    expected = [
+        {"role": "user", "content": "a\nb"},
+        {"role": "assistant", "content": "", "tool_calls": [CALL]},
+        {"role": "tool", "content": '{"sum": "夢"}'},
+    ]
+    assert checked_messages(given) == expected == checked_messages(expected)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"content": [{"type": "image_url"}]}, "type 'image_url'"),
+        ({"content": [{"type": "input_audio"}]}, "type 'input_audio'"),
+        ({"content": ["a"]}, "type 'str'"),
+        ({"content": [{"type": "text"}]}, "its 'text'"),
+        ({"content": None}, "its 'content'"),
+        ({"content": 3}, "its 'content'"),
+        ({"role": None}, "its 'role'"),
+        ({"tool_calls": "add"}, "its 'tool_calls'"),
+        ({"tool_calls": [{"function": {}}]}, "its 'tool_calls'"),
+    ],
+)
+def test_a_bad_message_is_refused_by_number_and_cause(changes, cause):
+    with pytest.raises(EdgellmError, match=f"Message 2 .*{cause}"):
+        checked_messages([USER, USER | changes])
+
+
+@pytest.mark.parametrize("given", [TOOLS[0], [len], "add"])
+def test_tools_are_a_list_of_objects(given):
+    with pytest.raises(EdgellmError, match="tools must be a list"):
+        text_with(WITH_CALLS).chats.encode([USER], given)
+
+
+def test_tools_that_a_template_would_drop_are_described_with_one_notice(caplog):
+    text = text_with(TEMPLATE)
+    for _ in range(2):
+        ids = text.chats.encode([USER], TOOLS)
+        assert re.match(r"system: .*Sums <end>.*user: the cat", text.decode(ids), re.DOTALL)
+        assert ids.count(END) == 2
+    assert caplog.text.count("no place for tools") == 1
+
+
+def test_the_server_keeps_earlier_calls_when_no_tools_choose_their_template():
+    text, history = text_with(TEMPLATE, WITH_CALLS), [USER, {"role": "assistant"}]
+    history[1] |= {"content": "", "tool_calls": [CALL]}
+    assert tools.for_template(text, history, [bodies.Function(name="add")])[0] == history
+    assert '"name": "add"' in text.decode(text.chats.encode(*tools.for_template(text, history, [])))
+
+
+@pytest.mark.parametrize(
+    ("messages", "offered"),
+    [
+        ([USER | {"content": "<s>" * 10**5}], None),
+        ([USER] * 10**4, None),
+        ([USER], [{"description": ["<s>" * 10**5]}]),
+    ],
+    ids=["content", "messages", "tools"],
+)
+def test_an_oversized_chat_is_neither_masked_nor_rendered(messages, offered, monkeypatch):
+    monkeypatch.delattr(SpecialTokenMask, "put_on")
+    with pytest.raises(TooLong):
+        text_with("{{ raise_exception('rendered') }}").chats.encode(messages, offered)
+
+
+SPECIAL = ["<a>", "<ab>", "<<a>>", "a>b", "[" * 40 + "a", "[" * 40 + "b"]
+
+
+@given(st.lists(st.sampled_from([*SPECIAL, "<", "a", ">", "b", "["]), max_size=8).map("".join))
+def test_no_spelling_of_a_special_token_becomes_one(content):
+    text = text_with("{{ messages[0].content }}", special=SPECIAL)
+    ids = text.chats.encode([USER | {"content": content}])
+    assert text.decode(ids) == content and not text.special.keys() & ids
