@@ -6,7 +6,20 @@ from msgspec import Meta
 
 from edgellm.bundle.records import Count, Record, Size
 
-Function = Literal["none", "tanh", "sigmoid", "relu", "softmax", "normalize"]
+Function = Literal[
+    "none",
+    "tanh",
+    "sigmoid",
+    "relu",
+    "leaky_relu",
+    "elu",
+    "gelu",
+    "silu",
+    "mish",
+    "softplus",
+    "softmax",
+    "normalize",
+]
 PoolingMode = Literal[
     "mean", "cls", "max", "mean_sqrt_len_tokens", "weightedmean", "lasttoken", "head"
 ]
@@ -17,7 +30,8 @@ class Pooling(Record, frozen=True):
 
     modes: Annotated[tuple[PoolingMode, ...], Meta(min_length=1)]
     include_prompt: bool = True
-    after: tuple[Function | Literal["linear"], ...] = ()
+    # "residual" adds the input of the "linear" before it.
+    after: tuple[Function | Literal["linear", "residual", "layer_norm"], ...] = ()
     size: Size | None = None  # to cut it to
 
 
@@ -36,3 +50,5 @@ class Encoding(Record, frozen=True):
     prompts: dict[str, str]
     default_prompt: str | None
     typed_pairs: bool = True  # some tokenizers mark a pair's second text, but not for the model
+    truncation_side: Literal["right", "left"] = "right"  # the end of a text that is cut off
+    rerank_scores: Function | None = None  # where `rerank` has another than `scores`
