@@ -1,16 +1,19 @@
 """The checks of `edgellm doctor`."""
 
+import os
 import platform
 import subprocess
 import sys
 from dataclasses import dataclass
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Literal
 
 from edgellm.bundle.manifest import Provider
-from edgellm.devices import host
+from edgellm.devices import gpus, host
 from edgellm.devices.detection import Machine, detect
 from edgellm.devices.profiles import built_in, version_of
+from edgellm.doctor.probe import UNAVAILABLE
 from edgellm.errors import EdgellmError
 from edgellm.runtime.libraries import kernel_set, kernel_sets, onnxruntime, wheel_conflict
 
@@ -25,23 +28,41 @@ class Finding:
     detail: str
 
 
-def examine() -> list[Finding]:
-    machine = detect()
-    findings = [_machine(machine), _onnxruntime()]
+def examine(root: Path = Path("/")) -> list[Finding]:
+    machine, has_iree = detect(root), bool(find_spec("iree") and find_spec("iree.runtime"))
+    runtime = _onnxruntime(needed=not has_iree)
+    findings = [_machine(machine), runtime]
     if conflict := wheel_conflict():
         findings.append(Finding("Wheels", "fault", conflict))
-    if findings[1].status == "fault":
-        return findings
-    findings += [_probed("cpu"), _kernels("cpu", "Install g++,")]
-    if machine.gpu or machine.profile.provider == "cuda":
-        findings += [_probed("cuda"), _kernels("cuda", "For experts and scans, install nvcc,")]
-    else:
-        findings.append(Finding("cuda", "absent", "No NVIDIA GPU answers."))
-    if find_spec("onnxruntime_ep_webgpu"):
-        findings.append(_probed("webgpu"))
-    else:
-        findings.append(Finding("webgpu", "absent", "edgellm's `webgpu` extra adds it."))
-    return findings
+    has_cuda_gpu = _has_cuda_gpu(machine, root)
+    if runtime.status == "ok":
+        findings += [_probed("cpu"), _kernels("cpu", "Install g++,")]
+        if has_cuda_gpu:
+            findings += [_probed("cuda"), _kernels("cuda", "For experts and scans, install nvcc,")]
+        else:
+            findings.append(Finding("cuda", "absent", "There is no NVIDIA GPU to use."))
+        findings.append(_webgpu(has_cuda_gpu or gpus.has_vulkan_gpu(root)))
+    if not has_iree:
+        return [*findings, Finding("IREE", "absent", "edgellm's `iree` extra adds it, for MLIR.")]
+    # IREE is often installed for the CPU alone, so only the `webgpu` extra asks for Vulkan.
+    uses_vulkan = any(f.subject == "webgpu" and f.status != "absent" for f in findings)
+    drivers = ["local-task", *["cuda"] * has_cuda_gpu, *["vulkan"] * uses_vulkan]
+    return [*findings, _probed("IREE", *drivers)]
+
+
+def _has_cuda_gpu(machine: Machine, root: Path) -> bool:
+    """Also one whose driver is missing or broken, but not one that the user has hidden."""
+    if machine.gpu:
+        return True
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in {"", "-1"}
+    return not hidden and (machine.profile.provider == "cuda" or gpus.has_nvidia_gpu(root))
+
+
+def _webgpu(has_gpu: bool) -> Finding:
+    if not find_spec("onnxruntime_ep_webgpu"):
+        return Finding("webgpu", "absent", "edgellm's `webgpu` extra adds it.")
+    # It is tried even with no GPU in sight, since it finds some that we do not list.
+    return _probed("webgpu", needed=has_gpu or sys.platform != "linux")
 
 
 def _machine(machine: Machine) -> Finding:
@@ -58,7 +79,9 @@ def _machine(machine: Machine) -> Finding:
     return Finding("Machine", "ok", f"{listed}. Its profile is {machine.profile.name}.")
 
 
-def _onnxruntime() -> Finding:
+def _onnxruntime(needed: bool) -> Finding:
+    if not needed and not find_spec("onnxruntime"):
+        return Finding("ONNX Runtime", "absent", "edgellm's `cpu` extra adds it, for ONNX bundles.")
     try:
         version = onnxruntime().__version__
     except EdgellmError as error:
@@ -84,15 +107,19 @@ def _kernels(provider: Provider, install: str) -> Finding:
     return Finding(subject, "absent", detail)
 
 
-def _probed(provider: Provider) -> Finding:
-    command = [sys.executable, "-m", "edgellm.doctor.probe", provider]
+def _probed(subject: str, *drivers: str, needed: bool = True) -> Finding:
+    command = [sys.executable, "-m", "edgellm.doctor.probe", subject, *drivers]
     try:
         done = subprocess.run(
             command, capture_output=True, text=True, errors="replace", timeout=_PROBE_SECONDS
         )
     except subprocess.TimeoutExpired:
-        return Finding(provider, "fault", "A test graph hung. Update or restart the driver.")
+        return Finding(subject, "fault", "The test hung. Update or restart the driver.")
+    detail = done.stdout.strip()
     if done.returncode == 0:
-        return Finding(provider, "ok", "A test graph ran, and gave the right numbers.")
-    crash = f"A test graph crashed with status {done.returncode}. Reinstall ONNX Runtime."
-    return Finding(provider, "fault", done.stdout.strip() or crash)
+        return Finding(subject, "ok", detail)
+    if done.returncode == UNAVAILABLE and not needed:
+        return Finding(subject, "absent", "There is no GPU to use.")
+    package = "iree-base-runtime" if drivers else "ONNX Runtime"
+    crash = f"The test crashed with status {done.returncode}. Reinstall {package}."
+    return Finding(subject, "fault", detail or crash)

@@ -4,21 +4,29 @@ probe.onnx is an INT4 product and then our convolution. tests/devices/test_docto
 """
 
 import sys
+from importlib import import_module
 from pathlib import Path
 from typing import cast
 
 import numpy as np
 
 from edgellm.bundle.manifest import Provider
-from edgellm.errors import EdgellmError
+from edgellm.errors import EdgellmError, summary
 from edgellm.runtime.libraries import kernel_library
-from edgellm.runtime.session import check_provider, failure, open_session, session_options
+from edgellm.runtime.session import (
+    Unavailable,
+    check_provider,
+    failure,
+    open_session,
+    session_options,
+)
 
 GRAPH = Path(__file__).with_suffix(".onnx")
 TOKENS, SIZE = 40, 32
+UNAVAILABLE = 3  # the exit status when a provider cannot start
 
 
-def probe(provider: Provider) -> None:
+def probe(provider: Provider) -> str:
     rng = np.random.default_rng(0)
     codes = rng.integers(16, size=(SIZE, SIZE), dtype=np.uint8)
     x, taps = (rng.standard_normal((rows, SIZE), np.float32) for rows in (TOKENS, 2))
@@ -41,11 +49,31 @@ def probe(provider: Provider) -> None:
     expected = product * taps[1] + np.pad(product[:-1], ((1, 0), (0, 0))) * taps[0]
     if not np.allclose(y, expected, atol=1e-2, rtol=1e-3):
         raise EdgellmError("It ran, and gave wrong numbers. Update the driver, or use the CPU.")
+    return "A test graph ran, and gave the right numbers."
+
+
+def probe_iree(drivers: list[str]) -> str:
+    """Only opens devices, since running a module would need the compiler."""
+    try:
+        iree = import_module("iree.runtime")
+    except ImportError as error:
+        raise EdgellmError(
+            f"It cannot be imported: {summary(error)}. Reinstall iree-base-runtime."
+        ) from error
+    for driver in drivers:
+        try:
+            iree.get_device(driver)
+        except (RuntimeError, ValueError, IndexError) as error:
+            raise EdgellmError(
+                f"It cannot open a {driver} device: {summary(error)}. Install or update the driver."
+            ) from error
+    return f"It opened a device on each of its drivers in use: {', '.join(drivers)}."
 
 
 if __name__ == "__main__":
+    subject, *drivers = sys.argv[1:]
     try:
-        probe(cast(Provider, sys.argv[1]))
+        print(probe_iree(drivers) if subject == "IREE" else probe(cast(Provider, subject)))
     except EdgellmError as error:
         print(error)
-        sys.exit(1)
+        sys.exit(UNAVAILABLE if isinstance(error, Unavailable) else 1)

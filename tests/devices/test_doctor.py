@@ -6,6 +6,9 @@ import os
 import onnx_ir as ir
 import pytest
 
+from edgellm.devices import gpus
+from edgellm.devices.detection import detect
+from edgellm.doctor.checks import examine
 from edgellm.doctor.probe import GRAPH, SIZE
 from edgellm.exporters.onnx.functions import attach_functions
 from edgellm.exporters.onnx.translate import DOMAIN
@@ -54,6 +57,7 @@ def test_a_sound_machine_passes(kernels):
     tool("vulkan")
     findings = doctor(EDGELLM_KERNELS=kernels)
     assert findings["cpu"]["status"] == findings["webgpu"]["status"] == "ok"
+    assert findings["IREE"]["status"] == "ok" and "vulkan" in findings["IREE"]["detail"]
     assert findings["cpu kernels"]["status"] == ("ok" if kernels == "1" else "absent")
 
 
@@ -67,9 +71,73 @@ def test_the_kernels_that_run_are_named_and_so_is_a_set_that_cannot():
     assert ", ".join(kernel_sets()) in finding["detail"]
 
 
-def test_webgpu_without_a_driver_names_one(tmp_path):
-    finding = doctor(VK_DRIVER_FILES=str(tmp_path / "none.json"))["webgpu"]
-    assert finding["status"] == "fault" and "Vulkan driver" in finding["detail"]
+def pci(vendor, driver, kind="0x030000"):
+    files = {"vendor": vendor, "class": kind, "uevent": f"DRIVER={driver}\n" if driver else ""}
+    return {f"sys/bus/pci/devices/0000:01:00.0/{name}": text for name, text in files.items()}
+
+
+def render_node(driver):
+    return {"dev/dri/renderD128": "", "sys/class/drm/renderD128/device/uevent": f"DRIVER={driver}"}
+
+
+def system(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return root
+
+
+@pytest.mark.parametrize(
+    ("files", "nvidia", "vulkan"),
+    [
+        pytest.param(pci("0x10de", None), True, False, id="no driver"),
+        pytest.param(pci("0x10de", "nvidia") | {"dev/nvidiactl": ""}, True, False, id="driver"),
+        pytest.param(pci("0x10de", "nvidia"), False, False, id="not given to the container"),
+        pytest.param(pci("0x10de", "vfio-pci"), False, False, id="kept for a VM"),
+        pytest.param(pci("0x10de", "pcieport", "0x060400"), False, False, id="a bridge"),
+        pytest.param(pci("0x8086", "i915") | render_node("i915"), False, True, id="Intel"),
+        pytest.param(pci("0x1af4", None) | render_node("virtio-pci"), False, False, id="a VM"),
+    ],
+)
+def test_a_gpu_is_seen_without_its_libraries(files, nvidia, vulkan, tmp_path):
+    root = system(tmp_path, files)
+    assert (gpus.has_nvidia_gpu(root), gpus.has_vulkan_gpu(root)) == (nvidia, vulkan)
+
+
+@pytest.fixture
+def without_drivers(tmp_path, monkeypatch):
+    if detect().gpu:
+        pytest.skip("needs a machine with no NVIDIA driver")
+    monkeypatch.setenv("VK_DRIVER_FILES", str(tmp_path / "none.json"))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return lambda files: {f.subject: f for f in examine(system(tmp_path, files))}
+
+
+def test_no_gpu_is_no_fault(without_drivers):
+    findings = without_drivers({})
+    assert findings["cuda"].status == findings["webgpu"].status == "absent"
+    assert "fault" not in {finding.status for finding in findings.values()}
+
+
+def test_a_gpu_without_its_driver_is_a_fault(without_drivers):
+    findings = without_drivers(pci("0x10de", None))
+    for subject, repair in (("cuda", "Install the driver"), ("webgpu", "Vulkan driver")):
+        assert findings[subject].status == "fault" and repair in findings[subject].detail
+    assert findings["IREE"].status == "fault" and "a cuda device" in findings["IREE"].detail
+
+
+def test_a_hidden_gpu_is_no_fault(without_drivers, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert without_drivers(pci("0x10de", None))["cuda"].status == "absent"
+
+
+def test_iree_alone_is_a_sound_installation():
+    code = f"import sys; sys.modules['onnxruntime'] = None; {CLI}"
+    findings = json.loads(run_python(code, "doctor", "--json").stdout)
+    assert [(f["subject"], f["status"]) for f in findings[1:]] == [
+        ("ONNX Runtime", "absent"),
+        ("IREE", "ok"),
+    ]
 
 
 def test_both_wheels_are_named_with_the_repair(bundle, tmp_path):
