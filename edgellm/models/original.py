@@ -35,7 +35,8 @@ def read_checkpoint(files: Files, adapter_files: Files | None = None) -> Origina
     # All that can be refused is read before the weights, which may be a long download.
     config = files.read_json(CONFIG) or {}
     model = build_model(config)
-    if isinstance(model, TextEncoder) and sentence_modules(files):
+    folders = filter(None, (adapter_files, files))
+    if isinstance(model, TextEncoder) and any(map(sentence_modules, folders)):
         config |= {"architectures": None}  # an embedder's config may name a head that is gone
         model = build_model(config)
     adapter = adapter_files and Adapter(adapter_files)
