@@ -1,19 +1,22 @@
-"""Exporting a checkpoint once, for the commands that run one."""
+"""Exporting a checkpoint once, for the commands that run one, and again when it is out of date."""
 
 import hashlib
 import re
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import cast, get_args
 
 import click
+import msgspec
 
 from edgellm import api
-from edgellm.bundle.fingerprint import fingerprint
-from edgellm.bundle.folder import cache_folder, is_bundle, open_bundle
-from edgellm.bundle.manifest import MODULE, WEIGHTS, Precision, Provider, Source
+from edgellm.bundle.fingerprint import has_same_contents, is_untouched
+from edgellm.bundle.folder import cache_folder, is_bundle, open_bundle, open_config
+from edgellm.bundle.manifest import CONFIG, MODULE, WEIGHTS, Precision, Provider, Source
 from edgellm.cli.options import note
-from edgellm.errors import EdgellmError
+from edgellm.errors import EdgellmError, missing_extra
+from edgellm.exporters.identity import can_export, exporter_identity
 from edgellm.runtime.session import check_provider
 
 # INT4 needs minutes of calibration, too long to wait for a first answer.
@@ -27,6 +30,13 @@ precision_option = click.option(
 )
 
 
+class _Receipt(msgspec.Struct):
+    """What a cached export depends on, beyond the source in its manifest. It lies beside it."""
+
+    exporter: str = ""
+    base_revision: str | None = None  # the branch or commit to which an adapter pins its base
+
+
 def bundle_for(model: str, precision: Precision | None, provider: str) -> Path:
     """`model` itself if it is a bundle, or else its export in the user's cache."""
     path = Path(model).expanduser()
@@ -38,25 +48,114 @@ def bundle_for(model: str, precision: Precision | None, provider: str) -> Path:
         return path
 
     precision = precision or DEFAULT_PRECISION
-    local = path.is_dir()
-    location = path.resolve() if local else Path(model)
-    digest = hashlib.sha256(repr((str(location), _NAMING)).encode()).hexdigest()[:12]
-    name = re.sub(r"[^\w.-]", "-", location.name)[:80]
     device = "cpu" if provider == "auto" else cast(Provider, provider)
     check_provider(device)  # before the long work
-    form = precision if device == "cpu" else f"{precision}-{device}"
-    cached = cache_folder() / "bundles" / f"{name}-{form}-{digest}"
-
+    cached = _place(model, precision if device == "cpu" else f"{precision}-{device}")
     source = _intact_source(cached)
-    if source and (not local or source.revision == fingerprint(path)):
+    reason = _why_outdated(source, _read_receipt(cached)) if source else f"{model} is not a bundle"
+    if reason is None:
         note(f"Using the {precision} export of {model} in {cached}")
+        return cached
+
+    # An export of other weights would give wrong answers. An older one of the same weights, or
+    # of a hub model's earlier revision, is better than none.
+    usable = source is not None and not _changed_folder(source, has_same_contents)
+    if can_export():
+        from edgellm.models.checkpoint.files import Unreachable
+
+        try:
+            _export(model, cached, precision, device, reason)
+            return cached
+        except Unreachable as error:
+            if not usable:
+                raise
+            obstacle = str(error).splitlines()[0]
     else:
-        kind = "checkpoint" if local else "hub model"
-        note(f"{model} is not a bundle. Exporting it as a {kind} in {precision}, once, to {cached}")
-        if not source:
-            shutil.rmtree(cached, ignore_errors=True)
-        api.export(model, cached, precision, device=device)
+        obstacle = str(missing_extra("An export", "Torch", "export"))
+        if not usable:
+            absent = not source and not path.exists()
+            cause = f"No such folder: {model}, so it is taken as a hub id" if absent else reason
+            raise EdgellmError(f"{cause}. {obstacle}")
+    note(f"{reason}. {obstacle}\nUsing the earlier {precision} export of {model} in {cached}")
     return cached
+
+
+def _place(model: str, form: str) -> Path:
+    """One for each model and form, so that a new export replaces the outdated one."""
+    path = Path(model).expanduser()
+    location = path.resolve() if path.is_dir() else Path(model)
+    digest = hashlib.sha256(repr((str(location), _NAMING)).encode()).hexdigest()[:12]
+    name = re.sub(r"[^\w.-]", "-", location.name)[:80]
+    return cache_folder() / "bundles" / f"{name}-{form}-{digest}"
+
+
+def _export(model: str, cached: Path, precision: Precision, device: str, reason: str) -> None:
+    from edgellm.models.checkpoint.files import ADAPTER_CONFIG, locate
+    from edgellm.models.checkpoint.origin import named_base
+
+    files = locate(model, CONFIG, ADAPTER_CONFIG)  # a mistyped name stops here
+    receipt = _Receipt(exporter_identity(), named_base(files)[1])
+    note(f"{reason}. Exporting {model} in {precision} to {cached}")
+    if not _intact_source(cached):
+        _remove(cached)
+    _remove_orphans(keep=cached)
+    api.export(model, cached, precision, device=device)
+    _receipt_path(cached).write_bytes(msgspec.json.encode(receipt))
+
+
+def _why_outdated(source: Source, receipt: _Receipt) -> str | None:
+    if folder := _changed_folder(source, is_untouched):
+        return f"{folder} has changed since the last export"
+    if receipt.exporter != exporter_identity():
+        return "edgellm or a library that it exports with has changed since the last export"
+    for part, branch in ((source.adapter, None), (source, receipt.base_revision)):
+        if part and part.kind == "hub" and can_export():
+            from edgellm.models.checkpoint.files import newest_commit
+
+            if newest_commit(part.location, branch) not in (None, part.revision):
+                return f"{part.location} has a new revision on the hub"
+    return None
+
+
+def _changed_folder(source: Source, is_same: Callable[[Path, str], bool]) -> Path | None:
+    for part in (source, source.adapter):
+        if part and part.kind == "folder":
+            folder = Path(part.location)
+            try:
+                if not folder.is_dir() or not is_same(folder, part.revision):
+                    return folder
+            except OSError:  # it is unreadable, or being written
+                return folder
+    return None
+
+
+def _remove_orphans(keep: Path) -> None:
+    """Exports of folders that are gone or hold other weights now, which no command would use."""
+    for cached in keep.parent.glob("*"):
+        if cached == keep or not is_bundle(cached):
+            continue
+        try:
+            source = open_config(cached)[0].source
+        except EdgellmError:  # perhaps a later edgellm's
+            continue
+        if _changed_folder(source, has_same_contents):
+            _remove(cached)
+
+
+def _remove(cached: Path) -> None:
+    _receipt_path(cached).unlink(missing_ok=True)
+    shutil.rmtree(cached, ignore_errors=True)
+
+
+def _receipt_path(cached: Path) -> Path:
+    return cached.with_name(f"{cached.name}.json")
+
+
+def _read_receipt(cached: Path) -> _Receipt:
+    try:
+        return msgspec.json.decode(_receipt_path(cached).read_bytes(), type=_Receipt)
+    except (OSError, msgspec.DecodeError):
+        return _Receipt()
 
 
 def _intact_source(folder: Path) -> Source | None:

@@ -8,14 +8,13 @@ from msgspec.structs import replace
 from edgellm.bundle.manifest import CONFIG, Format, Source
 from edgellm.models.build import build_model
 from edgellm.models.checkpoint.adapter import Adapter
-from edgellm.models.checkpoint.encoding import sentence_modules
 from edgellm.models.checkpoint.files import Files
 from edgellm.models.checkpoint.mapping import CheckpointWeights, has_distinct_head
 from edgellm.models.checkpoint.scaled import Scaled
+from edgellm.models.checkpoint.sentence_config import encoder_config, sentence_files
 from edgellm.models.checkpoint.shards import Shards, Tensors
 from edgellm.models.checkpoint.text import TextAssets, read_text_assets
 from edgellm.models.language_model import LanguageModel
-from edgellm.models.text_encoder import TextEncoder
 from edgellm.models.weights import Weights
 
 
@@ -34,11 +33,8 @@ class Original:
 def read_checkpoint(files: Files, adapter_files: Files | None = None) -> Original:
     # All that can be refused is read before the weights, which may be a long download.
     config = files.read_json(CONFIG) or {}
+    config = encoder_config(sentence_files(files, adapter_files).under(""), config)
     model = build_model(config)
-    folders = filter(None, (adapter_files, files))
-    if isinstance(model, TextEncoder) and any(map(sentence_modules, folders)):
-        config |= {"architectures": None}  # an embedder's config may name a head that is gone
-        model = build_model(config)
     adapter = adapter_files and Adapter(adapter_files)
     text = read_text_assets(files, config, model, adapter_files)
     stored, quantization = (

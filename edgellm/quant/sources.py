@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 
 from edgellm.bundle.folder import Bundle, damaged, is_bundle, open_bundle
-from edgellm.bundle.manifest import BITS, CONFIG
+from edgellm.bundle.manifest import BITS, CONFIG, Source
 from edgellm.errors import EdgellmError
 from edgellm.models.build import build_model
-from edgellm.models.checkpoint.files import ADAPTER_CONFIG, locate
+from edgellm.models.checkpoint.origin import locate_model, locate_recorded
 from edgellm.models.checkpoint.text import TextAssets
 from edgellm.models.original import Original, read_checkpoint
 from edgellm.models.weights import tensors
@@ -18,9 +18,7 @@ def read_model(location: str, adapter: str | None = None, rounded: bool = False)
     """`rounded` allows an integer bundle."""
     folder = Path(location).expanduser()
     if not is_bundle(folder):
-        return read_checkpoint(
-            locate(location), locate(adapter, ADAPTER_CONFIG) if adapter else None
-        )
+        return read_checkpoint(*locate_model(location, adapter))
     if adapter:
         raise EdgellmError(
             f"An adapter merges into a checkpoint, and {location} is a bundle. Name its source."
@@ -32,6 +30,11 @@ def read_model(location: str, adapter: str | None = None, rounded: bool = False)
             f"Use its source, {bundle.manifest.source.location}, or give only --device."
         )
     return read_bundle(bundle)
+
+
+def read_recorded(source: Source) -> Original:
+    """The checkpoint that a bundle was exported from."""
+    return read_checkpoint(*locate_recorded(source))
 
 
 def read_bundle(bundle: Bundle) -> Original:

@@ -111,7 +111,6 @@ def test_the_wrong_model_or_folder(checkpoint, bundle, tmp_path):
         (checkpoint("gpt2"), tmp_path, "does not fit.*the checkpoint has no"),
         (bundle(), tmp_path, "is a bundle"),
         (source, source, "has no adapter_config.json"),
-        (tmp_path, None, "give it as --adapter"),
     ]:
         with pytest.raises(EdgellmError, match=message):
             read_model(str(model), adapter and str(adapter))

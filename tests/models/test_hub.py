@@ -63,8 +63,8 @@ def test_a_hub_model_is_pinned_to_its_commit(hub):
     [
         ("config.json", (401, "GatedRepo"), "is gated. Accept its terms"),
         ("model.safetensors", (403, "GatedRepo"), "is gated. Accept its terms"),
-        ("config.json", (401, "RepoNotFound"), "neither a folder nor a model"),
-        ("config.json", (404, None), "neither a folder nor a model"),
+        ("config.json", (401, "RepoNotFound"), "No such folder"),
+        ("config.json", (404, None), "No such folder"),
         # A failure to fetch an optional file is not its absence.
         ("chat_template.jinja", (400, None), "Cannot fetch chat_template.jinja"),
     ],
@@ -76,7 +76,7 @@ def test_a_refusal_from_the_hub_is_explained(hub, name, fault, message):
 
 
 def test_a_missing_folder_is_explained(tmp_path):
-    with pytest.raises(EdgellmError, match="neither a folder nor a model"):
+    with pytest.raises(EdgellmError, match="No such folder"):
         locate(str(tmp_path / "absent"))
 
 
