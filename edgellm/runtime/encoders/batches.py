@@ -17,10 +17,10 @@ Run = Callable[[dict[str, NDArray[np.int64]]], tuple[Floats, Floats]]
 _BATCH_TOKENS = 512  # more would only push the activations out of the cache
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Item:
-    ids: Sequence[int]
-    types: Sequence[int]
+    ids: NDArray[np.integer]
+    types: NDArray[np.integer]
     wanted: Sequence[int] = (0,)
 
 
@@ -30,13 +30,13 @@ def run_items(
     """Each item's index, head outputs and hidden states, in no set order."""
     with progress("Encoding", len(items), "text", delay=1) as bar:
         for batch in _batches([len(item.ids) for item in items]):
-            own = [items[index] for index in batch]
-            inputs = packed_texts([item.ids for item in own], encoding.padding_id)
-            starts = np.cumsum([0, *(len(item.ids) for item in own)])
-            wanted = [np.add(item.wanted, at) for item, at in zip(own, starts, strict=False)]
+            packed = [items[index] for index in batch]
+            inputs = packed_texts([item.ids.tolist() for item in packed], encoding.padding_id)
+            starts = np.cumsum([0, *(len(item.ids) for item in packed)])
+            wanted = [np.add(item.wanted, at) for item, at in zip(packed, starts, strict=False)]
             inputs["wanted"] = np.concatenate(wanted).astype(np.int64)
             if encoding.types > 1:  # a tokenizer may give types to a model that has only one
-                inputs["types"] = np.concatenate([item.types for item in own]).astype(np.int64)
+                inputs["types"] = np.concatenate([item.types for item in packed]).astype(np.int64)
             outputs, hidden = run(inputs)
             outputs_of = np.split(
                 outputs, np.cumsum([len(rows) for rows in wanted[:-1]], dtype=int)

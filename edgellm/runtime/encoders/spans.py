@@ -3,12 +3,16 @@
 from dataclasses import dataclass
 
 import numpy as np
-from tokenizers import Encoding as Tokens
 
 from edgellm.runtime.encoders.batches import Floats
 from edgellm.runtime.encoders.pooling import FUNCTIONS
+from edgellm.runtime.encoders.scanning import END, START, STARTS_WORD
+from edgellm.runtime.encoders.tokenizing import Tokens
 
 _LONGEST_ANSWER = 30  # tokens
+# The tags of the BIO, BIOES and BILOU schemes.
+_OPENING, _CLOSING = ("B-", "S-", "U-"), ("E-", "L-", "S-", "U-")
+_TAGS = ("I-", *_OPENING, *_CLOSING)
 
 
 @dataclass(frozen=True)
@@ -29,31 +33,33 @@ class Answer:
 
 
 def entities(text: str, tokens: Tokens, logits: Floats, labels: tuple[str, ...]) -> list[Entity]:
-    """A word takes its first token's label. A word labelled I-X goes on from one of kind X."""
-    chances, words = FUNCTIONS["softmax"](logits), dict[int, list[int]]()
-    for index, word in enumerate(tokens.word_ids):
-        if word is not None:
-            words.setdefault(word, []).append(index)
+    """A word takes its first token's label, and joins the word before it unless its tag says no."""
+    chances, words = FUNCTIONS["softmax"](logits), list[list[int]]()
+    for index in tokens.text:
+        if tokens.rows[index, STARTS_WORD] or not words:
+            words.append([])
+        words[-1].append(index)
     groups: list[tuple[str, list[list[int]]]] = []
-    for own in words.values():
-        label = labels[int(chances[own[0]].argmax())]
-        kind = label[2:] if label.startswith(("B-", "I-")) else label
-        if groups and label.startswith("I-") and groups[-1][0] == kind:
-            groups[-1][1].append(own)
-        else:
-            groups.append((kind, [own]))
+    open_kind = None
+    for word in words:
+        label = labels[int(chances[word[0]].argmax())]
+        tag, kind = (label[:2], label[2:]) if label.startswith(_TAGS) else ("I-", label)
+        if kind != open_kind or tag in _OPENING:
+            groups.append((kind, []))
+        groups[-1][1].append(word)
+        open_kind = None if tag in _CLOSING else kind
     found = []
     for kind, group in (group for group in groups if group[0] != "O"):
-        score = float(np.mean([chances[own[0]].max() for own in group]))
+        score = float(np.mean([chances[word[0]].max() for word in group]))
         found.append(Entity(kind, *_stretch(text, tokens, group[0][0], group[-1][-1]), score))
     return found
 
 
 def best_answer(context: str, tokens: Tokens, logits: Floats) -> Answer | None:
     """The first token stands for "no answer here", so it takes its share and is never chosen."""
-    inside = np.array([part == 1 for part in tokens.sequence_ids])
-    if not inside.any():
+    if not tokens.text:
         return None
+    inside = np.isin(np.arange(len(logits)), tokens.text)
     counted = inside | (np.arange(len(inside)) == 0)
     starts, ends = FUNCTIONS["softmax"](np.where(counted, logits.T, -np.inf)) * inside
     scores = np.tril(np.triu(np.outer(starts, ends)), _LONGEST_ANSWER - 1)
@@ -62,6 +68,6 @@ def best_answer(context: str, tokens: Tokens, logits: Floats) -> Answer | None:
 
 
 def _stretch(text: str, tokens: Tokens, first: int, last: int) -> tuple[str, int, int]:
-    start, end = tokens.offsets[first][0], tokens.offsets[last][1]
+    start, end = int(tokens.rows[first, START]), int(tokens.rows[last, END])
     start = end - len(text[start:end].lstrip())  # some tokens start with their space
     return text[start:end], start, end

@@ -1,14 +1,14 @@
 """An encoder's calls."""
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from tokenizers import Encoding as Tokens
 
 from edgellm.bundle.encoding import Encoding
 from edgellm.bundle.manifest import Manifest
@@ -16,11 +16,12 @@ from edgellm.errors import EdgellmError
 from edgellm.runtime.encoders.batches import Floats, Item, Run, run_items
 from edgellm.runtime.encoders.pooling import FUNCTIONS, finished, pooled
 from edgellm.runtime.encoders.spans import Answer, Entity, best_answer, entities
-from edgellm.runtime.encoders.tokenizing import EncoderTokenizer
+from edgellm.runtime.encoders.tokenizing import EncoderTokenizer, Input, Tokens
+from edgellm.runtime.encoders.whole_texts import EncoderTokenizer as WholeTexts
 from edgellm.runtime.text import Text, checked_ids
 
 _GUESSES = 5
-Input = str | tuple[str, str]
+_WINDOWS_AT_ONCE = 64
 
 _CALLS = {
     "text-generation": "`generate` or `edgellm run`",
@@ -63,8 +64,16 @@ class EncoderCalls:
         return self._text
 
     @cached_property
-    def tokenizer(self) -> EncoderTokenizer:
-        return EncoderTokenizer(self.text)
+    def tokenizer(self) -> WholeTexts:
+        return WholeTexts(self.text)
+
+    @cached_property
+    def _tokenizer(self) -> EncoderTokenizer:
+        encoding = self._encoding("encode")
+        max_length = min(encoding.longest_text, self.manifest.context)
+        return EncoderTokenizer(
+            self.text.tokenizer, max_length, encoding.truncation_side, encoding.lower_case
+        )
 
     def _encoding(self, action: str, *tasks: str) -> Encoding:
         if not self.manifest.encoding or (tasks and self.manifest.task not in tasks):
@@ -84,36 +93,55 @@ class EncoderCalls:
         self, texts: Iterable[str], *, prompt_name: str | None = None, truncate: bool = False
     ) -> Floats:
         """[len(texts), size]. `prompt_name` is one of the checkpoint's, such as "query"."""
-        encoding = self._encoding("embed")
-        name, pooling = prompt_name or encoding.default_prompt, encoding.pooling
-        if name and name not in encoding.prompts:
-            known = ", ".join(encoding.prompts) or "none"
-            raise EdgellmError(f"This model has no prompt called {name!r}. It has {known}.")
-        prompt = encoding.prompts[name] if name else ""
-        own = self._tokenized([prompt], False)[0] if prompt else None
-        skipped = len(own.ids) - own.special_tokens_mask[-1] if own else 0
-        tokens = self._tokenized([prompt + text for text in _strings(texts)], truncate)
-        one = encoding.output_size if pooling.modes == ("head",) else encoding.hidden_size
-        vectors = np.empty((len(tokens), one * len(pooling.modes)), np.float32)
-        for index, head, hidden in run_items(
-            self._run, encoding, [self._item_of(t) for t in tokens]
-        ):
-            vectors[index] = pooled(pooling, head, hidden, skipped)
-        return finished(pooling, self._projections, vectors)
+        return self.embed_counted(texts, prompt_name=prompt_name, truncate=truncate)[0]
 
-    def rerank(self, query: str, passages: Iterable[str], *, truncate: bool = False) -> Floats:
+    def embed_counted(
+        self, texts: Iterable[str], *, prompt_name: str | None = None, truncate: bool = False
+    ) -> tuple[Floats, int]:
+        """As `embed`, with the number of tokens that the model read."""
+        encoding = self._encoding("embed")
+        prompt, pooling = _prompt(encoding, prompt_name), encoding.pooling
+        items = self._items((prompt + text for text in _strings(texts)), truncate)
+        skipped = 0
+        if prompt and not pooling.include_prompt:
+            (ids,) = (item.ids for item in self._items([prompt], truncate=True))
+            skipped = len(ids) - (int(ids[-1]) in self.text.special)
+        one = encoding.output_size if pooling.modes == ("head",) else encoding.hidden_size
+        vectors = np.empty((len(items), one * len(pooling.modes)), np.float32)
+        for index, head, hidden in self._results(items):
+            vectors[index] = pooled(pooling, head, hidden, skipped)
+        return finished(pooling, self._projections, vectors), _count(items)
+
+    def rerank(
+        self,
+        query: str,
+        passages: Iterable[str],
+        *,
+        prompt_name: str | None = None,
+        truncate: bool = False,
+    ) -> Floats:
         """A score for each passage, the higher the better."""
+        return self.rerank_counted(query, passages, prompt_name=prompt_name, truncate=truncate)[0]
+
+    def rerank_counted(
+        self,
+        query: str,
+        passages: Iterable[str],
+        *,
+        prompt_name: str | None = None,
+        truncate: bool = False,
+    ) -> tuple[Floats, int]:
+        """As `rerank`, with the number of tokens that the model read."""
         encoding = self._encoding("rerank", "sequence-classification")
         if encoding.output_size > 2:
             raise EdgellmError(
                 f"This model has {encoding.output_size} labels, and a reranker has one or two. "
                 "Use `classify`."
             )
-        prompt = encoding.prompts.get(encoding.default_prompt or "", "")
-        query = prompt + _strings([query])[0]
-        pairs = [(query, passage) for passage in _strings(passages)]
-        self._tokenized(pairs[:1], truncate)  # a query that is too long is read only once
-        return self.scores(pairs, truncate)[:, -1]
+        query = _prompt(encoding, prompt_name) + _strings([query])[0]
+        items = self._items(((query, passage) for passage in _strings(passages)), truncate)
+        function = FUNCTIONS[encoding.rerank_scores or encoding.scores]
+        return function(self._logits(items))[:, -1], _count(items)
 
     def classify(
         self, texts: Iterable[Input], *, truncate: bool = False
@@ -123,20 +151,22 @@ class EncoderCalls:
         if self.manifest.task == "sequence-classification":
             rows = self.scores(_strings(texts, pairs=True), truncate)
             return [_ranked(encoding.labels, row) for row in rows]
-        texts = _strings(texts)
-        tokens = self._tokenized(texts, truncate)
-        logits = self._outputs([self._item_of(own, range(len(own.ids))) for own in tokens])
-        return [entities(*own, encoding.labels) for own in zip(texts, tokens, logits, strict=True)]
+        strings = _strings(texts)
+        tokens = list(self._tokenizer.encode(strings, truncate, offsets=True))
+        found = {
+            index: entities(strings[index], tokens[index], logits, encoding.labels)
+            for index, logits, _ in self._results(list(map(self._every_token, tokens)))
+        }
+        return [found[index] for index in range(len(tokens))]
 
     def answer(self, question: str, context: str) -> Answer:
         """The stretch of `context` that best answers. A long one is read in windows."""
-        encoding = self._encoding("answer", "question-answering")
+        self._encoding("answer", "question-answering")
         _strings([question, context])
-        windows = self.tokenizer.windows(
-            question, context, min(encoding.longest_text, self.manifest.context)
-        )
-        logits = self._outputs([self._item_of(own, range(len(own.ids))) for own in windows])
-        found = [best_answer(context, *own) for own in zip(windows, logits, strict=True)]
+        unread, found = self._tokenizer.windows(question, context), list[Answer | None]()
+        while windows := list(islice(unread, _WINDOWS_AT_ONCE)):
+            results = self._results(list(map(self._every_token, windows)))
+            found += (best_answer(context, windows[index], logits) for index, logits, _ in results)
         if not any(found):
             raise EdgellmError("The context is empty. Give some text to find the answer in.")
         return max(filter(None, found), key=lambda answer: answer.score)
@@ -145,36 +175,46 @@ class EncoderCalls:
         """For each text, and each mask token in it, the likeliest words."""
         self._encoding("fill in masks", "fill-mask")
         mask, items = self.manifest.special_tokens.get("mask_token", "[MASK]"), []
-        for number, own in enumerate(self._tokenized(_strings(texts), truncate), 1):
-            places = [
-                at for at, token in enumerate(own.ids) if self.text.special.get(token) == mask
-            ]
-            if not places:
+        mask_id = self.text.tokenizer.token_to_id(mask)
+        for number, item in enumerate(self._items(_strings(texts), truncate), 1):
+            if not (places := np.flatnonzero(item.ids == mask_id).tolist()):
                 raise EdgellmError(f"Text {number} has no {mask}. Put one where a word is missing.")
-            items.append(self._item_of(own, places))
-        return [[self._guesses(row) for row in rows] for rows in self._outputs(items)]
+            items.append(replace(item, wanted=places))
+        found = {index: list(map(self._guesses, rows)) for index, rows, _ in self._results(items)}
+        return [found[index] for index in range(len(items))]
 
     def scores(self, texts: Sequence[Input], truncate: bool = False) -> Floats:
         """[len(texts), labels], in the order of the labels."""
         encoding = self._encoding("classify", "sequence-classification")
-        rows = self._outputs([self._item_of(own) for own in self._tokenized(texts, truncate)])
-        logits = np.concatenate([np.empty((0, encoding.output_size), np.float32), *rows])
-        return FUNCTIONS[encoding.scores](logits)
+        prompt = _prompt(encoding, None)
+        prompted = (prompt + t if isinstance(t, str) else (prompt + t[0], t[1]) for t in texts)
+        return FUNCTIONS[encoding.scores](self._logits(self._items(prompted, truncate)))
+
+    def _logits(self, items: list[Item]) -> Floats:
+        logits = np.empty((len(items), self._encoding("encode").output_size), np.float32)
+        for index, head, _ in self._results(items):
+            logits[index] = head[0]
+        return logits
 
     def _guesses(self, logits: Floats) -> list[Label]:
         chances, best = FUNCTIONS["softmax"](logits), np.argsort(-logits)[:_GUESSES].tolist()
         return [Label(self.text.decode([token]).strip(), float(chances[token])) for token in best]
 
-    def _outputs(self, items: list[Item]) -> list[Floats]:
-        found = {i: head for i, head, _ in run_items(self._run, self._encoding("encode"), items)}
-        return [found[index] for index in range(len(items))]
+    def _results(self, items: list[Item]) -> Iterator[tuple[int, Floats, Floats]]:
+        return run_items(self._run, self._encoding("encode"), items)
 
     def _one(self, item: Item) -> tuple[Floats, Floats]:
-        return next(run_items(self._run, self._encoding("encode"), [item]))[1:]
+        return next(self._results([item]))[1:]
+
+    def _items(self, texts: Iterable[Input], truncate: bool) -> list[Item]:
+        return list(map(self._item_of, self._tokenizer.encode(texts, truncate)))
 
     def _item_of(self, tokens: Tokens, wanted: Sequence[int] = (0,)) -> Item:
         typed = self._encoding("encode").typed_pairs
-        return Item(tokens.ids, tokens.type_ids if typed else [0] * len(tokens.ids), wanted)
+        return Item(tokens.ids, tokens.types if typed else np.zeros_like(tokens.types), wanted)
+
+    def _every_token(self, tokens: Tokens) -> Item:
+        return self._item_of(tokens, range(len(tokens.rows)))
 
     def _item(self, ids: ArrayLike, types: ArrayLike | None) -> Item:
         encoding, manifest = self._encoding("encode"), self.manifest
@@ -184,23 +224,19 @@ class EncoderCalls:
             raise EdgellmError(
                 f"Give a type for each token, from 0 to {(encoding.types or 1) - 1}."
             )
-        return Item(tokens, kinds.tolist())
+        return Item(np.array(tokens), kinds)
 
-    def _tokenized(self, texts: Sequence[Input], truncate: bool) -> list[Tokens]:
-        encoding = self._encoding("encode")
-        longest = min(encoding.longest_text, self.manifest.context)
-        tokens = self.tokenizer.encode_all(
-            texts, longest if truncate else None, encoding.lower_case
-        )
-        for number, own in enumerate(tokens, 1):
-            if len(own) > longest:
-                raise EdgellmError(
-                    f"Text {number} has {len(own):,} tokens, and this model takes {longest:,}. "
-                    "Split it, or allow it to be cut with --truncate (truncate=True)."
-                )
-            if not len(own):
-                raise EdgellmError(f"Text {number} has no tokens. Give some text.")
-        return tokens
+
+def _prompt(encoding: Encoding, prompt_name: str | None) -> str:
+    name = prompt_name or encoding.default_prompt
+    if name and name not in encoding.prompts:
+        known = ", ".join(encoding.prompts) or "none"
+        raise EdgellmError(f"This model has no prompt called {name!r}. It has {known}.")
+    return encoding.prompts[name] if name else ""
+
+
+def _count(items: list[Item]) -> int:
+    return sum(len(item.ids) for item in items)
 
 
 def _ranked(labels: tuple[str, ...], scores: Floats) -> list[Label]:
