@@ -1,6 +1,9 @@
 """`embed`, `rerank` and `classify`."""
 
+import re
 import sys
+from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +18,23 @@ from edgellm.errors import EdgellmError
 from edgellm.runtime.model import Model
 from edgellm.text_files import read_text
 
-_MOST_CHARACTERS = 256 << 20
+_MOST_CHARACTERS, _MOST_TEXTS = 256 << 20, 1_000_000
+_STRIPPED_LINE = re.compile(r"\S(?:.*\S)?")
+_SEPARATORS = str.maketrans("\t\n\r", "   ")
 
 _shared_options = combined(
     click.option(
         "--file",
-        type=click.Path(dir_okay=False, path_type=Path),
+        type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
         help="A UTF-8 file with a text on each line.  [default: stdin, if no text is given]",
     ),
     click.option("--truncate", is_flag=True, help="Cut a text that is too long, and go on."),
     precision_option,
     engine_options,
     json_option,
+)
+_prompt_option = click.option(
+    "--prompt-name", metavar="NAME", help="One of the model's prompts, such as query."
 )
 
 
@@ -35,24 +43,40 @@ def _load(model: str, precision: Precision | None, provider: str, threads: int |
 
 
 def _texts(given: tuple[str, ...], file: Path | None) -> list[str]:
+    if sys.stdout is None:
+        raise EdgellmError("Stdout is closed, so the results would be lost. Send it to a file.")
     if given and file:
         raise click.UsageError("Give texts or --file, and not both.")
     if given:
         return list(given)
-    if not file and sys.stdin.isatty():
+    if file and file != Path("-"):
+        return _lines(read_text(file, _MOST_CHARACTERS + 1))
+    if sys.stdin is None or (not file and sys.stdin.isatty()):
         raise click.UsageError("Give some texts, or --file, or pipe them in.")
-    content = read_text(file or sys.stdin.buffer, _MOST_CHARACTERS + 1)
+    return _lines(read_text(sys.stdin.buffer, _MOST_CHARACTERS + 1))
+
+
+def _lines(content: str) -> list[str]:
     if len(content) > _MOST_CHARACTERS:
         raise EdgellmError(f"The input has over {_MOST_CHARACTERS:,} characters. Split it.")
-    if not (lines := [line.strip() for line in content.split("\n") if line.strip()]):
+    lines = [line[0] for line in islice(_STRIPPED_LINE.finditer(content), _MOST_TEXTS + 1)]
+    if len(lines) > _MOST_TEXTS:
+        raise EdgellmError(f"The input has over {_MOST_TEXTS:,} texts. Split it.")
+    if not lines:
         raise EdgellmError("The input has no text. Put one text on each line.")
     return lines
+
+
+def _print_rows(rows: Iterable[Iterable[str]]) -> None:
+    """One line for each, with tabs between its fields, whatever the users' texts hold."""
+    for fields in rows:
+        click.echo("\t".join(field.translate(_SEPARATORS) for field in fields) or "-")
 
 
 @click.command()
 @click.argument("model")
 @click.argument("texts", nargs=-1)
-@click.option("--prompt-name", metavar="NAME", help="One of the model's prompts, such as query.")
+@_prompt_option
 @_shared_options
 def embed(
     model: str,
@@ -64,37 +88,40 @@ def embed(
     **options: Any,
 ) -> None:
     """Print an embedding of each of TEXTS, as a line of numbers."""
-    own = _texts(texts, file)
-    vectors = _load(model, **options).embed(own, prompt_name=prompt_name, truncate=truncate)
-    if as_json:
-        rows = [{"text": t, "embedding": v.tolist()} for t, v in zip(own, vectors, strict=True)]
-        return click.echo(msgspec.json.encode(rows))
-    for vector in vectors:
-        click.echo(" ".join(map(str, vector)))
+    lines = _texts(texts, file)
+    vectors = _load(model, **options).embed(lines, prompt_name=prompt_name, truncate=truncate)
+    if not as_json:
+        return _print_rows([" ".join(map(str, vector))] for vector in vectors)
+    # Row by row, since Python's floats take eight times the memory of the array.
+    for index, (text, vector) in enumerate(zip(lines, vectors, strict=True)):
+        row = msgspec.json.encode({"text": text, "embedding": vector.tolist()})
+        click.echo((b"," if index else b"[") + row, nl=False)
+    click.echo(b"]")
 
 
 @click.command()
 @click.argument("model")
 @click.argument("query")
 @click.argument("passages", nargs=-1)
+@_prompt_option
 @_shared_options
 def rerank(
     model: str,
     query: str,
     passages: tuple[str, ...],
+    prompt_name: str | None,
     file: Path | None,
     truncate: bool,
     as_json: bool,
     **options: Any,
 ) -> None:
     """Score PASSAGES for QUERY, and print them best first."""
-    own = _texts(passages, file)
-    scores = _load(model, **options).rerank(query, own, truncate=truncate).tolist()
-    order = sorted(range(len(own)), key=lambda index: -scores[index])
+    lines, loaded = _texts(passages, file), _load(model, **options)
+    scores = loaded.rerank(query, lines, prompt_name=prompt_name, truncate=truncate).tolist()
+    order = sorted(range(len(lines)), key=lambda index: -scores[index])
     if as_json:
-        return print_json([{"index": i, "score": scores[i], "text": own[i]} for i in order])
-    for index in order:
-        click.echo(f"{scores[index]:.4f}\t{own[index]}")
+        return print_json([{"index": i, "score": scores[i], "text": lines[i]} for i in order])
+    _print_rows([f"{scores[index]:.4f}", lines[index]] for index in order)
 
 
 @click.command()
@@ -112,21 +139,21 @@ def classify(
     **options: Any,
 ) -> None:
     """Print what MODEL finds in each of TEXTS: labels, entities, an answer or masked words."""
-    own, loaded = _texts(texts, file), _load(model, **options)
+    lines, loaded = _texts(texts, file), _load(model, **options)
     results: list[Any]
     if question is not None:
-        results = [loaded.answer(question, text) for text in own]
-        lines = [f"{answer.text}\t{answer.score:.4f}" for answer in results]
+        results = [loaded.answer(question, text) for text in lines]
+        rows = ([answer.text, f"{answer.score:.4f}"] for answer in results)
     elif loaded.manifest.task == "fill-mask":
-        results = loaded.fill(own, truncate=truncate)
-        lines = ["\t".join(_scored(guesses) for guesses in masks) for masks in results]
+        results = loaded.fill(lines, truncate=truncate)
+        rows = (list(map(_scored, masks)) for masks in results)
     elif loaded.manifest.task == "token-classification":
-        results = list(loaded.classify(own, truncate=truncate))
-        lines = ["\t".join(f"{e.label}: {e.text}" for e in found) or "-" for found in results]
+        results = list(loaded.classify(lines, truncate=truncate))
+        rows = ([f"{entity.label}: {entity.text}" for entity in found] for found in results)
     else:
-        results = list(loaded.classify(own, truncate=truncate))
-        lines = [_scored(labels[:5]) for labels in results]
-    print_json(results) if as_json else click.echo("\n".join(lines))
+        results = list(loaded.classify(lines, truncate=truncate))
+        rows = ([_scored(labels[:5])] for labels in results)
+    print_json(results) if as_json else _print_rows(rows)
 
 
 def _scored(labels: list[Any]) -> str:

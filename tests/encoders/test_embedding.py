@@ -1,7 +1,10 @@
 """Embeddings and scores against sentence-transformers, on tiny models."""
 
 import json
+import shlex
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -12,7 +15,7 @@ from sentence_transformers.sentence_transformer import modules
 
 import edgellm
 from edgellm import EdgellmError
-from edgellm.cli import main
+from edgellm.cli import encoders, main
 from tests.support import edit_json
 
 TEXTS = ["a", "the cat sat on the mat", "ABC, or not?", "word " * 12, ""]
@@ -174,9 +177,44 @@ def test_texts_come_alike_from_arguments_a_file_and_stdin(bundle, tmp_path):
     )
     assert command("embed", folder, "--file", tmp_path / "texts.txt").stdout == given
     assert command("embed", folder, input=saved).stdout == given
-    assert json.loads(command("embed", folder, "a cat", "--json").stdout)[0]["text"] == "a cat"
+    rows = json.loads(command("embed", folder, "a cat", "the dog", "--json").stdout)
+    assert [row["text"] for row in rows] == ["a cat", "the dog"]
     assert "not UTF-8" in command("embed", folder, input=b"caf\xe9").stderr
     assert "no text" in command("embed", folder, input=b"\n").stderr
+
+
+@pytest.mark.parametrize("arguments", [["embed"], ["rerank", "cat"], ["classify"]])
+def test_a_closed_stream_gets_an_error(arguments):
+    name, *rest = arguments
+    program = shlex.join(
+        [sys.executable, "-c", "from edgellm.cli import main; main()", name, "unread", *rest]
+    )
+    for line, message in {
+        f"{program} <&-": "Give some texts",
+        f"{program} a >&-": "Stdout is closed",
+        f"{program} 0>/dev/null": "Cannot read",
+    }.items():
+        done = subprocess.run(line, shell=True, capture_output=True, text=True)
+        assert done.returncode and message in done.stderr and "Traceback" not in done.stderr
+
+
+def test_input_past_the_limits_is_refused_before_the_model_is_read(monkeypatch):
+    monkeypatch.setattr(encoders, "_MOST_CHARACTERS", 100)
+    monkeypatch.setattr(encoders, "_MOST_TEXTS", 3)
+    assert "NUL bytes" in command("embed", "unread", "--file", "/dev/zero").stderr
+    assert "over 100 characters" in command("embed", "unread", input="a" * 101).stderr
+    assert "over 3 texts" in command("embed", "unread", "--file", "-", input="a\n" * 4).stderr
+
+
+def test_a_passage_stays_one_field_of_one_line(bundle):
+    printed = command("rerank", bundle("bert-reranker"), "cat", "a\tb\nc").stdout
+    assert printed.split("\t")[1] == "a b c\n"
+
+
+def test_the_counts_are_of_the_tokens_that_the_model_read(embedder, bundle):
+    model = edgellm.load(embedder[1])
+    assert model.embed_counted(["ab", "a " * 9999], truncate=True)[1] == len("[ask:ab]") + 70
+    assert edgellm.load(bundle("bert-reranker")).rerank_counted("a", ["b", "cd"])[1] == 5 + 6
 
 
 def test_rerank_and_classify_print_their_findings(bundle):

@@ -18,15 +18,11 @@ from edgellm.models.checkpoint.sentence_config import (
     sentence_files,
     typed,
 )
-from edgellm.models.checkpoint.sentence_modules import MODULES, Module, read_modules
+from edgellm.models.checkpoint.sentence_modules import MODULES
 from edgellm.models.checkpoint.sentence_pooling import activation, read_pooling
 from edgellm.models.text_encoder import TextEncoder
 
 _NO_EFFECT = ("__version__", "requirements", "similarity_fn_name", "keep_in_fp32_modules")
-
-
-def sentence_modules(files: Files) -> list[Module]:
-    return read_modules(files.find(MODULES))[1:]
 
 
 def read_encoding(
@@ -38,6 +34,11 @@ def read_encoding(
 ) -> tuple[Encoding, dict[str, bytes]]:
     """Also gives the files that it needs. `tokenizer` is transformers', or None."""
     files = sentence_files(files, adapter)
+    if adapter and files.source != adapter.source and files.find(MODULES):
+        notice(
+            f"The adapter has no {MODULES}, so its base's modules and prompts apply, as with "
+            "`load_adapter` in sentence-transformers."
+        )
     sentence = read_sentence_config(files)
     _tell_what_is_passed_over(files, tokenizer)
     pooling, weights = read_pooling(files, sentence, config, model)

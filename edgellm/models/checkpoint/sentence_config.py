@@ -7,7 +7,7 @@ import msgspec
 
 from edgellm.bundle.records import Size
 from edgellm.errors import EdgellmError, notice
-from edgellm.models.checkpoint.files import Files
+from edgellm.models.checkpoint.files import ADAPTER_CONFIG, Files
 from edgellm.models.checkpoint.sentence_modules import MODULES, Module, lacks, read_modules
 from edgellm.models.families import family
 from edgellm.models.text_encoder import TextEncoder
@@ -19,6 +19,7 @@ TRANSFORMER_CONFIGS = tuple(
     for name in ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
 )
 _OUTPUTS = {"feature-extraction": "last_hidden_state", "sequence-classification": "logits"}
+_HEAD_TASKS = ("SEQ_CLS", "TOKEN_CLS", "QUESTION_ANS")
 _OLD_NAMES = {
     "model_args": "model_kwargs",
     "tokenizer_args": "processor_kwargs",
@@ -72,9 +73,16 @@ class SentenceConfig:
 
 def sentence_files(checkpoint: Files, adapter: Files | None) -> Files:
     """The root whose modules count. An adapter that has its own was trained with them."""
-    if adapter and adapter.find(MODULES):
-        return adapter
-    return checkpoint
+    if adapter:
+        task = (adapter.read_json(ADAPTER_CONFIG) or {}).get("task_type")
+        # One that trains a head used its base through transformers, without the base's modules.
+        if adapter.under("").find(MODULES) or (task in _HEAD_TASKS and _embeds(checkpoint)):
+            return adapter.under("")
+    return checkpoint.under("")
+
+
+def _embeds(checkpoint: Files) -> bool:
+    return len(read_modules(checkpoint.under("").find(MODULES))) > 1
 
 
 def typed(file: str, given: dict[str, Any], kind: type[Settings]) -> Settings:
@@ -91,8 +99,8 @@ def read_sentence_config(files: Files) -> SentenceConfig:
     library = typed(LIBRARY_CONFIG, files.read_json(LIBRARY_CONFIG) or {}, LibrarySettings)
     if library.model_type not in {"SentenceTransformer", "CrossEncoder"}:
         raise lacks(LIBRARY_CONFIG, f"the model_type {library.model_type}")
-    names = (f"{modules[0].folder}/{name}".lstrip("/") for name in TRANSFORMER_CONFIGS)
-    file, given = next(((n, found) for n in names if (found := files.read_json(n))), ("", {}))
+    read = files.under(modules[0].folder).read_json
+    file, given = next(((n, found) for n in TRANSFORMER_CONFIGS if (found := read(n))), ("", {}))
     given |= {new: given.pop(old) for old, new in _OLD_NAMES.items() if old in given}
     transformer = _known(file, given, TransformerSettings)
     _check_outputs(file, transformer)

@@ -140,8 +140,9 @@ class Scanner:
 
 
 def _placed(rows: Rows, places: NDArray[np.int64]) -> Rows:
-    rows = rows.copy()
-    rows[:, START : END + 1] = places[rows[:, START : END + 1]]
+    rows, starts, ends = rows.copy(), rows[:, START], rows[:, END]
+    rows[:, START] = places[starts]
+    rows[:, END] = np.where(ends > starts, places[ends - 1] + 1, places[ends])
     return rows
 
 
