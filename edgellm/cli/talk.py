@@ -20,14 +20,14 @@ from edgellm.cli.options import (
     note,
     print_json,
 )
-from edgellm.errors import EdgellmError
+from edgellm.errors import EdgellmError, summary
 from edgellm.progress import progress
 from edgellm.runtime.generation import Generation
 from edgellm.runtime.model import Model
 from edgellm.text_files import read_text
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
-_MOST_GRAMMAR_CHARACTERS = 4 << 20
+_MOST_GRAMMAR_CHARACTERS = _MOST_LINE_CHARACTERS = 4 << 20
 
 _shared_options = combined(
     click.option("--system", metavar="TEXT", help="A system message."),
@@ -92,6 +92,8 @@ def chat(model: str, system: str | None, **options: Any) -> None:
 
     Each line is a message. /clear starts again, and /exit or Ctrl-D leaves. Ctrl-C ends a reply.
     """
+    if sys.stdin is None:
+        raise EdgellmError("Standard input is closed, so there is no message. Use `edgellm run`.")
     loaded, options = _load(model, **options)
     messages = _opening(system)
     # What would refuse every message is said before the first is typed.
@@ -146,8 +148,24 @@ def _lines() -> Iterator[str]:
         note("/clear starts again; /exit or Ctrl-D leaves.")
     with contextlib.suppress(EOFError):
         while True:
-            if (line := input("> " if typed else "").lstrip("\ufeff").rstrip("\r")).strip():
+            if (line := _read_line(typed).lstrip("\ufeff").rstrip("\r\n")).strip():
                 yield line
+
+
+def _read_line(typed: bool) -> str:
+    try:
+        line = input("> ") + "\n" if typed else sys.stdin.readline(_MOST_LINE_CHARACTERS + 1)
+    except UnicodeDecodeError as error:
+        raise EdgellmError(
+            f"The input is not valid {error.encoding.upper()}. Convert it to that."
+        ) from error
+    except OSError as error:
+        raise EdgellmError(f"Cannot read standard input: {summary(error)}.") from error
+    if not line:
+        raise EOFError
+    if len(line) > _MOST_LINE_CHARACTERS:
+        raise EdgellmError(f"A line has over {_MOST_LINE_CHARACTERS:,} characters. Shorten it.")
+    return line
 
 
 def _stream(reply: Generation, pieces: list[str]) -> None:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from edgellm.bundle.manifest import CHAT_TEMPLATE
 from edgellm.errors import EdgellmError, notice
 from edgellm.runtime.chat_template import ChatTemplates
 from edgellm.runtime.masking import SpecialTokenMask
@@ -38,6 +39,7 @@ class Chats:
     def __init__(self, text: "Text", files: Mapping[str, bytes], variables: dict[str, str]) -> None:
         self._text, self._mask = text, SpecialTokenMask(text)
         self.templates = ChatTemplates(files, variables)
+        self.has_template = CHAT_TEMPLATE in files
         self._told_of_tools = False
 
     def encode(

@@ -1,6 +1,5 @@
 """From one reply's logits to its tokens, under all that the caller asked for."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from numbers import Real
@@ -10,7 +9,8 @@ import numpy as np
 from edgellm.errors import EdgellmError, whole_number
 from edgellm.runtime.constraints import Constraint
 from edgellm.runtime.engine import Logits
-from edgellm.runtime.rules import Rules
+from edgellm.runtime.logits_processors import LogitsProcessor
+from edgellm.runtime.options import Rules
 from edgellm.runtime.sampling import Sampler, log_softmax
 
 MOST_ALTERNATIVES = 20
@@ -32,8 +32,6 @@ class Extras:
 
     logprobs: int | None = None
     logit_bias: Mapping[int, float] = field(default_factory=dict)
-    frequency_penalty: float = 0
-    presence_penalty: float = 0
 
     def check(self, vocab_size: int) -> None:
         whole_number("logprobs", self.logprobs or 0, 0, MOST_ALTERNATIVES)
@@ -41,13 +39,8 @@ class Extras:
             raise EdgellmError("logit_bias must map token ids to numbers.")
         for token in self.logit_bias:
             whole_number("A token id in logit_bias", token, 0, vocab_size - 1)
-        for name, values, most in (
-            ("logit_bias", self.logit_bias.values(), 100),
-            ("frequency_penalty", [self.frequency_penalty], 2),
-            ("presence_penalty", [self.presence_penalty], 2),
-        ):
-            if not all(isinstance(value, Real) and abs(float(value)) <= most for value in values):
-                raise EdgellmError(f"{name} takes numbers from -{most} to {most}.")
+        if not all(isinstance(b, Real) and abs(float(b)) <= 100 for b in self.logit_bias.values()):
+            raise EdgellmError("logit_bias takes numbers from -100 to 100.")
 
 
 class Chooser:
@@ -62,25 +55,25 @@ class Chooser:
         self.ids, self.prompt_tokens = list(prompt), len(prompt)
         self.done = False
         self._rules, self._extras, self._constraint = rules, extras, constraint
-        self._sampler = Sampler(rules.settings.sampling, seed, prompt)
-        self._counts = Counter[int]()
+        self._sampler = Sampler(rules.settings.sampling, seed)
+        self._processor: LogitsProcessor | None = None  # a reply in a queue needs no tables yet
 
     @property
     def left(self) -> int:
         return self.prompt_tokens + self._rules.new_tokens - len(self.ids)
 
     def choose(self, logits: Logits) -> Token:
-        scores, constraint = self._shifted(logits), self._constraint
-        scores = self._rules.applied(self.ids, constraint.masked(scores) if constraint else scores)
-        if constraint and scores.max() == -np.inf:
-            raise EdgellmError(
-                "The constraint allows only tokens that min_tokens or the checkpoint's "
-                "no_repeat_ngram_size rules out. Lower min_tokens, or loosen the constraint."
-            )
+        processor, constraint = self._processor, self._constraint
+        if processor is None:
+            processor = LogitsProcessor(self._rules, self.ids, len(logits), self._extras.logit_bias)
+            self._processor = processor
+        scores = processor(constraint.masked(logits) if constraint else logits)
+        if (constraint or scores is not logits) and scores.max() == -np.inf:
+            raise _no_token_left(constrained=constraint is not None)
         token = self._sampler.sample(scores)
         completes = constraint is not None and constraint.take(token)
         self.ids.append(token)
-        self._counts[token] += 1
+        processor.append(token)
         self.done = completes or not self.left or token in self._rules.settings.stop_ids
         if (count := self._extras.logprobs) is None:
             return Token(token, completes=completes)
@@ -89,11 +82,10 @@ class Chooser:
         alternatives = sorted(((i, float(logprobs[i])) for i in best), key=lambda pair: -pair[1])
         return Token(token, float(logprobs[token]), tuple(alternatives), completes)
 
-    def _shifted(self, logits: Logits) -> Logits:
-        extras = self._extras
-        if not (extras.logit_bias or extras.frequency_penalty or extras.presence_penalty):
-            return logits
-        scores, counts = logits.copy(), np.array([*self._counts.values()])
-        scores[[*extras.logit_bias]] += np.array([*extras.logit_bias.values()])
-        scores[[*self._counts]] -= counts * extras.frequency_penalty + extras.presence_penalty
-        return scores
+
+def _no_token_left(*, constrained: bool) -> EdgellmError:
+    return EdgellmError(
+        f"Every token{' that the constraint allows' * constrained} is ruled out by min_tokens, or "
+        "by the checkpoint's no_repeat_ngram_size, suppress_tokens or bad_words_ids. Lower "
+        f"min_tokens, or {'loosen the constraint' if constrained else 'lower max_tokens'}."
+    )

@@ -5,8 +5,8 @@ from typing import Literal
 
 from edgellm.runtime.batching.job import Job
 from edgellm.runtime.choosing import Token
-from edgellm.runtime.rules import Rules
-from edgellm.runtime.streaming import Detokenizer, StopStrings
+from edgellm.runtime.options import Rules
+from edgellm.runtime.streaming import Detokenizer, SpaceCleaner, StopStrings
 
 # Gives the reply's tokens and any stop token, and tells a function of each step's prompt tokens.
 Tokens = Callable[[Callable[[int], object]], Generator[Token, None, None]]
@@ -36,6 +36,7 @@ class Generation(Iterator[str]):
         self._source: Generator[Token, None, None] | None = None
         self._detokenizer, self._rules, self._job = detokenizer, rules, job
         self._stops = StopStrings(rules.settings.stop_strings)
+        self._cleaner = SpaceCleaner() if rules.settings.clean_up_tokenization_spaces else None
 
     @property
     def ids(self) -> list[int]:
@@ -81,7 +82,7 @@ class Generation(Iterator[str]):
             forced = left == 1 and settings.forced_eos_token_id is not None
             return self._finish("length" if forced else "stop")
         self.tokens.append(token)
-        piece = self._stops.push(self._detokenizer.push(token.id))
+        piece = self._shown(self._detokenizer.push(token.id))
         if self._stops.stopped:
             self.finish_reason = "stop"
             self.close()
@@ -89,8 +90,11 @@ class Generation(Iterator[str]):
             piece += self._finish("stop")
         return piece
 
+    def _shown(self, text: str, *, last: bool = False) -> str:
+        return self._stops.push(self._cleaner.push(text, last=last) if self._cleaner else text)
+
     def _finish(self, reason: Literal["stop", "length"]) -> str:
-        rest = self._stops.push(self._detokenizer.flush()) + self._stops.flush()
+        rest = self._shown(self._detokenizer.flush(), last=True) + self._stops.flush()
         self.finish_reason = "stop" if self._stops.stopped else reason
         self.close()
         return rest

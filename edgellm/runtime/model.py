@@ -2,10 +2,11 @@
 
 import re
 from collections import abc
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cached_property, partial
 from typing import Any
 
+from msgspec import structs
 from numpy.typing import ArrayLike
 
 from edgellm.bundle.folder import Bundle
@@ -16,13 +17,13 @@ from edgellm.runtime import beams, constraints
 from edgellm.runtime.batching.drafts import Drafter, DraftModel, Lookup
 from edgellm.runtime.batching.job import Job
 from edgellm.runtime.batching.scheduler import Scheduler
-from edgellm.runtime.chats import Message
 from edgellm.runtime.choosing import Chooser, Extras, Token
 from edgellm.runtime.constraints import Constraint, Vocabulary
 from edgellm.runtime.encoders.tasks import EncoderCalls, wrong_task
 from edgellm.runtime.engine import Engine, open_engine
 from edgellm.runtime.generation import Generation
 from edgellm.runtime.libraries import wheel_conflict
+from edgellm.runtime.messages import Message
 from edgellm.runtime.options import rules_for
 from edgellm.runtime.sequence import Sequence
 from edgellm.runtime.slots import Slots
@@ -98,9 +99,10 @@ class Model(EncoderCalls):
     def generate(self, prompt: str, **options: Any) -> Generation:
         """Continue `prompt`, or with an encoder-decoder, answer it.
 
-        The options `max_tokens`, `min_tokens`, `stop`, `temperature`, `top_k`, `top_p`, `min_p`,
-        `repetition_penalty` and `num_beams` default to the checkpoint's. The others are `seed`,
-        `logprobs`, `logit_bias`, `frequency_penalty`, `presence_penalty`, `speculate`, and one of
+        The options `max_tokens`, `min_tokens`, `stop`, `num_beams`, `temperature`, the filters
+        (`top_k`, `top_p`, `min_p`, `typical_p`, `epsilon_cutoff`, `eta_cutoff`, `top_h`) and the
+        penalties (`repetition_penalty`, `frequency_penalty`, `presence_penalty`) default to the
+        checkpoint's. The others are `seed`, `logprobs`, `logit_bias`, `speculate`, and one of
         `json_schema`, `regex` and `grammar`.
         """
         self._check_generates()
@@ -119,7 +121,7 @@ class Model(EncoderCalls):
     ) -> Generation:
         """Write the assistant's next message, with the options of `generate`.
 
-        `tools` go to the chat template.
+        `tools` go to the chat template, or into the system message if it has no place for them.
         """
         self._check_generates()
         ids = self.text.encode_chat(messages, tools)
@@ -149,14 +151,19 @@ class Model(EncoderCalls):
         extras = Extras(**_taken(options, [field.name for field in fields(Extras)]))
         extras.check(self.manifest.vocab_size)
         constraint = self._constraint(_taken(options, constraints.KINDS))
-        if constraint or extras != Extras():
+        counts_tokens = options.get("frequency_penalty") or options.get("presence_penalty")
+        if constraint or counts_tokens or extras != Extras():
             if options.get("num_beams") not in {None, 1}:
                 raise EdgellmError(
                     "Beam search takes no constraint, logprobs, logit_bias, frequency_penalty or "
                     "presence_penalty. Leave out num_beams."
                 )
             options["num_beams"] = 1
-        rules = rules_for(self.manifest, len(prompt), **options)
+        rules = rules_for(self.manifest, len(prompt), ids, **options)
+        if constraint:  # the text must stay as the constraint saw it
+            rules = replace(
+                rules, settings=structs.replace(rules.settings, clean_up_tokenization_spaces=False)
+            )
         chooser = Chooser(prompt, rules, seed, extras, constraint)
         # In IREE, a step of two tokens unpacks every matrix, and costs more than guesses save.
         drafts = speculate and self._repeatable and not self.manifest.compiled

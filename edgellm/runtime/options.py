@@ -1,20 +1,30 @@
 """A caller's options for one reply, over the checkpoint's defaults."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from msgspec.structs import replace
 
-from edgellm.bundle.generation import MAX_BEAMS, GenerationDefaults
+from edgellm.bundle.generation import FILTERS, MAX_BEAMS, GenerationDefaults
 from edgellm.bundle.manifest import Manifest
 from edgellm.errors import EdgellmError, whole_number
-from edgellm.runtime.rules import Rules
 from edgellm.runtime.sampling import override
+
+
+@dataclass(frozen=True)
+class Rules:
+    settings: GenerationDefaults
+    prompt_tokens: int
+    new_tokens: int  # at most
+    source: list[int]  # what an encoder read, or else the prompt
 
 
 def rules_for(
     manifest: Manifest,
     prompt_tokens: int,
+    source: list[int],
+    /,
     max_tokens: int | None = None,
     min_tokens: int | None = None,
     stop: Any = None,
@@ -31,12 +41,12 @@ def rules_for(
         settings = replace(settings, min_new_tokens=whole_number("min_tokens", min_tokens, 0))
     # Whichever of beams and sampling the caller asks for wins over the checkpoint's other.
     if num_beams is not None and whole_number("num_beams", num_beams, 1, MAX_BEAMS) > 1:
-        if any(sampling.get(name) for name in ("temperature", "top_k", "top_p", "min_p")):
+        if any(sampling.get(name) for name in ("temperature", *FILTERS)):
             raise EdgellmError("Beam search does not sample. Leave out num_beams or the sampling.")
     elif settings.sampling.temperature:
         num_beams = 1
     settings = replace(settings, num_beams=num_beams or settings.num_beams)
-    return Rules(settings, prompt_tokens, _new_tokens(manifest, prompt_tokens, max_tokens))
+    return Rules(settings, prompt_tokens, _new_tokens(manifest, prompt_tokens, max_tokens), source)
 
 
 def _new_tokens(manifest: Manifest, prompt_tokens: int, max_tokens: int | None) -> int:

@@ -7,9 +7,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from edgellm.bundle.generation import Sampling
+from edgellm.bundle.generation import FILTERS, Sampling
 from edgellm.errors import EdgellmError, whole_number
 from edgellm.runtime.engine import Ids, Logits
+from edgellm.runtime.truncation import TOP_H_CANDIDATES, has_cutoffs, top_h_count, truncated
 
 _GROUPS = 1024
 
@@ -22,7 +23,7 @@ def override(defaults: Sampling, options: dict[str, float | None]) -> Sampling:
         if value is not None
     }
     # A filter asks for sampling, even of a checkpoint that is greedy by default.
-    if defaults.temperature == 0 and given.keys() & {"top_k", "top_p", "min_p"}:
+    if defaults.temperature == 0 and given.keys() & FILTERS:
         given.setdefault("temperature", 1.0)
     try:
         return msgspec.convert(msgspec.structs.asdict(defaults) | given, Sampling)
@@ -31,35 +32,36 @@ def override(defaults: Sampling, options: dict[str, float | None]) -> Sampling:
 
 
 class Sampler:
-    def __init__(self, settings: Sampling, seed: int | None, prompt: Iterable[int]) -> None:
+    def __init__(self, settings: Sampling, seed: int | None, _: Iterable[int] = ()) -> None:
         self._settings = settings
         self._random = np.random.default_rng(
             seed if seed is None else whole_number("seed", seed, 0)
         )
-        self._seen = set(prompt)
 
-    def sample(self, logits: Logits) -> int:
-        token = self.choose(logits)
-        self._seen.add(token)
-        return token
-
-    def choose(self, logits: Logits) -> int:
-        """A token, without counting it towards the repetition penalty."""
-        settings = self._settings
-        logits = penalized(logits, self._seen, settings.repetition_penalty)
+    def sample(self, scores: Logits) -> int:
+        """Penalties are a `LogitsProcessor`'s job, and come first."""
+        settings, count = self._settings, self._settings.top_k
         if settings.temperature == 0:
-            return int(logits.argmax())
-        if 0 < settings.top_k < len(logits):
-            ids = _top_k(logits, settings.top_k)
-            return int(ids[self._draw_filtered(logits[ids])])
-        return self._draw_filtered(logits)
+            return int(scores.argmax())
+        if settings.top_h:
+            best = scores[_top_k(scores, min(TOP_H_CANDIDATES, len(scores)))]
+            count = min(count or len(scores), top_h_count(self._weights(best), settings.top_h))
+        if 0 < count < len(scores):
+            ids = _top_k(scores, count)
+            return int(ids[self._draw_filtered(self._weights(scores[ids]))])
+        return self._draw_filtered(self._weights(scores))
 
-    def _draw_filtered(self, scores: Logits) -> int:
-        settings = self._settings
+    def _weights(self, scores: Logits) -> NDArray[np.float32]:
         weights = scores - scores.max()
-        # Below this, float32 would round the temperature to zero.
-        weights /= np.float32(max(settings.temperature, 1e-20))
-        np.exp(weights, out=weights)
+        with np.errstate(over="ignore"):
+            # Below this, float32 would round the temperature to zero.
+            weights /= np.float32(max(self._settings.temperature, 1e-20))
+        return np.exp(weights, out=weights)
+
+    def _draw_filtered(self, weights: NDArray[np.float32]) -> int:
+        settings = self._settings
+        if has_cutoffs(settings):
+            return self._draw(truncated(weights, settings))
         nucleus = settings.top_p * float(weights.sum())
         if settings.min_p:
             weights *= weights >= settings.min_p
@@ -87,14 +89,6 @@ class Sampler:
 def log_softmax(logits: NDArray[Any]) -> NDArray[Any]:
     shifted = logits - logits.max(-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
-
-
-def penalized(scores: Logits, seen: Iterable[int], penalty: float) -> Logits:
-    if penalty == 1:
-        return scores
-    ids, scores = np.fromiter(set(seen), np.int64), scores.copy()
-    scores[ids] *= np.where(scores[ids] < 0, penalty, 1 / penalty)
-    return scores
 
 
 def _top_k(logits: Logits, k: int) -> Ids:

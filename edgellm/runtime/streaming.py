@@ -1,10 +1,15 @@
 """Turning tokens into text that can be shown at once and never has to be taken back."""
 
+import re
 from collections.abc import Callable, Sequence
 from itertools import islice
 
 _INCOMPLETE = "\ufffd"
 _CONTEXT_TOKENS = 16  # enough to reach back to the start of a character
+_CHARACTER_TOKENS = 4  # the most that spell one character
+# In transformers' order, since one removal can make way for the next.
+_SPACED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
+_MAY_BE_SPACED = re.compile(r" [ 'nvr]{0,15}\Z")
 
 
 class Detokenizer:
@@ -16,24 +21,51 @@ class Detokenizer:
         shown = list(islice((t for t in reversed(before) if decode([t, t])), _CONTEXT_TOKENS))
         tails = (shown[:count][::-1] for count in range(1, len(shown) + 1))
         self._context = next((t for t in tails if decode(t) and _INCOMPLETE not in decode(t)), [])
+        self._shown = decode(self._context)  # of the context's text
         self._pending: list[int] = []
 
     def push(self, token: int) -> str:
         self._pending.append(token)
-        text = self._new_text(self._pending)
-        if not text or text.endswith(_INCOMPLETE):
-            return ""
-        self._context, self._pending = self._pending, []
-        return text
+        text = self._new_text()
+        if text and not text.endswith(_INCOMPLETE):
+            self._move_on(self._pending)
+            return text
+        # What is pending is decoded again for each token, so it must stay short.
+        if not self._decode([token, token]):
+            self._pending.pop()
+        elif len(self._pending) > _CONTEXT_TOKENS:
+            self._move_on(self._pending[-_CHARACTER_TOKENS:])
+            self._shown = self._shown.removesuffix(_INCOMPLETE)
+            return text.removesuffix(_INCOMPLETE)
+        return ""
 
     def flush(self) -> str:
         """What is held back, less a last character that was cut short."""
-        return self._new_text(self._pending).rstrip(_INCOMPLETE)
+        return self._new_text().rstrip(_INCOMPLETE)
 
-    def _new_text(self, tokens: list[int]) -> str:
-        shown, whole = self._decode(self._context), self._decode(self._context + tokens)
+    def _move_on(self, context: list[int]) -> None:
+        self._context, self._shown, self._pending = context, self._decode(context), []
+
+    def _new_text(self) -> str:
+        shown, whole = self._shown, self._decode(self._context + self._pending)
         # With byte fallback, one bad byte spoils its whole run, shown characters included.
-        return whole[len(shown) :] if whole.startswith(shown) else self._decode(tokens)
+        return whole[len(shown) :] if whole.startswith(shown) else self._decode(self._pending)
+
+
+class SpaceCleaner:
+    """A tokenizer's `clean_up_tokenization_spaces`: no space before punctuation or a clitic."""
+
+    def __init__(self) -> None:
+        self._held = ""
+
+    def push(self, piece: str, *, last: bool = False) -> str:
+        text = self._held + piece
+        undecided = None if last else _MAY_BE_SPACED.search(text)
+        cut = undecided.start() if undecided else len(text)
+        text, self._held = text[:cut], text[cut:]
+        for spaced in _SPACED:
+            text = text.replace(spaced, spaced.strip())
+        return text
 
 
 class StopStrings:

@@ -1,3 +1,4 @@
+import io
 import shutil
 
 import pytest
@@ -5,6 +6,7 @@ from transformers import AutoTokenizer
 
 import edgellm
 from edgellm import EdgellmError
+from edgellm.cli import talk
 from edgellm.runtime.chat_template import ChatTemplate
 from tests.support import BOS, END, edit_json
 
@@ -157,3 +159,17 @@ def test_templates_have_the_helpers_that_transformers_gives_them():
 def test_a_template_that_fails_or_leaves_the_sandbox(source, message):
     with pytest.raises(EdgellmError, match=message):
         ChatTemplate(source, {}).render(HELLO)
+
+
+@pytest.mark.parametrize(
+    ("stdin", "cause"),
+    [
+        (lambda: None, "closed"),
+        (lambda: io.TextIOWrapper(io.BytesIO(b"\xff\n"), "utf-8"), "not valid UTF-8"),
+        (lambda: io.StringIO("\0" * (5 << 20)), "A line has over"),
+    ],
+)
+def test_chat_names_an_input_that_it_cannot_read(stdin, cause, bundle, monkeypatch):
+    monkeypatch.setattr("sys.stdin", stdin())
+    with pytest.raises(EdgellmError, match=cause):
+        talk.chat.main([str(bundle())], standalone_mode=False)

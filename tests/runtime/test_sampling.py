@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
 import torch
-import transformers
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import asdict
 
 from edgellm import EdgellmError
 from edgellm.bundle.generation import Sampling
 from edgellm.runtime.sampling import Sampler, override
+from tests.runtime.test_logits_processors import transformers_processors
 
 
 @given(
@@ -19,25 +20,27 @@ from edgellm.runtime.sampling import Sampler, override
         top_k=st.sampled_from([0, 1, 3, 50, 2000]),
         top_p=st.sampled_from([0.05, 0.5, 0.9, 1.0]),
         min_p=st.sampled_from([0.0, 0.05, 0.5]),
-        repetition_penalty=st.sampled_from([0.8, 1.0, 1.5]),
+    ),
+    cutoffs=st.fixed_dictionaries(
+        {},
+        optional={
+            "top_h": st.sampled_from([0.3, 0.8]),
+            "typical_p": st.sampled_from([0.2, 0.9]),
+            "epsilon_cutoff": st.sampled_from([0.003, 0.1, 0.9]),
+            "eta_cutoff": st.sampled_from([0.003, 0.2]),
+        },
     ),
 )
-def test_the_distribution_is_that_of_transformers(seed, vocab, settings):
+def test_the_distribution_is_that_of_transformers(seed, vocab, settings, cutoffs):
     logits = 3 * np.random.default_rng(seed).standard_normal(vocab, np.float32)
-    prompt = [int(logits.argmax()), int(logits.argmin()), 0, 0]
-    scores = torch.tensor(logits[None])
-    for processor in (
-        transformers.RepetitionPenaltyLogitsProcessor(settings.repetition_penalty),
-        transformers.TemperatureLogitsWarper(settings.temperature),
-        transformers.TopKLogitsWarper(settings.top_k or vocab),
-        transformers.TopPLogitsWarper(settings.top_p),
-        transformers.MinPLogitsWarper(settings.min_p),
-    ):
-        scores = processor(torch.tensor([prompt]), scores)
+    logits[0] = -np.inf
+    settings = override(settings, cutoffs)
+    processors = transformers_processors(asdict(settings) | {"do_sample": True})
+    scores = processors(torch.tensor([[0]]), torch.tensor(logits[None]))
 
     expected, draws = scores.softmax(1)[0].double().numpy(), 3000
-    sampler = Sampler(settings, seed, prompt)
-    counts = np.bincount([sampler.choose(logits) for _ in range(draws)], minlength=vocab)
+    sampler = Sampler(settings, seed)
+    counts = np.bincount([sampler.sample(logits) for _ in range(draws)], minlength=vocab)
     assert not counts[expected == 0].any()
     # Each token's count, and the running total from the likeliest down, which shows the tail.
     order = np.argsort(-expected)
@@ -50,16 +53,11 @@ def test_draws_follow_the_distribution_and_the_seed():
     logits = np.log(np.array([0.5, 0.3, 0.2], np.float32))
 
     def draws(seed):
-        sampler = Sampler(Sampling(temperature=1), seed, [])
+        sampler = Sampler(Sampling(temperature=1), seed)
         return [sampler.sample(logits) for _ in range(4000)]
 
     assert draws(1) == draws(1) != draws(2)
     np.testing.assert_allclose(np.bincount(draws(1)) / 4000, [0.5, 0.3, 0.2], atol=0.025)
-
-
-def test_the_penalty_covers_generated_tokens_when_greedy():
-    sampler = Sampler(Sampling(repetition_penalty=2), None, [0])
-    assert [sampler.sample(np.array([4, 3.5, 3], np.float32)) for _ in range(3)] == [1, 2, 0]
 
 
 @pytest.mark.parametrize(
@@ -69,7 +67,8 @@ def test_the_penalty_covers_generated_tokens_when_greedy():
         {"temperature": np.nan},
         {"top_p": 0},
         {"top_k": 1.5},
-        {"typical_p": 0.5},
+        {"typical_p": 2},
+        {"top_a": 0.5},
     ],
 )
 def test_a_bad_option_is_named(option):

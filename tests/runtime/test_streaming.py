@@ -1,9 +1,10 @@
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import PreTrainedTokenizerBase
 
-from edgellm.runtime.streaming import Detokenizer, StopStrings
+from edgellm.runtime.streaming import Detokenizer, SpaceCleaner, StopStrings
 from tests.support import END, byte_fallback_tokenizer
 
 
@@ -70,3 +71,30 @@ def test_a_stop_string_is_found_across_pieces_and_never_shown(parts, stop):
             break
     whole = "".join(parts)
     assert (shown + stops.flush(), stops.stopped) == (whole.split(stop)[0], stop in whole)
+
+
+@pytest.mark.parametrize(
+    ("tokenizer", "first", "repeated", "last"),
+    [
+        (byte_fallback_tokenizer(), "a", "<end>", "▁b"),
+        (byte_fallback_tokenizer(), "a", "<0xFF>", "▁b"),
+        (byte_level_tokenizer(), "Ä", "ıÄ", "ı"),
+        (byte_level_tokenizer(), "a", "Ä", "ı"),
+    ],
+    ids=["hidden", "bad bytes", "never a whole character", "never the rest of one"],
+)
+def test_a_long_run_that_shows_nothing_is_not_decoded_again_and_again(
+    tokenizer, first, repeated, last
+):
+    ids, decoded = [tokenizer.token_to_id(t) for t in (first, *[repeated] * 1000, last)], []
+    detokenizer = Detokenizer(lambda part: decoded.append(len(part)) or tokenizer.decode(part))
+    assert "".join([*map(detokenizer.push, ids), detokenizer.flush()]) == tokenizer.decode(ids)
+    assert sum(decoded) < 30 * len(ids)
+
+
+@given(st.lists(st.sampled_from([" ", " ", " '", " n", "'", "'t", *"ntsvre.a"]), max_size=14))
+@example([" n", " '", " ", "t", " ", " '", " ", "v", "e"])
+def test_spaces_are_cleaned_up_as_if_in_the_whole_text(pieces):
+    cleaner = SpaceCleaner()
+    cleaned = "".join([*map(cleaner.push, pieces), cleaner.push("", last=True)])
+    assert cleaned == PreTrainedTokenizerBase.clean_up_tokenization(None, "".join(pieces))

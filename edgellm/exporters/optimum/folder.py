@@ -7,9 +7,10 @@ import msgspec
 import numpy as np
 import torch
 
-from edgellm.bundle.generation import GenerationDefaults
+from edgellm.bundle.generation import FILTERS, GenerationDefaults
 from edgellm.bundle.manifest import BITS, CHAT_TEMPLATE, GRAPH, TOKENIZER, WEIGHTS, StoredTensor
 from edgellm.bundle.steps import packed_texts
+from edgellm.bundle.templates import DEFAULT, templates_in
 from edgellm.devices import host
 from edgellm.errors import EdgellmError
 from edgellm.exporters.self_check import Check, judged, mismatch
@@ -44,34 +45,48 @@ def check_fits_optimum(original: Original, anatomy: Anatomy) -> None:
 
 
 def optimum_files(original: Original) -> dict[str, bytes]:
-    text = original.text
-    files = {name: text.files[name] for name in (TOKENIZER, CHAT_TEMPLATE) if name in text.files}
+    text, templates = original.text, templates_in(original.text.files)
+    # transformers would read a default template's file in place of a list of named ones.
+    kept = (TOKENIZER,) if templates.keys() - {DEFAULT} else (TOKENIZER, CHAT_TEMPLATE)
+    files = {name: text.files[name] for name in kept if name in text.files}
     settings = {}
     if TOKENIZER in files:
-        typed = text.encoding and text.encoding.types > 1 and text.encoding.typed_pairs
-        types = ["token_type_ids"] if typed else []
-        settings["tokenizer_config.json"] = text.special_tokens | {
-            "tokenizer_class": "PreTrainedTokenizerFast",
-            "model_input_names": ["input_ids", *types, "attention_mask"],
-            "model_max_length": text.encoding.longest_text
-            if text.encoding
-            else original.model.context,
-        }
+        listed = {} if CHAT_TEMPLATE in files else templates
+        settings["tokenizer_config.json"] = _tokenizer_config(original, listed)
     if not text.encoding:
         settings["generation_config.json"] = _generation_config(text.generation)
-    return files | {name: json.dumps(own, indent=1).encode() for name, own in settings.items()}
+    return files | {name: json.dumps(value, indent=1).encode() for name, value in settings.items()}
+
+
+def _tokenizer_config(original: Original, templates: dict[str, bytes]) -> dict[str, object]:
+    text, encoding = original.text, original.text.encoding
+    types = ["token_type_ids"] if encoding and encoding.types > 1 and encoding.typed_pairs else []
+    config: dict[str, object] = {
+        **text.special_tokens,
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "model_input_names": ["input_ids", *types, "attention_mask"],
+        "model_max_length": encoding.longest_text if encoding else original.model.context,
+        "clean_up_tokenization_spaces": text.generation.clean_up_tokenization_spaces,
+    }
+    if encoding:
+        config["truncation_side"] = encoding.truncation_side
+    if templates:
+        config["chat_template"] = [
+            {"name": name, "template": source.decode()} for name, source in templates.items()
+        ]
+    return config
 
 
 def _generation_config(generation: GenerationDefaults) -> dict[str, object]:
-    own, plain = (msgspec.to_builtins(g) for g in (generation, GenerationDefaults()))
-    sampling = own.pop("sampling")
-    if sampling["temperature"]:
-        own |= sampling | {"do_sample": True}
-    own |= {
-        "eos_token_id": own.pop("stop_ids") or None,
-        "repetition_penalty": sampling["repetition_penalty"],
-    }
-    return {name: value for name, value in own.items() if value != plain.get(name)}
+    given, plain = (msgspec.to_builtins(g) for g in (generation, GenerationDefaults()))
+    sampling = given.pop("sampling")
+    del given["clean_up_tokenization_spaces"]
+    given["eos_token_id"] = given.pop("stop_ids") or None
+    config = {name: value for name, value in given.items() if value != plain.get(name)}
+    changed = {name: value for name, value in sampling.items() if value != plain["sampling"][name]}
+    if sampling["temperature"]:  # top_k is written even when off, since transformers' is 50
+        return config | changed | {"do_sample": True, "top_k": sampling["top_k"]}
+    return config | {name: value for name, value in changed.items() if name not in FILTERS}
 
 
 def check_folder(folder: Path, original: Original, plan: dict[str, StoredTensor]) -> Check:
