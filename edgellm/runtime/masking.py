@@ -10,11 +10,12 @@ from functools import cached_property
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from tokenizers import Tokenizer
+from tokenizers import Encoding, Tokenizer
 
 if TYPE_CHECKING:
     from edgellm.runtime.text import Text
 
+_BLIND = "¤"  # in no special token, and no normalizer removes it
 _TRIE_DEPTH = 32  # further in, a pattern's nesting would cost more than it saves
 
 
@@ -41,24 +42,25 @@ class SpecialTokenMask:
 
     def encode_with_offsets(self, prompt: str) -> list[tuple[int, int, int]]:
         """Each token, and where it starts and ends in the prompt without its masks."""
-        encoding, special = self._text.encode_with_offsets(prompt), self._text.special
-        found = [(token, *span) for token, span in zip(encoding.ids, encoding.offsets, strict=True)]
+        *masked, rest = prompt.split(self._mask)
+        # As long as the plain prompt, but only the template's special tokens are left in it.
+        blinded = "".join(part[:-1] + _BLIND for part in masked if part) + rest
+        plain, special = self.taken_off(prompt), self._text.special
+        found = _spans(self._text.encode_with_offsets(blinded))
         tokens: list[tuple[int, int, int]] = []
-        start = first = removed = 0  # of the text, the tokens and the masks before this run
-        for index, (token, begin, end) in enumerate([*found, (-1, len(prompt), 0)]):
+        start = first = 0  # of the text and the tokens since the last special one
+        for index, (token, begin, end) in enumerate([*found, (-1, len(plain), 0)]):
             if token >= 0 and token not in special:
                 continue
-            run, shift = found[first:index], -removed
-            if self._mask in (between := prompt[start:begin]):
-                plain = self.taken_off(between)
-                run, shift = self._as_text(plain, at_start=start == 0), start - removed
-                removed += len(between) - len(plain)
-            tokens += [(t, a + shift, b + shift) for t, a, b in run]
-            tokens.append((token, begin - removed, end - removed))
+            if plain[start:begin] == blinded[start:begin]:
+                tokens += found[first:index]
+            else:
+                tokens += _spans(self._as_text(plain[start:begin], at_start=start == 0), start)
+            tokens.append((token, begin, end))
             start, first = end, index + 1
         return tokens[:-1]
 
-    def _as_text(self, part: str, *, at_start: bool) -> list[tuple[int, int, int]]:
+    def _as_text(self, part: str, *, at_start: bool) -> Encoding:
         if at_start not in self._literals:
             definition = self._text.definition
             if not at_start:  # some tokenizers put a space before a whole text, and only there
@@ -69,14 +71,18 @@ class SpecialTokenMask:
             tokenizer.encode_special_tokens = True
             self._literals[at_start] = tokenizer
         # Unlike `encode`, this lets other threads run.
-        (encoding,) = self._literals[at_start].encode_batch([part], add_special_tokens=False)
-        return [(token, *span) for token, span in zip(encoding.ids, encoding.offsets, strict=True)]
+        return self._literals[at_start].encode_batch([part], add_special_tokens=False)[0]
 
     @cached_property
     def _starts(self) -> re.Pattern[str]:
         """Matches the first character of each spelling, even of one that lies inside another."""
         branches = _branches(self._text.special.values())
         return re.compile("|".join(f"{c}(?={_any_of(rest)})" for c, rest in branches) or "(?!)")
+
+
+def _spans(encoding: Encoding, shift: int = 0) -> list[tuple[int, int, int]]:
+    pairs = zip(encoding.ids, encoding.offsets, strict=True)
+    return [(token, begin + shift, end + shift) for token, (begin, end) in pairs]
 
 
 def _any_of(words: list[str], depth: int = 0) -> str:

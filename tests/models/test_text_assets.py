@@ -312,3 +312,8 @@ def test_spaces_are_cleaned_up_where_transformers_would(own_checkpoint, tmp_path
     favoured = dict.fromkeys(tokenizer.convert_tokens_to_ids([*"a.,"]), 100)
     reply = model.chat(CHAT, logit_bias=favoured, temperature=5, seed=0, max_tokens=20)
     assert "".join(reply) == tokenizer.decode(reply.ids) != model.text.decode(reply.ids)
+
+
+def test_a_constrained_reply_keeps_its_spaces(own_bundle):
+    edit_json(own_bundle / "edgellm.json", generation={"clean_up_tokenization_spaces": True})
+    assert "".join(edgellm.load(own_bundle).chat(CHAT, regex="a ,")) == "a ,"

@@ -154,7 +154,15 @@ def test_an_oversized_chat_is_neither_masked_nor_rendered(messages, offered, mon
         text_with("{{ raise_exception('rendered') }}").chats.encode(messages, offered)
 
 
-SPECIAL = ["<a>", "<ab>", "<<a>>", "a>b", "[" * 40 + "a", "[" * 40 + "b"]
+def test_masks_do_not_lengthen_what_is_tokenized(monkeypatch):
+    text, lengths = text_with("{{ messages[0].content }}"), []
+    encode = text.encode_with_offsets
+    monkeypatch.setattr(text, "encode_with_offsets", lambda t: lengths.append(len(t)) or encode(t))
+    text.chats.encode([USER | {"content": "<s>" * 100}])
+    assert lengths == [300]
+
+
+SPECIAL = ["§", "<a>", "<ab>", "<<a>>", "a>b", "[" * 40 + "a", "[" * 40 + "b"]
 
 
 @given(st.lists(st.sampled_from([*SPECIAL, "<", "a", ">", "b", "["]), max_size=8).map("".join))
