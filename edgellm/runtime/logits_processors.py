@@ -89,11 +89,13 @@ class LogitsProcessor:
         prefixes = {self._last(length) for length in self._prefix_lengths}
         biases = [self._biases[prefix] for prefix in prefixes if prefix in self._biases]
         banned, growth = self._banned(), self._stop_growth()
-        if scores is logits and (biases or banned or growth):
+        penalties = [p for p in (self._source_penalty, self._penalty) if p.factor != 1]
+        if scores is logits and (biases or penalties or banned or growth):
             scores = logits.copy()
         for added in biases:
             scores[list(added)] += np.array(list(added.values()), np.float32)
-        scores = self._penalty(self._source_penalty(scores))
+        for penalty in penalties:
+            penalty.apply(scores)
         if banned:
             scores[banned] = -np.inf
         if growth:
@@ -149,19 +151,19 @@ class _Penalty:
     """Divides the covered tokens' positive scores by a factor, and multiplies the negative."""
 
     def __init__(self, factor: float, vocab_size: int) -> None:
-        self._factor = factor
-        self._factors = None if factor == 1 else np.ones(vocab_size, np.float32)
+        self.factor, size = factor, 0 if factor == 1 else vocab_size
+        self._factors = np.ones(size, np.float32)
+        self._scratch = np.empty(size, np.float32)  # a new one would fault its pages in each time
 
     def cover(self, tokens: Sequence[int]) -> None:
-        if self._factors is not None:
-            self._factors[list(tokens)] = self._factor
+        if self.factor != 1:
+            self._factors[list(tokens)] = self.factor
 
-    def __call__(self, scores: Logits) -> Logits:
-        if self._factors is None:
-            return scores
+    def apply(self, scores: Logits) -> None:
+        np.multiply(scores, self._factors, out=self._scratch)
+        scores /= self._factors
         # Choosing by sign takes several times as long.
-        pick, divided = np.minimum if self._factor > 1 else np.maximum, scores / self._factors
-        return pick(divided, scores * self._factors, out=divided)
+        (np.minimum if self.factor > 1 else np.maximum)(scores, self._scratch, out=scores)
 
 
 def _ngrams(ids: Sequence[int], size: int) -> Iterable[_Ids]:

@@ -43,6 +43,7 @@ def load_tokenizer(files: TokenizerFiles, config: dict[str, Any]) -> Any:
     if getattr(backend.model, "dropout", None):
         notice("The tokenizer's BPE dropout is for training, so it is turned off.")
         backend.model.dropout = None
+    _tell_of_unread_framing(files, tokenizer)
     _tell_of_unread_settings(files, tokenizer)
     return tokenizer
 
@@ -88,26 +89,27 @@ def _has_plain_control_tokens(tokenizer: Any) -> bool:
     return any(not t.special and t.content.strip() and t.content in control for t in added)
 
 
-def _tell_of_unread_settings(files: TokenizerFiles, tokenizer: Any) -> None:
-    """Where two files disagree, transformers follows one of them without a word."""
-    framed, plain = (
-        tokenizer.backend_tokenizer.encode("a", None, False, a).ids for a in (True, False)
-    )
-    framing = [token for token in framed if token not in plain]
-    added = (
-        {
-            "add_bos_token": framed[0] in framing and framed[0] == tokenizer.bos_token_id,
-            "add_eos_token": framed[-1] in framing and framed[-1] == tokenizer.eos_token_id,
-        }
-        if framed
-        else {}
-    )
-    for key, happens in added.items():
+def _tell_of_unread_framing(files: TokenizerFiles, tokenizer: Any) -> None:
+    framing = tokenizer.backend_tokenizer.encode("a")
+    added = [
+        t if on else None for t, on in zip(framing.ids, framing.special_tokens_mask, strict=True)
+    ]
+    first, last = (added[0], added[-1]) if added else (None, None)
+    adds = {
+        "add_bos_token": first is not None and first == tokenizer.bos_token_id,
+        "add_eos_token": last is not None and last == tokenizer.eos_token_id,
+    }
+    for key, happens in adds.items():
         if files.settings.get(key) not in (None, happens):
             notice(
                 f"{key} in {SETTINGS} is passed over, as in transformers: the tokenizer adds "
                 f"{'that' if happens else 'no such'} token to a raw prompt."
             )
+
+
+def _tell_of_unread_settings(files: TokenizerFiles, tokenizer: Any) -> None:
+    """Where two files disagree, transformers follows one of them without a word."""
+    backend = tokenizer.backend_tokenizer
     for name, saved in (
         (SETTINGS, files.settings),
         (SPECIAL_TOKENS, files.read_json(SPECIAL_TOKENS)),
@@ -117,18 +119,14 @@ def _tell_of_unread_settings(files: TokenizerFiles, tokenizer: Any) -> None:
             token = token.get("content") if isinstance(token, dict) else token
             if token and token != used:
                 notice(f"The {key} is {used!r}, as in transformers, and not {name}'s {token!r}.")
-    if missing := [
-        t
-        for t in files.read_json(ADDED_TOKENS)
-        if tokenizer.backend_tokenizer.token_to_id(t) is None
-    ]:
+    if missing := [t for t in files.read_json(ADDED_TOKENS) if backend.token_to_id(t) is None]:
         notice(
             f"{ADDED_TOKENS} is passed over, as in transformers, since {SETTINGS} lists the added "
             f"tokens. So {missing[0]!r} is not a token."
         )
     if files.settings.get("auto_map"):
         notice(f"The checkpoint's tokenizer code is not run. {type(tokenizer).__name__} is used.")
-    if getattr(tokenizer.backend_tokenizer, "fix_mistral_regex", None) is False:
+    if getattr(backend, "fix_mistral_regex", None) is False:
         notice(
             "transformers warns that this Mistral tokenizer may split text wrongly. To use its "
             f"correction, set fix_mistral_regex to true in {SETTINGS}."
