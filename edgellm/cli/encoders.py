@@ -20,6 +20,7 @@ from edgellm.text_files import read_text
 
 _MOST_CHARACTERS, _MOST_TEXTS = 256 << 20, 1_000_000
 _STRIPPED_LINE = re.compile(r"\S(?:.*\S)?")
+_RECORD_SUFFIXES = {".json", ".jsonl", ".ndjson", ".csv", ".tsv"}
 _SEPARATORS = str.maketrans("\t\n\r", "   ")
 
 _shared_options = combined(
@@ -49,6 +50,12 @@ def _texts(given: tuple[str, ...], file: Path | None) -> list[str]:
         raise click.UsageError("Give texts or --file, and not both.")
     if given:
         return list(given)
+    if file and file.suffix.lower() in _RECORD_SUFFIXES:
+        raise EdgellmError(
+            f"{file} is named as a file of records, and their syntax would be read as text. Give "
+            "one text on each line, as `jq -r .text` writes them, or pipe the file in to take its "
+            "lines as they are."
+        )
     if file and file != Path("-"):
         return _lines(read_text(file, _MOST_CHARACTERS + 1))
     if sys.stdin is None or (not file and sys.stdin.isatty()):

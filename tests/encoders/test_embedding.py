@@ -181,6 +181,7 @@ def test_texts_come_alike_from_arguments_a_file_and_stdin(bundle, tmp_path):
     assert [row["text"] for row in rows] == ["a cat", "the dog"]
     assert "not UTF-8" in command("embed", folder, input=b"caf\xe9").stderr
     assert "no text" in command("embed", folder, input=b"\n").stderr
+    assert "file of records" in command("embed", folder, "--file", "texts.JSONL").stderr
 
 
 @pytest.mark.parametrize("arguments", [["embed"], ["rerank", "cat"], ["classify"]])

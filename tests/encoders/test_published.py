@@ -112,9 +112,7 @@ def test_replies_are_those_of_transformers(source, prompt, options, exported):
     assert (
         reply.ids == expected[1:].tolist()[: len(reply.ids)] and len(reply.ids) >= len(expected) - 2
     )
-    assert text == tokenizer.decode(
-        expected, skip_special_tokens=True, clean_up_tokenization_spaces=False
-    )
+    assert text == tokenizer.decode(expected, skip_special_tokens=True)
 
 
 @pytest.mark.large
