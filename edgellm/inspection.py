@@ -8,7 +8,6 @@ from typing import Any
 
 from edgellm.bundle.folder import is_bundle, open_config
 from edgellm.bundle.manifest import (
-    CONFIG,
     KV_DTYPES,
     MANIFEST,
     KvPrecision,
@@ -20,7 +19,10 @@ from edgellm.bundle.manifest import (
 from edgellm.errors import EdgellmError, whole_number
 from edgellm.models.anatomy import Anatomy, Attending, Recurring, dissect
 from edgellm.models.build import build_model
-from edgellm.models.checkpoint.files import locate, read_json
+from edgellm.models.checkpoint.adapter import Adapter
+from edgellm.models.checkpoint.config import read_model_config
+from edgellm.models.checkpoint.files import read_json
+from edgellm.models.checkpoint.origin import locate_model
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.weighted import Derived
 from edgellm.models.weights import matrices
@@ -80,7 +82,7 @@ class Inspection:
 
 
 def read_config(location: str) -> tuple[dict[str, Any], Manifest | None]:
-    """Of a hub model, a checkpoint folder, a config.json or a bundle."""
+    """Of a hub model, a checkpoint folder, an adapter, a config.json or a bundle."""
     path = Path(location).expanduser()
     if path.suffix == ".json" and not path.exists():
         raise EdgellmError(f"{location} does not exist.")
@@ -88,7 +90,10 @@ def read_config(location: str) -> tuple[dict[str, Any], Manifest | None]:
     if is_bundle(path):
         manifest, text = open_config(path)
         return json.loads(text), manifest
-    return read_json(path) if path.is_file() else locate(location).read_json(CONFIG) or {}, None
+    if path.is_file():
+        return read_json(path), None
+    files, adapter = locate_model(location)
+    return read_model_config(files, Adapter(adapter) if adapter else None), None
 
 
 def inspect(location: str, context: int | None, kv_cache: KvPrecision | None) -> Inspection:

@@ -50,7 +50,7 @@ _shared_options = combined(
         help="Widen the matrices that matter most, until the folder is this large, as in 220MB.",
     ),
     click.option(
-        "--adapter", metavar="SOURCE", help="A PEFT LoRA adapter to merge: a folder or a hub id."
+        "--adapter", metavar="SOURCE", help="A PEFT adapter to merge: a folder or a hub id."
     ),
     click.option(
         "--kv-cache",
@@ -70,7 +70,7 @@ _shared_options = combined(
 )
 @_shared_options
 def export(source: str, output: str, as_json: bool, **options: Any) -> None:
-    """Export SOURCE, a hub id or a checkpoint folder, as a bundle.
+    """Export SOURCE, a hub id or the folder of a checkpoint or an adapter, as a bundle.
 
     With --device, SOURCE may be any bundle, which is rebuilt with the same weights.
     """
@@ -82,7 +82,7 @@ def export(source: str, output: str, as_json: bool, **options: Any) -> None:
 @click.option("--precision", type=click.Choice(["int8", "int4"]), default="int4", show_default=True)
 @_shared_options
 def quantize(model: str, output: str, as_json: bool, **options: Any) -> None:
-    """Quantize MODEL: a float bundle, a hub id or a checkpoint folder."""
+    """Quantize MODEL: a float bundle, a hub id, or the folder of a checkpoint or an adapter."""
     _report(api.quantize(model, output, **options), as_json)
 
 

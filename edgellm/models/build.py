@@ -14,7 +14,7 @@ from edgellm.errors import EdgellmError
 from edgellm.models.checkpoint.scaled import block_size
 from edgellm.models.families import family
 from edgellm.models.language_model import LanguageModel
-from edgellm.models.own_config import MAX_LAYERS
+from edgellm.models.own_config import MAX_LAYERS, OwnConfig
 from edgellm.models.unsupported import not_a_model, unsupported
 
 _MAX_EXPERTS = 4096
@@ -41,20 +41,25 @@ def quiet_transformers() -> Iterator[None]:
 
 
 def build_model(settings: dict[str, Any]) -> LanguageModel:
-    model_class = family(settings.get("model_type"))
     try:
-        settings = model_class.prepared(text_settings(settings))
-        _check_common_options(settings, model_class)
-        with quiet_transformers():
-            # transformers saves infinity as an object, and decodes that only when it reads a file.
-            decoded = PreTrainedConfig._decode_special_floats(copy.deepcopy(settings))
-            config = model_class.config_class.from_dict(decoded)
+        config = parsed_config(settings)
         with torch.device("meta"):
-            return model_class(config).eval().requires_grad_(False)
+            return family(settings.get("model_type"))(config).eval().requires_grad_(False)
     except EdgellmError:
         raise
     except Exception as error:  # a bad value can fail anywhere in transformers or in Torch
         raise not_a_model(error) from error
+
+
+def parsed_config(settings: dict[str, Any]) -> PreTrainedConfig | OwnConfig:
+    """Of the text model."""
+    model_class = family(settings.get("model_type"))
+    settings = model_class.prepared(text_settings(settings))
+    _check_common_options(settings, model_class)
+    with quiet_transformers():
+        # transformers saves infinity as an object, and decodes that only when it reads a file.
+        decoded = PreTrainedConfig._decode_special_floats(copy.deepcopy(settings))
+        return model_class.config_class.from_dict(decoded)
 
 
 def text_settings(settings: dict[str, Any]) -> dict[str, Any]:

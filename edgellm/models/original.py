@@ -5,14 +5,20 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from edgellm.bundle.manifest import CONFIG, Format, Source
+from edgellm.bundle.manifest import Format, Source
 from edgellm.models.build import build_model
 from edgellm.models.checkpoint.adapter import Adapter
+from edgellm.models.checkpoint.config import read_model_config
 from edgellm.models.checkpoint.files import Files
-from edgellm.models.checkpoint.mapping import CheckpointWeights, has_distinct_head
+from edgellm.models.checkpoint.leftovers import pass_over
+from edgellm.models.checkpoint.mapping import (
+    CheckpointWeights,
+    check_shared_table,
+    has_distinct_head,
+)
+from edgellm.models.checkpoint.merging import merged
 from edgellm.models.checkpoint.scaled import Scaled
-from edgellm.models.checkpoint.sentence_config import encoder_config, sentence_files
-from edgellm.models.checkpoint.shards import Shards, Tensors
+from edgellm.models.checkpoint.shards import Shards, Tensors, weight_names
 from edgellm.models.checkpoint.text import TextAssets, read_text_assets
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.weights import Weights
@@ -32,21 +38,22 @@ class Original:
 
 def read_checkpoint(files: Files, adapter_files: Files | None = None) -> Original:
     # All that can be refused is read before the weights, which may be a long download.
-    config = files.read_json(CONFIG) or {}
-    config = encoder_config(sentence_files(files, adapter_files).under(""), config)
+    adapter = Adapter(adapter_files) if adapter_files else None
+    config = read_model_config(files, adapter)
     model = build_model(config)
-    adapter = adapter_files and Adapter(adapter_files)
     text = read_text_assets(files, config, model, adapter_files)
-    stored, quantization = (
-        Shards(files, integers=model.integer_keys),
-        config.get("quantization_config"),
-    )
+    stored = Shards(files, weight_names(config), integers=model.integer_keys)
+    quantization = config.get("quantization_config")
     shards: Tensors = Scaled(stored, quantization) if quantization else stored
-    shards = adapter.merged(shards, model) if adapter else shards
+    check_shared_table(model, shards)
+    shards = merged(shards, adapter, model) if adapter else shards
     if has_distinct_head(model, shards):
         config = model.untied(config)
         model = build_model(config)
     weights = CheckpointWeights(model, shards)
+    pass_over(weights.left_over, model, config)
+    # It names a file of the checkpoint, which a bundle does not have.
+    config = {key: value for key, value in config.items() if key != "transformers_weights"}
     towers = tuple(name for name, _ in model.towers if name in weights.towers_left_out)
     source = replace(files.source, adapter=adapter_files and adapter_files.source)
     return Original(source, config, model, weights, text, repr(source), towers)

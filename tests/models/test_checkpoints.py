@@ -2,9 +2,12 @@
 
 import json
 import os
+import shutil
 
 import pytest
 import torch
+import transformers
+from safetensors.torch import load_file, save_file
 
 from edgellm import EdgellmError
 from edgellm.models.checkpoint.files import locate
@@ -85,6 +88,139 @@ def test_a_tied_config_follows_its_tensors(edit, tables, own_checkpoint):
     assert_matches(torch_logits(own_checkpoint, IDS), reference_logits(own_checkpoint, IDS))
 
 
+def test_a_value_head_left_from_ppo_is_passed_over(own_checkpoint, caplog):
+    value_head = {"v_head.summary.weight": torch.ones(1, 64), "v_head.summary.bias": torch.ones(1)}
+    edit_tensors(own_checkpoint, lambda t: t.update(value_head))
+    assert_matches(torch_logits(own_checkpoint, IDS), reference_logits(own_checkpoint, IDS))
+    assert "v_head.summary.bias, v_head.summary.weight" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("changes", "said"),
+    [
+        ({"num_hidden_layers": 1}, "no place for model.layers.1"),
+        ({"auto_map": {"AutoModelForCausalLM": "modeling_mine.Mine"}}, "auto_map"),
+    ],
+)
+def test_what_transformers_passes_over_gets_a_notice(changes, said, own_checkpoint, caplog):
+    edit_json(own_checkpoint / "config.json", **changes)
+    assert_matches(torch_logits(own_checkpoint, IDS), reference_logits(own_checkpoint, IDS))
+    assert said in caplog.text
+
+
+def test_a_plain_checkpoint_gets_no_notice(checkpoint, caplog):
+    for name in ("llama-gqa-tied", "gpt2", "mixtral", "bert-masked", "bart"):
+        read(checkpoint(name))
+    assert not [record for record in caplog.records if record.name == "edgellm"]
+
+
+@pytest.mark.parametrize(
+    ("name", "key"), [("llama-gqa-tied", "norm.weight"), ("retnet", "v_head.summary.bias")]
+)
+def test_a_tensor_that_the_reference_would_not_pass_over(name, key, checkpoint, tmp_path):
+    folder = shutil.copytree(checkpoint(name), tmp_path / "copy")
+    edit_tensors(folder, lambda t: t.update({key: torch.ones(64)}))
+    with pytest.raises(EdgellmError, match=f"has {key}, for which"):
+        read(folder)
+
+
+def test_a_classifier_on_a_decoder_is_not_taken_for_a_language_model(checkpoint, tmp_path):
+    kind = transformers.AutoModelForSequenceClassification
+    kind.from_pretrained(checkpoint("llama-gqa-tied")).save_pretrained(tmp_path)
+    with pytest.raises(EdgellmError, match="LlamaForSequenceClassification"):
+        read(tmp_path)
+
+
+def halved(folder):
+    return {key: tensor / 2 for key, tensor in load_file(folder / "model.safetensors").items()}
+
+
+def write_index(path, places):
+    path.write_text(json.dumps({"metadata": {}, "weight_map": places}))
+
+
+def stale_shards(folder):
+    name, content = "model-00001-of-00001.safetensors", halved(folder)
+    save_file(content, folder / name)
+    write_index(folder / "model.safetensors.index.json", dict.fromkeys(content, name))
+    return f"passes over {name}"
+
+
+def stale_bin(folder):
+    torch.save(halved(folder), folder / "pytorch_model.bin")
+    return "passes over pytorch_model.bin"
+
+
+def named_file(folder):
+    save_file(halved(folder), folder / "averaged.safetensors")
+    edit_json(folder / "config.json", transformers_weights="averaged.safetensors")
+    return "passes over model.safetensors"
+
+
+def named_index_with_a_subfolder(folder):
+    (folder / "parts").mkdir()
+    save_file(halved(folder), folder / "parts/all.safetensors")
+    write_index(folder / "new.safetensors.index.json", {TABLE: "parts/all.safetensors"})
+    edit_json(folder / "config.json", transformers_weights="new.safetensors.index.json")
+    return "come from"
+
+
+def tensor_in_two_shards(folder):
+    content = halved(folder)
+    save_file({TABLE: content[TABLE]}, folder / "b.safetensors")
+    (folder / "model.safetensors").rename(folder / "a.safetensors")
+    places = dict.fromkeys(content, "a.safetensors") | {"absent": "b.safetensors"}
+    write_index(folder / "model.safetensors.index.json", places)
+    return "in both a.safetensors and b.safetensors"
+
+
+def config_for_each_version(folder):
+    (folder / "tokenizer.json").unlink()  # the tokenizer is tested elsewhere
+    names = ["config.4.0.0.json", "config.99.0.0.json"]
+    for name, epsilon in zip(names, (0.5, 9.0), strict=True):
+        edit_json(shutil.copy(folder / "config.json", folder / name), rms_norm_eps=epsilon)
+    edit_json(folder / "config.json", configuration_files=names)
+    return "config.4.0.0.json is read"
+
+
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        stale_shards,
+        stale_bin,
+        named_file,
+        named_index_with_a_subfolder,
+        tensor_in_two_shards,
+        config_for_each_version,
+    ],
+)
+def test_a_folder_that_could_mean_two_models(arrange, own_checkpoint, caplog):
+    said = arrange(own_checkpoint)
+    assert_matches(torch_logits(own_checkpoint, IDS), reference_logits(own_checkpoint, IDS))
+    assert said in caplog.text
+
+
+def test_tensorflows_names_for_norms_in_any_encoder(checkpoint, tmp_path):
+    folder = shutil.copytree(checkpoint("roberta"), tmp_path / "copy")
+    old = "roberta.embeddings.LayerNorm"
+    edit_tensors(folder, lambda t: t.update({f"{old}.gamma": t.pop(f"{old}.weight")}))
+    stored = load_file(folder / "model.safetensors")[f"{old}.gamma"]
+    assert torch.equal(read(folder).weights.rows("embedding_norm.weight", 0, len(stored)), stored)
+
+
+def test_an_encoder_decoders_table_under_its_other_names(checkpoint, tmp_path):
+    folder, other = (
+        shutil.copytree(checkpoint("t5"), tmp_path / "copy"),
+        "encoder.embed_tokens.weight",
+    )
+    table = load_file(folder / "model.safetensors")["shared.weight"].clone()
+    edit_tensors(folder, lambda t: t.update({other: t.pop("shared.weight")}))
+    assert torch.equal(read(folder).weights.rows("shared.weight", 0, len(table)), table)
+    edit_tensors(folder, lambda t: t.update({"shared.weight": table / 2}))
+    with pytest.raises(EdgellmError, match=f"{other} differs"):
+        read(folder)
+
+
 @pytest.mark.parametrize("type_key", ["rope_type", "type"])
 def test_the_older_spelling_of_rope_scaling(type_key, tmp_path):
     parameters = LLAMA3_ROPE | {"rope_theta": 500.0}
@@ -109,6 +245,10 @@ def test_json_saved_on_windows(own_checkpoint):
     [
         ({"model_type": "falcon"}, "model_type to 'falcon'.*llama"),
         ({"model_type": None}, "model_type"),
+        ({"transformers_weights": "../other.safetensors"}, "transformers_weights"),
+        ({"transformers_weights": "gone.safetensors"}, "no gone.safetensors"),
+        ({"configuration_files": ["config.1.0.json"]}, "lacks config.1.0.json"),
+        ({"configuration_files": 3}, "configuration_files"),
         ({"rope_parameters": {"rope_type": "spiral", "rope_theta": 1e4}}, "spiral"),
         ({"rope_parameters": {"rope_type": "default", "mrope_section": [2]}}, "mrope_section"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
@@ -122,7 +262,6 @@ def test_json_saved_on_windows(own_checkpoint):
         ({"model_type": "qwen2", "num_hidden_layers": 10**9}, "num_hidden_layers"),
         ({"hidden_size": "wide"}, "hidden_size"),
         ({"num_hidden_layers": 3}, "lacks layers.2"),
-        ({"num_hidden_layers": 1}, "has model.layers.1"),
         ({"intermediate_size": 128}, r"gate_proj.weight has the shape \[96, 64\]"),
         ({"tie_word_embeddings": False}, "lacks lm_head.weight"),
     ],
@@ -177,7 +316,6 @@ def test_sampling_defaults_are_those_that_transformers_would_use(own_checkpoint)
     [
         {"num_beams": 4, "do_sample": True},
         {"num_beam_groups": 2},
-        {"suppress_tokens": [5]},
         {"top_p": 7},
     ],
 )

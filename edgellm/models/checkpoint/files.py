@@ -16,6 +16,8 @@ from edgellm.errors import EdgellmError, summary
 from edgellm.models.checkpoint.sentence_modules import MODULES, transformer_folder
 
 ADAPTER_CONFIG = "adapter_config.json"
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+INDEX = ".index.json"  # after a name, for weights in shards
 _MAX_JSON_BYTES = 64 << 20
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _PATIENCE_SECONDS = 2

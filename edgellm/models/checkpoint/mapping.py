@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_right
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import accumulate
 
@@ -11,10 +12,15 @@ from torch import Tensor, nn
 from edgellm.errors import EdgellmError
 from edgellm.models.checkpoint.shards import Tensors
 from edgellm.models.language_model import LanguageModel
+from edgellm.models.layers.encoder import OLD_NORMS
 from edgellm.models.layers.weighted import Derived, Matrix, Piece
 from edgellm.models.weights import row_slices, tensors
 
 _WITH_HEADS = {"text-generation", "text2text", "fill-mask"}
+
+
+# An encoder-decoder may save its shared table again for each of its stacks.
+STACK_TABLE = re.compile(r"(model\.)?(en|de)coder\.embed_tokens\.weight")
 
 
 def _spellings(model: LanguageModel, name: str) -> list[str]:
@@ -25,9 +31,22 @@ def _spellings(model: LanguageModel, name: str) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def possible_keys(model: LanguageModel, name: str) -> Iterator[str]:
+    names = _spellings(model, name)
+    names += [re.sub(*old, names[-1]) for old in OLD_NORMS if "LayerNorm" in names[-1]]
+    return (prefix + spelled for spelled in names for prefix in model.key_prefixes)
+
+
 def find_key(model: LanguageModel, shards: Tensors, name: str) -> str | None:
-    keys = (prefix + n for n in _spellings(model, name) for prefix in model.key_prefixes)
-    return next((key for key in keys if key in shards.shapes), None)
+    return next((key for key in possible_keys(model, name) if key in shards.shapes), None)
+
+
+def unprefixed(model: LanguageModel, key: str) -> str:
+    return next((key.removeprefix(p) for p in model.key_prefixes if key.startswith(p)), key)
+
+
+def shares_its_table(model: LanguageModel) -> bool:
+    return model.task in _WITH_HEADS and model.head_name not in tensors(model)
 
 
 def has_distinct_head(model: LanguageModel, shards: Tensors) -> bool:
@@ -35,19 +54,31 @@ def has_distinct_head(model: LanguageModel, shards: Tensors) -> bool:
 
     transformers then keeps both, whatever the config says, and so do we.
     """
-    own = tensors(model)
-    table, head = (
-        find_key(model, shards, model.table_name),
-        find_key(model, shards, model.head_name),
-    )
-    if model.head_name in own or model.task not in _WITH_HEADS or not table or not head:
-        return False
-    parts = (slice(*rows) for rows in row_slices(own[model.table_name]))
-    return any(not torch.equal(shards.read(table, p), shards.read(head, p)) for p in parts)
+    table, head = (find_key(model, shards, name) for name in (model.table_name, model.head_name))
+    return bool(shares_its_table(model) and table and head and _differ(shards, table, head))
+
+
+def check_shared_table(model: LanguageModel, shards: Tensors) -> None:
+    """transformers would give each stack its own table, and our encoder-decoders have one."""
+    table = find_key(model, shards, model.table_name)
+    for key in filter(STACK_TABLE.fullmatch, shards.shapes):
+        if model.task == "text2text" and table and key != table and _differ(shards, table, key):
+            raise EdgellmError(
+                f"{key} differs from {table}. edgellm lacks encoder-decoders with separate "
+                "embedding tables. Use a checkpoint in which they are tied."
+            )
+
+
+def _differ(shards: Tensors, first: str, second: str) -> bool:
+    shape = shards.shapes[first]
+    if shape != shards.shapes[second] or len(shape) != 2 or 0 in shape:
+        return True
+    parts = (slice(*rows) for rows in row_slices(torch.empty(shape, device="meta")))
+    return any(not torch.equal(shards.read(first, p), shards.read(second, p)) for p in parts)
 
 
 class CheckpointWeights:
-    """Refuses a checkpoint that lacks a tensor, has one too many, or has one of another shape."""
+    """Refuses a checkpoint that lacks a tensor, or has one of another shape."""
 
     def __init__(self, model: LanguageModel, shards: Tensors) -> None:
         self._model, self._shards = model, shards
@@ -69,16 +100,14 @@ class CheckpointWeights:
             self._pieces[name] = self._find_layout(_layouts(module, path, leaf, tensor))
 
         self.towers_left_out: set[str] = set()
+        self.left_over: list[str] = []
         used = {piece.key for pieces in self._pieces.values() for piece in pieces}
         unused = shards.shapes.keys() - used
         for key in sorted(unused - {find_key(model, shards, model.head_name)}):
             if towers := [name for name, keys in model.towers if re.fullmatch(keys, key)]:
                 self.towers_left_out.update(towers)
             elif not re.fullmatch(model.unused_keys, key):
-                raise EdgellmError(
-                    f"The checkpoint has {key}, for which a model with its config.json has no "
-                    "place. Check that it is a language model, with its own config."
-                )
+                self.left_over.append(key)
 
     def rows(self, name: str, start: int, stop: int) -> Tensor:
         if name in self._computed:
@@ -123,7 +152,9 @@ class CheckpointWeights:
         model = self._model
         key = find_key(model, self._shards, piece.key)
         if key is None and self._tied and piece.key == model.table_name:
-            key = find_key(model, self._shards, model.head_name)  # either name may be the one saved
+            # Any of a tied table's names may be the one saved.
+            key = next(filter(STACK_TABLE.fullmatch, self._shards.shapes), None)
+            key = key or find_key(model, self._shards, model.head_name)
         if key is None:
             raise self._lacking(piece)
         if self._shards.shapes[key] != piece.shape:

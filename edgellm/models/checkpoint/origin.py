@@ -5,9 +5,16 @@ from pathlib import Path
 from edgellm.bundle.fingerprint import has_same_contents
 from edgellm.bundle.manifest import CONFIG, Source
 from edgellm.errors import EdgellmError, notice
-from edgellm.models.checkpoint.files import ADAPTER_CONFIG, Files, NotFound, locate, on_hub
+from edgellm.models.checkpoint.files import (
+    ADAPTER_CONFIG,
+    INDEX,
+    WEIGHT_FILES,
+    Files,
+    NotFound,
+    locate,
+    on_hub,
+)
 
-WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 NAME_THE_BASE = "Name the float base model, as in `edgellm export BASE --adapter ADAPTER -o DIR`"
 
 
@@ -57,7 +64,7 @@ def _has_full_weights(files: Files) -> bool:
     config = files.read_json(CONFIG)
     if config is None:
         return False
-    names = (name + suffix for name in WEIGHT_FILES for suffix in ("", ".index.json"))
+    names = (name + suffix for name in WEIGHT_FILES for suffix in ("", INDEX))
     return "transformers_weights" in config or any(map(files.find, names))
 
 

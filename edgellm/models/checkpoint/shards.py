@@ -10,12 +10,13 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
-from edgellm.errors import EdgellmError, summary
-from edgellm.models.checkpoint.files import Files
+from edgellm.bundle.fingerprint import is_inside
+from edgellm.errors import EdgellmError, notice, summary
+from edgellm.models.checkpoint.files import INDEX, WEIGHT_FILES, Files, read_json
+from edgellm.models.unsupported import unsupported
 
 # Mapped pages count as resident until their file is closed, so it is reopened this often.
 _VALUES_PER_OPENING = 8 << 20
-_CHECKPOINT_FILES = ("model.safetensors", "pytorch_model.bin")
 _FLOATS = {torch.float64, torch.float32, torch.float16, torch.bfloat16}
 
 
@@ -31,7 +32,7 @@ class Tensors(Protocol):
 
 class Shards:
     def __init__(
-        self, files: Files, names: tuple[str, ...] = _CHECKPOINT_FILES, integers: str = ""
+        self, files: Files, names: tuple[str, ...] = WEIGHT_FILES, integers: str = ""
     ) -> None:
         """`integers` is a pattern for the tensors that may hold whole numbers."""
         self._integers = integers
@@ -41,6 +42,11 @@ class Shards:
         self._values_left = 0.0
         for path in _weight_files(files, names):
             shapes = self._open(path)
+            if repeated := sorted(self.shapes.keys() & shapes.keys()):
+                notice(
+                    f"{repeated[0]} is in both {self._paths[repeated[0]].name} and {path.name}. "
+                    "The later shard's tensors count, as in transformers."
+                )
             self.shapes |= shapes
             self._paths |= dict.fromkeys(shapes, path)
 
@@ -86,24 +92,57 @@ class Shards:
             ) from error
 
 
+def weight_names(config: dict[str, Any]) -> tuple[str, ...]:
+    """The files to look for, in order. A config may name its own."""
+    name = config.get("transformers_weights")
+    if name is None:
+        return WEIGHT_FILES
+    if not is_inside(str(name)) or not str(name).removesuffix(INDEX).endswith(".safetensors"):
+        raise unsupported("transformers_weights", name, "a safetensors file or index beside it")
+    return (name,)
+
+
 def _weight_files(files: Files, names: tuple[str, ...]) -> list[Path]:
-    for name in names:
-        if single := files.find(name):
-            return [single]
-        index_name = f"{name}.index.json"
-        if (index := files.read_json(index_name)) is not None:
-            shards = index.get("weight_map")
-            if not isinstance(shards, dict):
-                raise EdgellmError(f"{index_name} has no weight_map. Download it again.")
-            return [_shard(files, shard) for shard in sorted(set(map(str, shards.values())))]
+    # A name that the config gave stands for that one file.
+    suffixes = ("", INDEX) if len(names) > 1 else ("",)
+    for name in (name + suffix for name in names for suffix in suffixes):
+        if path := files.find(name):
+            paths = _shards(files, path) if name.endswith(INDEX) else [path]
+            _tell_of_other_weights(files, names, path, paths)
+            return paths
     raise EdgellmError(
         f"{files.source.location} has no {' or '.join(names)}, whole or in "
         "shards. Name a checkpoint in the transformers format."
     )
 
 
-def _shard(files: Files, name: str) -> Path:
-    path = files.find(name) if Path(name).name == name else None
-    if path is None:
-        raise EdgellmError(f"{files.source.location} lacks the shard {name}. Download it again.")
-    return path
+def _shards(files: Files, index: Path) -> list[Path]:
+    """As in transformers, the index only lists the files. What they hold decides the rest."""
+    places = read_json(index).get("weight_map")
+    if not isinstance(places, dict):
+        raise EdgellmError(f"{index} has no weight_map. Download it again.")
+    paths = []
+    for name in sorted(set(map(str, places.values()))):
+        if not is_inside(name) or not (path := files.find(name)):
+            raise EdgellmError(
+                f"{files.source.location} lacks the shard {name}. Download it again."
+            )
+        paths.append(path)
+    return paths
+
+
+def _tell_of_other_weights(
+    files: Files, names: tuple[str, ...], chosen: Path, used: list[Path]
+) -> None:
+    """Saving into a folder again can leave an earlier model's files there."""
+    if files.source.kind != "folder":
+        return
+    usual = WEIGHT_FILES if len(names) == 1 else names
+    kinds = (f"{Path(name).stem}*{Path(name).suffix}" for name in usual)
+    others = {path for kind in kinds for path in chosen.parent.glob(kind)} - set(used)
+    if others:
+        more = f" and {len(others) - 1} more" if len(others) > 1 else ""
+        notice(
+            f"The weights come from {chosen}, as in transformers. That passes over "
+            f"{min(others).name}{more} beside it."
+        )

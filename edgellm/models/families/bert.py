@@ -7,14 +7,14 @@ from torch import nn
 from transformers import BertConfig
 
 from edgellm.models.language_model import renames
-from edgellm.models.layers.encoder import BERT_NAMES, OLD_NORMS, Encoder, Sizes
+from edgellm.models.layers.encoder import BERT_NAMES, Encoder, Sizes
 from edgellm.models.layers.heads import SequenceHead
 
 
 class Model(Encoder):
     config_class = BertConfig
     key_prefixes = ("bert.", "")
-    spellings = (*renames(BERT_NAMES), *OLD_NORMS)
+    spellings = renames(BERT_NAMES)
 
     def __init__(self, config: BertConfig) -> None:
         super().__init__(config, Sizes.of(config))
