@@ -104,7 +104,7 @@ class _Merge:
         if name in self.tensors.shapes:
             return name
         bare = unprefixed(model, name)
-        return find_key(model, self.tensors, bare) or self._by_name_in_memory.get(bare)
+        return self._by_name_in_memory.get(bare) or find_key(model, self.tensors, bare)
 
     def _refuse_one_stacks_table(self, name: str) -> None:
         if self._model.task == "text2text" and (
