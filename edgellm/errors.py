@@ -16,6 +16,10 @@ class NoRoom(EdgellmError):
     """There is too little free memory for a sequence."""
 
 
+class TooCostly(EdgellmError):
+    """A constraint has used up the time, memory or stack that it may take."""
+
+
 class RunFailed(EdgellmError):
     """The runtime or the bundle failed, through no fault of the input."""
 

@@ -1,15 +1,24 @@
 """Text as token ids, and back."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
+from threading import Lock
 
 import numpy as np
 from numpy.typing import ArrayLike
 from tokenizers import Encoding, Tokenizer
 
 from edgellm.bundle.manifest import TOKENIZER
-from edgellm.errors import EdgellmError, TooLong
-from edgellm.runtime.chats import Chats, Message
+from edgellm.devices import host
+from edgellm.errors import EdgellmError, NoRoom, TooLong
+from edgellm.runtime.chats import Chats
+from edgellm.runtime.messages import Message
+
+MOST_CHARACTERS = 1 << 23  # in a prompt, whatever the context
+_SHORT_TEXT, _PIECE = 1024, 8192  # characters
+_MOST_CHARACTER_BYTES = 4
+_MEMORY_PER_BYTE = 200  # what the tokenizer takes for prose
+_tokenizing = Lock()  # so long texts take that memory one at a time
 
 
 class Text:
@@ -21,12 +30,26 @@ class Text:
         self.special = {index: token.content for index, token in added.items() if token.special}
 
     def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
-        check_utf8(text)
-        return self.tokenizer.encode(text, add_special_tokens=add_special_tokens).ids
+        return self._tokenized(text, add_special_tokens, self.tokenizer.encode_batch_fast).ids
 
     def encode_with_offsets(self, text: str) -> Encoding:
+        return self._tokenized(text, False, self.tokenizer.encode_batch)
+
+    def _tokenized(
+        self, text: str, add_special_tokens: bool, encode_batch: Callable[..., list[Encoding]]
+    ) -> Encoding:
         check_utf8(text)
-        return self.tokenizer.encode(text, add_special_tokens=False)
+        if len(text) <= _SHORT_TEXT:
+            return self.tokenizer.encode(text, add_special_tokens=add_special_tokens)
+        with _tokenizing:
+            needed, available = len(text.encode()) * _MEMORY_PER_BYTE, host.available_memory()
+            if needed > available:
+                raise NoRoom(
+                    f"Tokenizing {len(text):,} characters needs about {needed:,} bytes of memory, "
+                    f"and {available:,} are available. Shorten the text or free some memory."
+                )
+            # Unlike `encode`, the calls for batches let other threads run.
+            return encode_batch([text], add_special_tokens=add_special_tokens)[0]
 
     def encode_chat(
         self, messages: Iterable[Message], tools: Sequence[Message] | None = None
@@ -50,14 +73,35 @@ class Text:
         prompt, plain = self.encode("a"), self.encode("a", add_special_tokens=False)
         return prompt[: prompt.index(plain[0])] if plain else []
 
-    def check_fits(self, text: str) -> None:
+    def check_characters(self, text: str) -> None:
         """Refuse, without tokenizing it, text that even the longest tokens could not fit."""
-        context = self._context
-        if len(text) > context and len(text) > context * self._longest_token:
+        if len(text) > MOST_CHARACTERS:
             raise TooLong(
-                f"{len(text):,} characters do not fit the model's context of {context:,} tokens. "
-                "Shorten the prompt."
+                f"The prompt has {len(text):,} characters, and the limit is {MOST_CHARACTERS:,}. "
+                "Shorten it."
             )
+        if len(text) > self._context and len(text) > self._context * self._longest_token:
+            raise self._too_long(text)
+
+    def check_fits(self, text: str) -> None:
+        """Refuse a prompt that is well past the context, having read only what would fill it."""
+        self.check_characters(text)
+        if len(text) <= _PIECE or len(text) * _MOST_CHARACTER_BYTES <= self._context:
+            return
+        check_utf8(text)
+        tokens = 0
+        for start in range(0, len(text), _PIECE):
+            piece = self.encode(text[start : start + _PIECE], add_special_tokens=False)
+            # A cut may break one token into its characters, and change those beside it.
+            tokens += len(piece) - min(len(piece), 2 * self._longest_token)
+            if tokens > self._context:
+                raise self._too_long(text)
+
+    def _too_long(self, text: str) -> TooLong:
+        return TooLong(
+            f"{len(text):,} characters do not fit the model's context of {self._context:,} tokens. "
+            "Shorten the prompt."
+        )
 
     @cached_property
     def _longest_token(self) -> int:
@@ -80,11 +124,11 @@ def checked_ids(ids: ArrayLike, vocab_size: int, context: int, after: int = 0) -
         tokens = np.empty(0)
     if tokens.ndim != 1 or tokens.size == 0 or tokens.dtype.kind not in "iu":
         raise EdgellmError("Token ids must be a flat list of one or more integers.")
-    listed = tokens.tolist()  # quicker than NumPy for decode's one token
-    if min(listed) < 0 or max(listed) >= vocab_size:
-        raise EdgellmError(f"Token ids must be from 0 to {vocab_size - 1}.")
     if (end := after + len(tokens)) > context:
         raise TooLong(
             f"{end:,} tokens do not fit the model's context of {context:,}. Shorten the prompt."
         )
+    listed = tokens.tolist()  # quicker than NumPy for decode's one token
+    if min(listed) < 0 or max(listed) >= vocab_size:
+        raise EdgellmError(f"Token ids must be from 0 to {vocab_size - 1}.")
     return listed
