@@ -7,6 +7,7 @@ from queue import SimpleQueue
 
 from edgellm.runtime.batching.drafts import Drafter
 from edgellm.runtime.choosing import Chooser, Token
+from edgellm.runtime.engine import Logits
 
 _LOOKAHEAD = 32  # a reply that nobody reads gets no further ahead
 
@@ -20,6 +21,7 @@ class Job:
     written: int = 0  # the furthest that the slot has been fed, rejected guesses included
     keep_at: list[int] = field(default_factory=list)  # lengths worth a snapshot, in order
     reused: int = 0  # of the prompt's tokens
+    choosing: bool = False  # true if an interruption may have left the chooser half changed
 
     unread: deque[Token] = field(default_factory=deque)
     error: Exception | None = None
@@ -27,6 +29,11 @@ class Job:
     read_at: float = -math.inf
     closed: bool = False
     bell: SimpleQueue[None] = field(default_factory=SimpleQueue)  # which a finalizer may ring
+
+    def choose(self, logits: Logits) -> None:
+        self.choosing = True
+        self.unread.append(self.chooser.choose(logits))
+        self.choosing = False
 
     @property
     def ids(self) -> list[int]:

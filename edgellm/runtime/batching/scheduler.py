@@ -9,7 +9,6 @@ from collections.abc import Callable, Generator
 from contextlib import suppress
 from dataclasses import dataclass
 from queue import Empty
-from threading import Lock
 
 from edgellm.runtime.batching.job import Job
 from edgellm.runtime.batching.steps import Stepper
@@ -35,7 +34,10 @@ class Scheduler:
     ) -> None:
         self._stepper = Stepper(engine, slots, cache_bytes, source)
         self._jobs: list[Job] = []
-        self._turn = Lock()  # never waited for, so that a finalizer cannot deadlock on it
+        # A lock that names its holder, who can still release it if Ctrl-C lands just after taking
+        # it. It is never waited for, so a finalizer cannot deadlock on it.
+        self._turn: dict[str, Job] = {}
+        self._interrupted = False  # the last turn may have left the stepper half changed
 
     @property
     def load(self) -> Load:
@@ -46,46 +48,63 @@ class Scheduler:
         """`on_step` is told, often, how many more of the prompt's tokens are in. It may raise."""
         told, prompt_tokens = 0, job.chooser.prompt_tokens
         try:
-            self._jobs.append(job)
-            while True:
-                job.waiting = True
-                started = len(job.ids) > prompt_tokens
-                fed = prompt_tokens if started else max(told, job.fed)
-                on_step(fed - told)
-                told = fed
-                if self._is_due(job):
-                    job.waiting, job.read_at = False, time.monotonic()
-                    self._wake()
-                    while job.unread:
-                        yield job.unread.popleft()
-                        on_step(0)
-                elif job.error and not job.unread:
-                    raise job.error
-                elif job not in self._jobs:
-                    if not job.unread and not job.error:  # another thread may just have ended it
-                        return
-                elif not self._take_turn(job):
-                    with suppress(Empty):
-                        job.bell.get(timeout=_POLL_SECONDS)
+            try:
+                self._jobs.append(job)
+                while True:
+                    job.waiting = True
+                    started = len(job.ids) > prompt_tokens
+                    fed = prompt_tokens if started else max(told, job.fed)
+                    on_step(fed - told)
+                    told = fed
+                    if self._is_due(job):
+                        job.waiting, job.read_at = False, time.monotonic()
+                        self._wake()
+                        while job.unread:
+                            yield job.unread.popleft()
+                            on_step(0)
+                    elif job.error and not job.unread:
+                        raise job.error
+                    elif job not in self._jobs:
+                        if not job.unread and not job.error:  # another thread may have ended it
+                            return
+                    elif not self._take_turn(job, step=True):
+                        with suppress(Empty):
+                            job.bell.get(timeout=_POLL_SECONDS)
+            finally:
+                self._leave(job)
+        except BaseException:  # which may have landed while it was leaving
+            self._leave(job)
+            raise
+
+    def _leave(self, job: Job) -> None:
+        job.closed, job.waiting = True, False
+        try:
+            self._take_turn(job, step=False)
         finally:
-            job.closed, job.waiting = True, False
-            self._take_turn(None)
+            if self._turn.get("holder") is job:
+                del self._turn["holder"]
             self._wake()
 
-    def _take_turn(self, runner: Job | None) -> bool:
-        """Drop what has finished, and run a step for `runner`, unless another has the turn."""
-        if not self._turn.acquire(blocking=False):
+    def _take_turn(self, runner: Job, *, step: bool) -> bool:
+        """Drop what has finished, and perhaps run a step, unless another has the turn.
+
+        After an exception, `runner` keeps the turn until it leaves.
+        """
+        if self._turn.setdefault("holder", runner) is not runner:
             return False
-        try:
+        if self._interrupted:
+            self._stepper.reset(list(self._jobs))
+        self._interrupted = True
+        self._drop_finished()
+        if step:
+            self._stepper.step(list(self._jobs))
             self._drop_finished()
-            if runner:
-                self._stepper.step(list(self._jobs))
-                self._drop_finished()
-        finally:
-            self._turn.release()
-            self._wake(runner)
-        if any(job.closed for job in list(self._jobs)):  # its reader found the turn taken
-            self._take_turn(None)
+        self._interrupted = False
+        del self._turn["holder"]
+        if self._jobs != [runner]:
+            self._wake(runner if step else None)
+            if any(job.closed for job in list(self._jobs)):  # its reader found the turn taken
+                self._take_turn(runner, step=False)
         return True
 
     def _drop_finished(self) -> None:

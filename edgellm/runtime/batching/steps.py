@@ -6,7 +6,7 @@ from functools import partial
 
 from edgellm.bundle.manifest import state_bytes
 from edgellm.devices import host
-from edgellm.errors import EdgellmError
+from edgellm.errors import EdgellmError, RunFailed
 from edgellm.runtime.batching.job import Job
 from edgellm.runtime.batching.prefixes import Prefixes, rewinds
 from edgellm.runtime.engine import Engine, Logits
@@ -35,40 +35,70 @@ class Stepper:
         # The function bodies would copy every slot's state in each step.
         self._slots = Slots(engine, count, source, apart=not engine.native)
         self._shortest_draft = _SHORTEST_CUDA_DRAFT if engine.provider == "cuda" else 1
-        self._free = list(reversed(range(count)))
+        self._count, self._free = count, list(reversed(range(count)))
+        self._bytes = partial(
+            state_bytes, self._manifest.state, step_tokens=self._manifest.step_tokens
+        )
+        self._oldest_first = False
         self.prefixes = Prefixes(engine.manifest, budget)
 
     def step(self, jobs: list[Job]) -> None:
         """Advance the jobs that have a slot or can get one. They are in order of arrival."""
         for job in jobs:
-            if job.slot is None and not job.paused and not job.over:
-                self._seat(job, jobs)
+            if job.slot is None and not job.paused and not job.over and self._finds_slot(job, jobs):
+                if self._waits_for_memory(job, jobs):
+                    break  # or later, shorter prompts could keep the memory for ever
+                self._seat(job)
         parts = self._plan([j for j in jobs if j.slot is not None and not (j.paused or j.over)])
-        try:
-            if parts:
-                self._run(parts)
-        except BaseException:  # the state may be half changed, so each starts again
-            for part in parts:
-                self.unseat(part.job, keep=False)
-            raise
+        if parts:
+            self._run(parts)
+
+    def reset(self, jobs: list[Job]) -> None:
+        """Recover from an exception at any point. Every job is fed again from its ids."""
+        for job in jobs:
+            if job.slot is not None:
+                job.drafter = None  # it may be half changed
+            job.slot, job.fed, job.written = None, 0, 0
+            if job.choosing and not job.error:
+                job.error = RunFailed(
+                    "Another reply's reader was interrupted while it chose a token for this one. "
+                    "Ask again."
+                )
+        for slot in range(self._count):
+            self._slots.release(slot)
+        self._free = list(reversed(range(self._count)))
 
     def unseat(self, job: Job, *, keep: bool) -> None:
         if (slot := job.slot) is None:
             return
-        try:
-            if keep:
-                self._keep(job)
-        finally:
-            job.slot, job.fed, job.written = None, 0, 0
-            self._free.append(slot)
-            self._slots.release(slot)
+        if keep:
+            self._keep(job)
+        job.slot, job.fed, job.written = None, 0, 0
+        self._free.append(slot)
+        self._slots.release(slot)
 
-    def _seat(self, job: Job, jobs: list[Job]) -> None:
-        idle = next((other for other in jobs if other.slot is not None and other.paused), None)
-        if not self._free and idle and job.waiting:
-            self.unseat(idle, keep=True)
-        if not self._free or not self._fits_beside(job, jobs):
-            return
+    def _finds_slot(self, job: Job, jobs: list[Job]) -> bool:
+        if not self._free and job.waiting and (idle := _idle(jobs)):
+            self.unseat(idle[0], keep=True)
+        return bool(self._free)
+
+    def _waits_for_memory(self, job: Job, jobs: list[Job]) -> bool:
+        """Whether it does not fit now, but will once the others have ended."""
+        seated = [other for other in jobs if other.slot is not None and not other.over]
+        if not seated:
+            return False
+        needed, free = self._bytes(len(job.ids)), host.available_memory()
+        # Free memory does not yet show the pages that other prompts are about to touch.
+        owed = sum(self._bytes(len(other.ids)) - self._bytes(other.fed) for other in seated)
+        held = self.prefixes.nbytes + sum(self._bytes(other.fed) for other in seated)
+        if not free - owed < needed <= free + held:
+            return False
+        self.prefixes.clear()
+        for other in _idle(jobs):
+            self.unseat(other, keep=False)
+        return True
+
+    def _seat(self, job: Job) -> None:
         job.slot, length = self._free.pop(), len(job.ids)
         try:
             # The last token is always fed, since its logits are not kept.
@@ -77,12 +107,9 @@ class Stepper:
             if match.prefix:
                 self._slots.restore(job.slot, match.prefix.snapshot.cut(match.length))
                 job.fed, job.written = match.length, match.prefix.written
-        except EdgellmError as error:
+        except Exception as error:  # a device's allocator raises its runtime's own
             job.error = error
             return
-        except BaseException:
-            self.unseat(job, keep=False)
-            raise
         if length == job.chooser.prompt_tokens:
             job.reused = job.fed
         places = {match.shared, length - _TEMPLATE_TOKENS} if self.prefixes.budget else set()
@@ -90,13 +117,6 @@ class Stepper:
         job.keep_at = sorted(
             at for at in places if at > job.fed and not rewinds(self._manifest, at, end)
         )
-
-    def _fits_beside(self, job: Job, jobs: list[Job]) -> bool:
-        """Free memory does not yet show the pages that other prompts are about to touch."""
-        size = partial(state_bytes, self._manifest.state, step_tokens=self._manifest.step_tokens)
-        reading = [other for other in jobs if other.slot is not None and other.unfed > 1]
-        owed = sum(size(len(other.ids)) - size(other.fed) for other in reading if not other.paused)
-        return not owed or owed + size(len(job.ids)) <= host.available_memory()
 
     def _make_room(self, job: Job, tokens: int) -> None:
         assert job.slot is not None
@@ -110,25 +130,46 @@ class Stepper:
         assert job.slot is not None
         ids = job.ids[: job.fed]
         if self.prefixes.make_room(ids, job.written):
-            with suppress(EdgellmError):  # memory is short
+            with suppress(Exception):  # memory is short, here or on the device
                 self.prefixes.add(ids, self._slots.snapshot(job.slot, job.fed), job.written)
 
     def _plan(self, jobs: list[Job]) -> list[_Part]:
-        room, parts = self._manifest.step_tokens, list[_Part]()
+        """Replies that are being written go first, and prompts get what is left of the step."""
+        room = self._manifest.step_tokens
+        parts: list[_Part] = []
         # A guessed token costs as much as a sure one, and a fuller step has less to spare.
         least_chance = len(jobs) / (len(jobs) + (0.6 if self._slots.recurrent else 1.5))
-        for job in sorted(jobs, key=lambda job: job.unfed):
-            if job.unfed > 1 and any(p.job.fed >= p.job.chooser.prompt_tokens for p in parts):
-                room = min(room, _SHARED_PREFILL)
+        decoding: list[Job] = []
+        prompts: list[Job] = []
+        for job in jobs:
+            # A recurrent model takes a few tokens again after a wrong draft.
+            is_decoding = job.fed >= job.chooser.prompt_tokens and job.unfed <= _LONGEST_DRAFT + 1
+            (decoding if is_decoding else prompts).append(job)
+        reserved = len(decoding) + (min(_SHARED_PREFILL, room // 2) if prompts else 0)
+        for job in decoding:
+            reserved -= 1  # what drafts must leave for the jobs after this one
+            room -= self._add_part(parts, job, max(1, room - reserved), least_chance)
             if room <= 0:
-                break
-            try:
-                parts.append(self._part(job, room, least_chance))
-            except Exception as error:
-                job.error = error
-            else:
-                room -= len(parts[-1].feed.ids)
+                return parts
+        if prompts:
+            # The shortest first gives quick first tokens, but alone it would starve a long prompt.
+            self._oldest_first = not self._oldest_first
+            if not self._oldest_first:
+                prompts.sort(key=lambda job: job.unfed)
+            room = min(room, _SHARED_PREFILL) if parts else room
+            for job in prompts:
+                if room > 0:
+                    room -= self._add_part(parts, job, room, least_chance)
         return parts
+
+    def _add_part(self, parts: list[_Part], job: Job, room: int, least_chance: float) -> int:
+        """Returns the tokens that it takes of the step."""
+        try:
+            parts.append(self._part(job, room, least_chance))
+        except Exception as error:
+            job.error = error
+            return 0
+        return len(parts[-1].feed.ids)
 
     def _part(self, job: Job, room: int, least_chance: float) -> _Part:
         assert job.slot is not None
@@ -153,9 +194,9 @@ class Stepper:
             self._isolate(parts, error)
             return
         for part in parts:
-            own, logits = logits[: part.feed.wanted], logits[part.feed.wanted :]
+            rows, logits = logits[: part.feed.wanted], logits[part.feed.wanted :]
             try:
-                self._take(part, own)
+                self._take(part, rows)
             except Exception as error:
                 part.job.error = error
 
@@ -175,9 +216,9 @@ class Stepper:
                 for at in range(first, len(job.ids)):
                     logits = self._slots.feed(job.slot, at, job.ids[at : at + 1])
                 job.fed = job.written = len(job.ids)
-                job.unread.append(job.chooser.choose(logits))
-            except Exception as own:
-                job.error = own
+                job.choose(logits)
+            except Exception as fault:
+                job.error = fault
 
     def _take(self, part: _Part, logits: Logits) -> None:
         job, feed = part.job, part.feed
@@ -189,10 +230,15 @@ class Stepper:
         if job.unfed:
             return
         for row, guess in zip(logits, [*part.draft, None], strict=True):
-            job.unread.append(job.chooser.choose(row))
+            job.choose(row)
             if job.ids[-1] != guess or job.chooser.done:
                 break
             job.fed += 1
         if part.mark and job.fed < feed.start + len(feed.ids):
             self._slots.restore(feed.slot, part.mark)
             job.fed = feed.start
+
+
+def _idle(jobs: list[Job]) -> list[Job]:
+    """Those that hold a slot, though nobody is reading them."""
+    return [job for job in jobs if job.slot is not None and job.paused]
