@@ -28,6 +28,7 @@ _MEMORY_FILES = {
         ("active_file", "inactive_file", "slab_reclaimable"),
     ),
 }
+_M_ARENA_MAX = -8
 _UNLIMITED = 1 << 62  # version 1 writes no limit as a number just under 2**63
 # For each engine, its files' inodes and its bytes. Engines on the same files share their pages.
 _mapped_weights: dict[int, tuple[frozenset[int], int]] = {}
@@ -138,6 +139,12 @@ def release_freed_memory() -> None:
     """glibc keeps what was freed among blocks still in use, until it is asked to give it back."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
+
+
+def share_malloc_arenas() -> None:
+    """glibc spreads threads over eight heaps a core, and each keeps what was freed in it."""
+    if sys.platform == "linux" and (set_option := getattr(ctypes.CDLL(None), "mallopt", None)):
+        set_option(_M_ARENA_MAX, 2)
 
 
 def peak_memory() -> int:

@@ -4,8 +4,7 @@ import asyncio
 import signal
 import socket
 import time
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from threading import BoundedSemaphore
 from typing import Any
 
@@ -18,20 +17,14 @@ from starlette.routing import Route
 
 from edgellm.errors import EdgellmError
 from edgellm.runtime.model import Model
-from edgellm.server import bodies, chats, completions, encoding, writing
 from edgellm.server.access import check_access, is_loopback
 from edgellm.server.errors import Json, Refusal
+from edgellm.server.exchange import ROUTES, Exchange
 from edgellm.server.work import Work, json_response
 
 MOST_BODY_BYTES = 4 << 20
 _BODY_SECONDS = 30
 _DRAIN_SECONDS = 120
-_WORK: dict[str, tuple[type[bodies.Body], Callable[..., writing.Chunks]]] = {
-    "/v1/chat/completions": (bodies.Chat, chats.chat),
-    "/v1/completions": (bodies.Completion, completions.complete),
-    "/v1/embeddings": (bodies.Embeddings, encoding.embed),
-    "/v1/rerank": (bodies.Rerank, encoding.rerank),
-}
 
 
 class _Routes:
@@ -59,10 +52,8 @@ class _Routes:
             message = f"The server has its limit of {self._queue} requests. Try again shortly."
             raise Refusal(429, message, "rate_limit_exceeded")
         try:
-            kind, answer = _WORK[request.scope["path"]]
-            body = bodies.parsed(await _content(request), kind)
-            chunks = partial(answer, self._model(body.model), body)
-            return Work(chunks, self._places.release, stream=getattr(body, "stream", False))
+            exchange = Exchange(request.scope["path"], await _content(request), self._model)
+            return Work(exchange, self._places.release)
         except BaseException:
             self._places.release()
             raise
@@ -79,18 +70,18 @@ class _Routes:
         return standard | {"task": manifest.task, "context": manifest.context}
 
 
-async def _content(request: Request) -> bytes:
+async def _content(request: Request) -> bytearray:
     too_large = Refusal(413, f"A request's body may have {MOST_BODY_BYTES:,} bytes.")
     if int(request.headers.get("content-length", 0)) > MOST_BODY_BYTES:
         raise too_large
 
-    async def read() -> bytes:
+    async def read() -> bytearray:
         content = bytearray()
         async for part in request.stream():
             content += part
             if len(content) > MOST_BODY_BYTES:
                 raise too_large
-        return bytes(content)
+        return content
 
     try:
         return await asyncio.wait_for(read(), _BODY_SECONDS)
@@ -128,16 +119,16 @@ def serve(
     models: Mapping[str, Model], listener: socket.socket, api_key: str | None, queue: int
 ) -> None:
     """Returns after SIGTERM or Ctrl-C, once the requests in hand are answered."""
-    own = _Routes(models, api_key, queue)
+    handlers = _Routes(models, api_key, queue)
     routes = [
-        Route("/health", own.health),
-        Route("/v1/models", own.models),
-        Route("/v1/models/{name:path}", own.models),
-        *(Route(path, own.work, methods=["POST"]) for path in _WORK),
+        Route("/health", handlers.health),
+        Route("/v1/models", handlers.models),
+        Route("/v1/models/{name:path}", handlers.models),
+        *(Route(path, handlers.work, methods=["POST"]) for path in ROUTES),
     ]
-    handlers: dict[Any, Any] = dict.fromkeys((EdgellmError, HTTPException), _refuse)
+    refusals: dict[Any, Any] = dict.fromkeys((EdgellmError, HTTPException), _refuse)
     config = uvicorn.Config(
-        Starlette(routes=routes, exception_handlers=handlers),
+        Starlette(routes=routes, exception_handlers=refusals),
         log_level="warning",
         lifespan="off",
         ws="none",

@@ -1,16 +1,20 @@
 """What each route takes. A field that is not here is refused by name."""
 
-import json
-from contextlib import suppress
-from typing import Annotated, Any, Literal, TypeVar
+import codecs
+from typing import Annotated, Literal, TypeVar
 
 import msgspec
+import numpy as np
 from msgspec import Meta
 
 from edgellm.errors import EdgellmError
-from edgellm.server.errors import Json
+from edgellm.server.errors import Json, Refusal
 
-MOST_CHOICES, MOST_TEXTS = 16, 2048
+MOST_CHOICES, MOST_TEXTS, MOST_MESSAGES = 16, 2048, 4096
+MOST_VALUES, MOST_DEPTH = 1 << 18, 128
+_VALUE_BYTES = 200  # a small dict, with its key
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{},"'))
+_NESTING = bytes.maketrans(b"[{]},", b"\x01\x01\xff\xff\x00")
 
 Texts = Annotated[list[str], Meta(min_length=1, max_length=MOST_TEXTS)]
 Stop = Annotated[str, Meta(max_length=256)]
@@ -87,7 +91,7 @@ class Tool(Part):
 
 
 class Chat(Writing, kw_only=True):
-    messages: Annotated[list[Json], Meta(min_length=1)]
+    messages: Annotated[list[Json], Meta(min_length=1, max_length=MOST_MESSAGES)]
     max_completion_tokens: int | None = None
     logprobs: bool = False
     top_logprobs: int | None = None
@@ -121,70 +125,29 @@ class Rerank(Body, kw_only=True):
 Kind = TypeVar("Kind", bound=Body)
 
 
-def parsed(content: bytes, kind: type[Kind]) -> Kind:
+def parsed_size(content: bytes | bytearray) -> int:
+    """About the most memory that a body takes as Python objects. One past the limits is refused."""
+    unescaped = content.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(unescaped.translate(None, _NOT_STRUCTURE), np.uint8)
+    quotes = marks == ord('"')
+    structure = marks[~(np.logical_xor.accumulate(quotes) | quotes)].tobytes()
+    values = len(structure) - structure.count(b"]") - structure.count(b"}")
+    if values > MOST_VALUES:
+        raise Refusal(413, f"A request's body may have {MOST_VALUES:,} JSON values.")
+    steps = np.frombuffer(structure.translate(_NESTING), np.int8)
+    if steps.cumsum(dtype=np.int32).max(initial=0) > MOST_DEPTH:
+        raise EdgellmError(
+            f"The request's body is not valid: it may nest {MOST_DEPTH} levels deep."
+        )
+    # One emoji makes every character of its string take four bytes.
+    return 4 * len(content) + _VALUE_BYTES * values
+
+
+def parsed(content: bytes | bytearray, kind: type[Kind]) -> Kind:
     try:
-        given = msgspec.json.decode(content.decode("utf-8-sig"), type=Json)
+        given = msgspec.json.decode(content.removeprefix(codecs.BOM_UTF8), type=Json)
         # Clients send null for a field that they leave out.
         given = {name: value for name, value in given.items() if value is not None}
         return msgspec.convert(given, kind, str_keys=True)
     except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError) as error:
         raise EdgellmError(f"The request's body is not valid: {error}.") from error
-
-
-class _CalledFunction(msgspec.Struct):
-    name: str
-    arguments: str
-
-
-class _Call(msgspec.Struct):
-    id: str
-    function: _CalledFunction
-
-
-class _Message(msgspec.Struct):
-    role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[Json] | None = None
-    name: str | None = None
-    tool_calls: list[_Call] | None = None
-    tool_call_id: str | None = None
-    audio: None = None
-    function_call: None = None
-
-
-def template_messages(given: list[Json]) -> list[Json]:
-    """As chat templates take them: content is one string, and a call's arguments are an object."""
-    messages = []
-    for number, raw in enumerate(given, 1):
-        try:
-            own = msgspec.convert(raw, _Message)
-            calls = [_template_call(call) for call in own.tool_calls or ()]
-        except (msgspec.ValidationError, RecursionError) as error:
-            raise EdgellmError(f"Message {number} is not valid: {error}.") from error
-        if own.content is None and own.role != "assistant":
-            raise EdgellmError(f"Message {number} has no content.")
-        optional = {"name": own.name, "tool_calls": calls, "tool_call_id": own.tool_call_id}
-        role = "system" if own.role == "developer" else own.role
-        messages.append(
-            {"role": role, "content": _text_of(own.content or "", number)}
-            | {name: value for name, value in optional.items() if value}
-        )
-    return messages
-
-
-def _template_call(call: _Call) -> Json:
-    arguments: Any = call.function.arguments
-    with suppress(ValueError):  # an agent may show the model its own bad call
-        arguments = json.loads(arguments or "{}")
-    function = {"name": call.function.name, "arguments": arguments}
-    return {"id": call.id, "type": "function", "function": function}
-
-
-def _text_of(content: str | list[Json], number: int) -> str:
-    if isinstance(content, str):
-        return content
-    for part in content:
-        if part.get("type") != "text" or not isinstance(part.get("text"), str):
-            raise EdgellmError(
-                f"Message {number} has a part of type {part.get('type')!r}. Only text is supported."
-            )
-    return "\n".join(part["text"] for part in content)

@@ -1,14 +1,13 @@
 """Completions of raw prompts."""
 
 from collections.abc import Iterator
+from itertools import product
 
 from edgellm.errors import EdgellmError
 from edgellm.runtime.choosing import Token
+from edgellm.runtime.generation import Generation
 from edgellm.runtime.model import Model
-from edgellm.server.bodies import (
-    MOST_CHOICES,
-    Completion,
-)
+from edgellm.server.bodies import MOST_CHOICES, Completion
 from edgellm.server.errors import Json
 from edgellm.server.writing import Cancelled, Chunks, Usage, in_chunks, options_of
 
@@ -17,20 +16,23 @@ def complete(model: Model, body: Completion, cancelled: Cancelled) -> Chunks:
     prompts = [body.prompt] if isinstance(body.prompt, str) else body.prompt
     if len(prompts) * body.n > MOST_CHOICES:
         raise EdgellmError(f"A request may ask for {MOST_CHOICES} choices, over all its prompts.")
-    replies = [
-        model.generate(prompt, logprobs=body.logprobs, **options_of(body, choice))
-        for prompt in prompts
-        for choice in range(body.n)
-    ]
-    usage = Usage(cancelled, replies[:: body.n])
+    usage = Usage(cancelled)
+
+    def start(prompt: str, choice: int) -> Generation:
+        return model.generate(prompt, logprobs=body.logprobs, **options_of(body, choice))
+
+    # A bad prompt is refused before a stream begins. No reply is kept, as its ids take much memory.
+    for prompt in prompts[1:]:
+        start(prompt, 0)
 
     def parts() -> Iterator[Json]:
-        for index, reply in enumerate(replies):
-            offset = len(prompts[index // body.n])
+        for index, (prompt, choice) in enumerate(product(prompts, range(body.n))):
+            reply, offset = start(prompt, choice), len(prompt)
+            usage.prompts = [] if choice else [reply]
             for text, tokens in usage.read(reply):
-                own = None if body.logprobs is None else _listed_logprobs(model, tokens, offset)
+                listed = None if body.logprobs is None else _listed_logprobs(model, tokens, offset)
                 offset += len(text)
-                yield {"index": index, "text": text, "logprobs": own}
+                yield {"index": index, "text": text, "logprobs": listed}
             yield {"index": index, "text": "", "finish_reason": reply.finish_reason}
 
     return in_chunks(body, "text_completion", parts(), usage, dict)

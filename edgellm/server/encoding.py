@@ -1,65 +1,76 @@
 """Embeddings and reranking."""
 
 import base64
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain
 
 import numpy as np
 
 from edgellm.errors import EdgellmError
 from edgellm.runtime.encoders.batches import Floats
 from edgellm.runtime.model import Model
+from edgellm.server.admission import Cancelled, FairSemaphore
 from edgellm.server.bodies import Embeddings, Rerank
-from edgellm.server.writing import Cancelled, Chunks
+from edgellm.server.errors import Json
+from edgellm.server.writing import Chunks
 
-_TEXTS_AT_ONCE = 64  # between looks at whether the client is still there
+# Requests take turns a part at a time, so that a query need not wait for a whole corpus.
+_PART_TEXTS, _PART_CHARACTERS = 64, 8192
+_ENCODING = FairSemaphore(2)  # one can tokenize while the other uses every core
+
+
+def _parts(texts: list[str]) -> Iterator[slice]:
+    start = characters = 0
+    for end, text in enumerate(texts, 1):
+        characters += len(text)
+        if end - start == _PART_TEXTS or characters >= _PART_CHARACTERS or end == len(texts):
+            yield slice(start, end)
+            start, characters = end, 0
 
 
 def _in_parts(
-    call: Callable[[list[str]], Floats], texts: list[str], cancelled: Cancelled
-) -> Floats:
-    parts = []
-    for start in range(0, len(texts), _TEXTS_AT_ONCE):
-        if cancelled():
-            raise EdgellmError("The client has left.")
-        try:
-            parts.append(call(texts[start : start + _TEXTS_AT_ONCE]))
-        except EdgellmError as error:
-            raise (
-                type(error)(f"After the first {start} texts: {error}") if start else error
-            ) from None
-    return np.concatenate(parts)
-
-
-def _tokens(model: Model, texts: Sequence[str | tuple[str, str]]) -> dict[str, int]:
-    assert model.manifest.encoding
-    cut = model.tokenizer.encode_all(texts, model.manifest.encoding.longest_text, False)
-    return dict.fromkeys(("prompt_tokens", "total_tokens"), sum(map(len, cut)))
+    call: Callable[[list[str]], tuple[Floats, int]], texts: list[str], cancelled: Cancelled
+) -> tuple[list[Floats], Json]:
+    """Each part's results, and the usage."""
+    results, tokens = [], 0
+    for part in _parts(texts):
+        with _ENCODING.held(cancelled):
+            try:
+                result, count = call(texts[part])
+            except EdgellmError as error:
+                if part.start:
+                    error.args = (f"After the first {part.start} texts: {error}",)
+                raise
+        results.append(result)
+        tokens += count
+    return results, {"prompt_tokens": tokens, "total_tokens": tokens}
 
 
 def embed(model: Model, body: Embeddings, cancelled: Cancelled) -> Chunks:
     texts = [body.input] if isinstance(body.input, str) else body.input
-    vectors = _in_parts(
-        lambda own: model.embed(own, prompt_name=body.prompt_name, truncate=body.truncate),
-        texts,
-        cancelled,
-    )
-    if body.dimensions not in (None, size := vectors.shape[1]):
+    call = partial(model.embed_counted, prompt_name=body.prompt_name, truncate=body.truncate)
+    parts, usage = _in_parts(call, texts, cancelled)
+    if body.dimensions not in (None, size := parts[0].shape[1]):
         raise EdgellmError(f"This model's embeddings have {size} dimensions, and no other size.")
-    as_floats = body.encoding_format == "float"
-    rows = [v.tolist() if as_floats else base64.b64encode(v.tobytes()).decode() for v in vectors]
-    data = [{"object": "embedding", "index": i, "embedding": row} for i, row in enumerate(rows)]
-    yield {"object": "list", "model": body.model, "data": data, "usage": _tokens(model, texts)}
+    data = _rows(parts, as_floats=body.encoding_format == "float")
+    yield {"object": "list", "model": body.model, "data": data, "usage": usage}
+
+
+def _rows(parts: list[Floats], *, as_floats: bool) -> Iterator[Json]:
+    """Made as they are sent, since Python's floats take eight times the memory."""
+    for index, vector in enumerate(chain(*parts)):
+        row = vector.tolist() if as_floats else base64.b64encode(vector.tobytes()).decode()
+        yield {"object": "embedding", "index": index, "embedding": row}
 
 
 def rerank(model: Model, body: Rerank, cancelled: Cancelled) -> Chunks:
-    query, texts = body.query, body.documents
-    scores = _in_parts(
-        lambda own: model.rerank(query, own, truncate=body.truncate), texts, cancelled
-    )
+    texts, call = body.documents, partial(model.rerank_counted, body.query, truncate=body.truncate)
+    parts, usage = _in_parts(call, texts, cancelled)
+    scores = np.concatenate(parts)
     results = [
         {"index": index, "relevance_score": float(scores[index])}
         | ({"document": {"text": texts[index]}} if body.return_documents else {})
         for index in np.argsort(-scores, kind="stable")[: body.top_n].tolist()
     ]
-    usage = _tokens(model, [(query, text) for text in texts])
     yield {"object": "list", "model": body.model, "results": results, "usage": usage}

@@ -8,6 +8,8 @@ from edgellm.runtime.engine import Overflowed
 
 Json = dict[str, Any]
 
+_LONGEST_MESSAGE = 2000  # it may quote the request
+
 
 class Refusal(EdgellmError):
     def __init__(self, status: int, message: str, code: str | None = None) -> None:
@@ -17,8 +19,8 @@ class Refusal(EdgellmError):
     @classmethod
     def of(cls, error: Exception) -> "Refusal":
         match error:
-            case Refusal():
-                return error
+            case Refusal():  # a copy, since its traceback holds the request's memory
+                return cls(error.status, str(error), error.code)
             case TooLong():
                 return cls(400, str(error), "context_length_exceeded")
             case NoRoom():
@@ -37,4 +39,5 @@ class Refusal(EdgellmError):
     def body(self) -> Json:
         kind = "server_error" if self.status >= 500 else "invalid_request_error"
         kind = "rate_limit_error" if self.status == 429 else kind
-        return {"error": {"message": str(self), "type": kind, "param": None, "code": self.code}}
+        message = str(self)[:_LONGEST_MESSAGE]
+        return {"error": {"message": message, "type": kind, "param": None, "code": self.code}}

@@ -3,22 +3,21 @@
 import secrets
 import time
 from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
-from threading import BoundedSemaphore
 
 from edgellm.errors import EdgellmError
 from edgellm.runtime.choosing import Token
 from edgellm.runtime.generation import Generation
-from edgellm.server.bodies import (
-    Writing,
-)
+from edgellm.server.admission import Cancelled as Cancelled
+from edgellm.server.admission import FairSemaphore
+from edgellm.server.bodies import Writing
 from edgellm.server.errors import Json
 
-Cancelled = Callable[[], bool]
 Chunks = Generator[Json, None, None]
 
 # Each of these replies has its own state and uses every core, so more at once would gain nothing.
-_ALONE = BoundedSemaphore(2)
+_ALONE = FairSemaphore(2)
 _PASSED_ON = (
     *("max_tokens", "min_tokens", "stop", "num_beams", "speculate", "regex", "grammar"),
     *("temperature", "top_k", "top_p", "min_p"),
@@ -29,36 +28,32 @@ _PASSED_ON = (
 @dataclass
 class Usage:
     cancelled: Cancelled
-    prompts: list[Generation] = field(default_factory=list)  # one reply to each
-    replies: list[Generation] = field(default_factory=list)
+    prompts: list[Generation] = field(default_factory=list)  # replies whose prompt is counted
+    _prompt_tokens: int = 0
+    _cached_tokens: int = 0
+    _written_tokens: int = 0
 
     def read(self, reply: Generation) -> Iterator[tuple[str, list[Token]]]:
         """Each piece of text, and the tokens since the last."""
         reply.cancelled, told = self.cancelled, 0
-        self.replies.append(reply)
-        while reply.runs_alone and not _ALONE.acquire(timeout=0.2):
-            if self.cancelled():
-                return
-        try:
+        with _ALONE.held(self.cancelled) if reply.runs_alone else nullcontext(), closing(reply):
             for piece in reply:
                 tokens, told = reply.tokens[told:], len(reply.tokens)
                 yield piece, tokens
             if reply.tokens[told:]:
                 yield "", reply.tokens[told:]
-        finally:
-            reply.close()
-            if reply.runs_alone:
-                _ALONE.release()
+        self._written_tokens += len(reply.tokens)
+        if reply in self.prompts:
+            self._prompt_tokens += len(reply.prompt_ids)
+            self._cached_tokens += reply.reused_tokens
 
     @property
     def counts(self) -> Json:
-        prompt = sum(len(reply.prompt_ids) for reply in self.prompts)
-        written = sum(len(reply.tokens) for reply in self.replies)
         return {
-            "prompt_tokens": prompt,
-            "completion_tokens": written,
-            "total_tokens": prompt + written,
-            "prompt_tokens_details": {"cached_tokens": sum(r.reused_tokens for r in self.prompts)},
+            "prompt_tokens": self._prompt_tokens,
+            "completion_tokens": self._written_tokens,
+            "total_tokens": self._prompt_tokens + self._written_tokens,
+            "prompt_tokens_details": {"cached_tokens": self._cached_tokens},
         }
 
 

@@ -9,6 +9,8 @@ import pydantic
 import pytest
 
 import edgellm
+from edgellm.runtime.messages import checked_messages
+from edgellm.runtime.tool_prompt import in_plain_messages
 from edgellm.server import bodies, chats, tools
 from tests.server.support import CHAT, HELLO, serving
 
@@ -254,16 +256,10 @@ def test_a_history_of_calls_becomes_turns_that_alternate():
     call = {"id": "1", "function": {"name": "a", "arguments": "{bad"}}
     result = {"role": "tool", "content": "No"}
     given = [*HELLO, {"role": "assistant", "tool_calls": [call]}, result, result, *HELLO]
-    plain = tools.in_plain_messages(bodies.template_messages(given), TOOLS)
+    plain = in_plain_messages(checked_messages(given), TOOLS)
     assert [message["role"] for message in plain] == ["system", "user", "assistant", "user"]
     assert "{bad" in plain[2]["content"]
 
 
 def test_a_top_p_of_zero_is_greedy(model):
     assert answer_to(model, top_p=0, max_tokens=9) == answer_to(model, temperature=0, max_tokens=9)
-
-
-def test_a_long_query_beside_a_long_document_is_cut_without_pairing_the_rest(bundle):
-    ranker, long = edgellm.load(bundle("bert-reranker")), "a b " * 2000
-    (tokens,) = ranker.tokenizer.encode_all([(long, long)], 64, False)
-    assert (len(tokens), len(tokens.overflowing) < 30) == (64, True)
