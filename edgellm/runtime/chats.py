@@ -10,9 +10,8 @@ from edgellm.bundle.manifest import CHAT_TEMPLATE
 from edgellm.errors import EdgellmError, notice
 from edgellm.runtime.chat_template import ChatTemplates
 from edgellm.runtime.masking import SpecialTokenMask
-from edgellm.runtime.messages import Message as Message
+from edgellm.runtime.messages import Message, checked_tools
 from edgellm.runtime.messages import checked_messages as checked_messages
-from edgellm.runtime.messages import checked_tools
 from edgellm.runtime.tool_prompt import in_plain_messages
 
 if TYPE_CHECKING:
@@ -101,7 +100,7 @@ class Chats:
     def _render(self, given: Any, tools: Any, add_generation_prompt: bool) -> _Rendered:
         messages, tools = checked_messages(given), checked_tools(tools)
         try:
-            self._text.check_fits("".join(_strings([messages, tools])))
+            self._check_size(messages, tools)
             tools = self._mask.put_on(tools)
             # What the assistant wrote itself may hold special tokens.
             messages = [
@@ -123,6 +122,14 @@ class Chats:
             prompt = self.templates.render(messages, tools, add_generation_prompt)
         self._text.check_fits(self._mask.taken_off(prompt))
         return _Rendered(messages, tools, prompt)
+
+    def _check_size(self, messages: Sequence[Message], tools: object) -> None:
+        """Before masking and rendering, which take several times a chat's size."""
+        self._text.check_characters("".join(_strings([messages, tools])))
+        # A template may leave out earlier reasoning, so a reply's tokens are counted afterwards.
+        reply = dict.fromkeys(("content", "reasoning_content", "thinking"))
+        shown = [{**m, **reply} if m["role"] == "assistant" else m for m in messages]
+        self._text.check_fits("".join(_strings([shown, tools])))
 
     def _drops_tools(
         self, messages: Sequence[Message], prompt: str, add_generation_prompt: bool

@@ -5,7 +5,7 @@ import secrets
 from contextlib import suppress
 from functools import cache
 
-from edgellm.errors import EdgellmError
+from edgellm.errors import EdgellmError, RunFailed, TooCostly
 from edgellm.runtime.constraints import Constraint
 from edgellm.runtime.model import Model
 from edgellm.runtime.streaming import StopStrings
@@ -81,6 +81,8 @@ def _enforceable(model: Model, function: Function) -> Json:
     schema = {"type": "object"} | (function.parameters or {"additionalProperties": False})
     try:
         Constraint(model.vocabulary, "json_schema", schema)
+    except (TooCostly, RunFailed):  # they end the request, whatever the other tools are
+        raise
     except EdgellmError as error:
         if function.strict:
             raise EdgellmError(f"The function {function.name} is strict. {error}") from error

@@ -154,6 +154,13 @@ def test_an_oversized_chat_is_neither_masked_nor_rendered(messages, offered, mon
         text_with("{{ raise_exception('rendered') }}").chats.encode(messages, offered)
 
 
+def test_reasoning_that_the_template_drops_may_be_longer_than_the_context():
+    text = text_with("{% for m in messages %}{{ m.content.split('</think>')[-1] }}{% endfor %}")
+    text.tokenizer.add_tokens(["x" * 100])
+    reply = {"role": "assistant", "content": "c" * 20_000 + "</think> b "}
+    assert text.decode(text.chats.encode([USER, reply, USER])) == "the cat b the cat"
+
+
 def test_masks_do_not_lengthen_what_is_tokenized(monkeypatch):
     text, lengths = text_with("{{ messages[0].content }}"), []
     encode = text.encode_with_offsets

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from edgellm.bundle.encoding import Encoding
 from edgellm.bundle.generation import GenerationDefaults
-from edgellm.bundle.manifest import CONFIG, TOKENIZER
+from edgellm.bundle.manifest import TOKENIZER
 from edgellm.models.checkpoint.encoding import read_encoding
 from edgellm.models.checkpoint.files import Files
 from edgellm.models.checkpoint.generation_config import read_generation
@@ -30,7 +30,7 @@ def read_text_assets(
     files: Files, config: dict[str, Any], model: LanguageModel, adapter: Files | None = None
 ) -> TextAssets:
     saved = TokenizerFiles(files, adapter)
-    tokenizer = load_tokenizer(saved, files.read_json(CONFIG) or config)
+    tokenizer = load_tokenizer(saved, config)
     texts, special_tokens = dict[str, bytes](), {}
     if tokenizer is not None:
         texts[TOKENIZER] = tokenizer.backend_tokenizer.to_str().encode()
