@@ -17,7 +17,7 @@ from benchmarks.speed import compare_speed
 from edgellm.bundle.manifest import Provider
 from edgellm.doctor.checks import examine
 from edgellm.drift.report import Drift
-from edgellm.exporters.self_check import compare
+from edgellm.exporters.self_check.bundles import check_bundle
 from edgellm.quant.sources import read_bundle
 from edgellm.runtime.speed import measure_speed
 
@@ -41,7 +41,9 @@ def _families(provider: Provider) -> None:
         for source in _tiny_checkpoints(Path(folder)):
             exported = edgellm.export(source, f"{source}-bundle", "int4", "rtn", device=provider)
             model = edgellm.load(exported, provider)
-            check = compare(model.bundle, read_bundle(model.bundle).model, 0, model.engine)
+            check = check_bundle(
+                model.bundle, read_bundle(model.bundle).model, model.engine.provider
+            )
             speed = measure_speed(model, 256, 32, rounds=3)
             print(
                 f"| {source.name} | {check.error:.1e} | {check.tolerance:.1e} | "

@@ -10,13 +10,12 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-import onnx
 import torch
 from torch import Tensor
 
-from edgellm.bundle.manifest import GRAPH, residual_name
+from edgellm.bundle.manifest import residual_name
 from edgellm.drift.metrics import score
+from edgellm.exporters.taps import TappedEngine
 from edgellm.models.gradients import backpropagate
 from edgellm.models.original import Original
 from edgellm.models.reference import Reference
@@ -25,7 +24,6 @@ from edgellm.models.weights import tensors
 from edgellm.progress import progress
 from edgellm.quant.activations import activation_rounding
 from edgellm.quant.sources import read_bundle
-from edgellm.runtime.engine import Engine, Step
 from edgellm.runtime.model import Model
 
 _PASSAGES = 2
@@ -62,23 +60,27 @@ def blame(model: Model, original: Original, passages: list[list[int]]) -> list[B
     if shapes[0] != shapes[1]:
         raise CannotBlame("the reference's tensors are not the bundle's")
     layers = len(stored.model.stack())
-    engine = _tapped_engine(model, layers)
+    engine = TappedEngine(model.bundle, model.engine.provider, model.engine.threads)
+    names = [residual_name(count) for count in range(layers + 1)]
+    if not set(names) <= set(engine.taps):
+        raise CannotBlame("the bundle's graph does not mark its layers; export it again")
     runs = _torch_runs(model, original, stored)
     totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros(layers + 2, dtype=torch.float64))
     length = max(1, min(manifest.step_tokens, _LOGITS_PER_RUN // manifest.vocab_size))
     chosen = [passage[:-1][:length] for passage in passages[:: -(-len(passages) // _PASSAGES)]]
     with progress("Blaming", len(chosen) * (len(runs) + 1), "run") as bar:
         for ids in chosen:
-            results = {"bundle": _run_bundle(engine, ids, layers)}
+            traced = engine.trace(ids, [len(ids)])
+            results = {"bundle": [traced[name] for name in (*names, "logits")]}
             gradients = _gradients(original, ids)
             bar.update()
             for name, (source, reference, hook) in runs.items():
                 results[name] = _run_forced(source, reference, hook, ids, results["bundle"])
                 bar.update()
             results["all"] = results[list(runs)[-1]]  # the last run rounds all that the bundle does
-            for cause, names in _CAUSES.items():
+            for cause, pair in _CAUSES.items():
                 # A run that would round nothing more is the same as the one with the weights alone.
-                before, after = (results.get(name, results["weights"]) for name in names)
+                before, after = (results.get(name, results["weights"]) for name in pair)
                 totals[cause] += _divergences(before, after, gradients)
 
     tokens = sum(map(len, chosen))
@@ -88,29 +90,6 @@ def blame(model: Model, original: Original, passages: list[list[int]]) -> list[B
     ]
     blames = [Blame(part, sum(row.values()), **row) for part, row in zip(parts, rows, strict=True)]
     return sorted(blames, key=lambda entry: -entry.total)
-
-
-def _tapped_engine(model: Model, layers: int) -> Engine:
-    if model.manifest.compiled:  # its entry points return the residual stream
-        return model.engine
-    graph = onnx.load(model.bundle.folder / GRAPH, load_external_data=False)
-    names = [residual_name(count) for count in range(layers + 1)]
-    if not set(names) <= {name for node in graph.graph.node for name in node.output}:
-        raise CannotBlame("the bundle's graph does not mark its layers; export it again")
-    info = partial(onnx.helper.make_tensor_value_info, elem_type=onnx.TensorProto.FLOAT, shape=None)
-    graph.graph.output.extend(map(info, names))
-    engine = model.engine
-    return Engine(model.bundle, engine.provider, engine.threads, graph=graph.SerializeToString())
-
-
-def _run_bundle(engine: Engine, ids: list[int], layers: int) -> list[Tensor]:
-    """The residual stream after each count of layers, then the logits."""
-    step, state = Step.of(ids, 0, len(ids), len(ids)), engine.new_state()
-    state.make_room(0, 0, len(ids))
-    logits = np.empty((len(ids), engine.manifest.vocab_size), np.float32)
-    names = [residual_name(count) for count in range(layers + 1)]
-    residuals = engine.run(step, state, logits, names)
-    return [torch.from_numpy(values) for values in (*residuals, logits)]
 
 
 def _torch_runs(

@@ -1,7 +1,6 @@
 """Capturing one step of a model, without its weights."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -78,7 +77,8 @@ def capture(model: LanguageModel, state: Sequence[StateSpec]) -> dict[str, Captu
             hidden = model(given["ids"], _step(given, {}), None)
             return {"logits": model.head(hidden.index_select(0, given["wanted"])), HIDDEN: hidden}
 
-        return {GRAPH: _capture(model, model.step_inputs, {}, encode, ["logits", HIDDEN])}
+        with model.tapped(ops.tap):
+            return {GRAPH: _capture(model, model.step_inputs, {}, encode, ["logits", HIDDEN])}
 
     slots, rows = Dim("slots"), Dim("source_tokens")
     windows = {(spec.window, spec.stride) for spec in state if isinstance(spec, KvState)}
@@ -104,12 +104,13 @@ def capture(model: LanguageModel, state: Sequence[StateSpec]) -> dict[str, Captu
         return {"logits": logits} | {spec.name: step.state[spec.name] for spec in state}
 
     outputs = ["logits", *(f"{spec.name}.next" for spec in state)]
-    with nullcontext() if sources else model.tapped(ops.tap):
+    with model.tapped(ops.tap):
         graphs = {GRAPH: _capture(model, model.step_inputs, others, advance, outputs)}
     if isinstance(model, Seq2Seq):
 
         def read(given: Tensors) -> Tensors:
             return model.read_source(given["ids"], _step(given, {}))
 
-        graphs[ENCODER] = _capture(model, _SOURCE_INPUTS, {}, read, list(sources))
+        with model.tapped(ops.tap, model.encoder_layers):
+            graphs[ENCODER] = _capture(model, _SOURCE_INPUTS, {}, read, list(sources))
     return graphs

@@ -30,9 +30,10 @@ from edgellm.devices.architectures import architecture_of
 from edgellm.exporters.budget import Budget
 from edgellm.exporters.contents import Contents
 from edgellm.exporters.mlir.parameters import safetensors_header
-from edgellm.exporters.optimum.folder import check_folder
+from edgellm.exporters.optimum.check import check_folder
 from edgellm.exporters.recipe import Recipe
-from edgellm.exporters.self_check import Check, self_check
+from edgellm.exporters.self_check.bundles import check_bundle
+from edgellm.exporters.self_check.verdict import Check
 from edgellm.models.original import Original
 from edgellm.quant.weights_file import file_bytes, plain_formats, plan_tensors, write_weights
 
@@ -105,11 +106,11 @@ def write_bundle(
         plan, calibrated = _write_files(folder, original, recipe, passages, journal)
         host.release_freed_memory()
         if recipe.format == "optimum":
-            check = check_folder(folder, original, plan)
+            check = check_folder(folder, original, plan).enforced()
         else:
             bundle = open_bundle(folder)
             trust(bundle)
-            check = self_check(bundle, original.model)
+            check = check_bundle(bundle, original.model).enforced()
         folder_bytes = sum(path.stat().st_size for path in folder.iterdir())
     journal.discard()
 

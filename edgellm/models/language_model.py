@@ -84,9 +84,11 @@ class LanguageModel(nn.Module):
         return lists["layers"] if "layers" in lists else max(lists.values(), key=len)
 
     @contextmanager
-    def tapped(self, tap: Callable[[Tensor, int], Tensor]) -> Iterator[None]:
+    def tapped(
+        self, tap: Callable[[Tensor, int], Tensor], layers: nn.ModuleList | None = None
+    ) -> Iterator[None]:
         """Pass the residual stream through `tap`, with the count of the layers before it."""
-        layers = self.stack()
+        layers = layers or self.stack()
 
         def after(count: int, _layer: nn.Module, _inputs: object, x: Tensor) -> Tensor:
             return tap(x, count)

@@ -1,6 +1,6 @@
 """One step of a bundle's graph on ONNX Runtime or IREE, with its state bound in place."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Protocol, cast, get_args
@@ -119,8 +119,8 @@ class Backend(Protocol):
 
     def new_state(self, slots: int) -> SequenceState: ...
 
-    def encode(self, step: Inputs) -> Inputs:
-        """The encoder's outputs, as arrays."""
+    def encode(self, step: Inputs, taps: bool = False) -> Inputs:
+        """The encoder's outputs, as arrays. `taps` adds the residual stream, if it gives that."""
 
     def read_source(self, step: Inputs) -> Inputs:
         """The same, left where the decoder reads them."""
@@ -136,12 +136,12 @@ class Engine:
         threads: int | None,
         *,
         copy_weights: bool = True,
-        graph: bytes | None = None,
+        graphs: Mapping[str, bytes] | None = None,
         shares_cores: bool = False,
     ) -> None:
         """Without `copy_weights`, ONNX Runtime may not repack weights for its own operators.
 
-        `graph` stands in for the bundle's own, on the same weights. `shares_cores` is for an engine
+        `graphs` stand in for the bundle's files of those names. `shares_cores` is for an engine
         that takes turns with another.
         """
         self.manifest = bundle.manifest
@@ -151,7 +151,9 @@ class Engine:
         self.backend: Backend = (
             IreeBackend(bundle, provider, self.threads)
             if self.manifest.compiled
-            else OnnxBackend(bundle, provider, self.threads, copy_weights, graph, shares_cores)
+            else OnnxBackend(
+                bundle, provider, self.threads, copy_weights, graphs or {}, shares_cores
+            )
         )
         self.kernels = self.backend.kernels
         self.native, self._longest_feed = self.kernels is not None, 0
@@ -194,10 +196,13 @@ class Engine:
 
     def encode(self, step: Inputs) -> tuple[Logits, Logits]:
         """An encoder's outputs for the wanted tokens, and the hidden state of every token."""
-        with self._running():
-            outputs, hidden = self.backend.encode(step).values()
+        outputs, hidden = self.encoder_outputs(step).values()
         self._check_finite(outputs, hidden)
         return outputs, hidden
+
+    def encoder_outputs(self, step: Inputs, *, taps: bool = False) -> Inputs:
+        with self._running():
+            return self.backend.encode(step, taps)
 
     def read_source(self, ids: Sequence[int]) -> Source:
         with self._running():

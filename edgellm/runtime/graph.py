@@ -6,9 +6,7 @@ from typing import Any
 from edgellm.bundle.folder import Bundle
 from edgellm.bundle.manifest import Provider
 from edgellm.runtime.inputs import StepInputs
-from edgellm.runtime.session import failure, open_session, session_options
-
-_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
+from edgellm.runtime.session import WEIGHTS_FOLDER, failure, open_session, session_options
 
 
 class Graph:
@@ -31,7 +29,7 @@ class Graph:
             if not copy_weights:
                 options.add_session_config_entry("session.disable_prepacking", "1")
             if isinstance(graph, bytes):
-                options.add_session_config_entry(_WEIGHTS_FOLDER, str(bundle.folder.resolve()))
+                options.add_session_config_entry(WEIGHTS_FOLDER, str(bundle.folder.resolve()))
             if shares_cores:  # its threads would spin while the other graph runs
                 options.add_session_config_entry("session.force_spinning_stop", "1")
             source = graph if isinstance(graph, bytes) else str(bundle.folder / graph)

@@ -1,10 +1,11 @@
 """ONNX Runtime behind the engine."""
 
 import re
+from collections.abc import Mapping
 from functools import partial
 
 from edgellm.bundle.folder import Bundle, damaged
-from edgellm.bundle.manifest import ENCODER, GRAPH, WEIGHTS, Provider
+from edgellm.bundle.manifest import ENCODER, GRAPH, WEIGHTS, Provider, is_residual_name
 from edgellm.devices.profiles import version_of
 from edgellm.errors import EdgellmError
 from edgellm.runtime.cpu_state import State
@@ -26,7 +27,7 @@ class OnnxBackend:
         provider: Provider,
         threads: int,
         copy_weights: bool,
-        graph: bytes | None,
+        graphs: Mapping[str, bytes],
         shares_cores: bool,
     ) -> None:
         self._manifest = manifest = bundle.manifest
@@ -42,14 +43,16 @@ class OnnxBackend:
         self.kernels, generates = kernel_set(provider), manifest.task == "text-generation"
         # The function bodies loop, which a CUDA graph cannot.
         capture = (
-            provider == "cuda" and generates and not graph and bool(library or not manifest.ops)
+            provider == "cuda" and generates and not graphs and bool(library or not manifest.ops)
         )
         settings = (provider, library, threads, copy_weights)
         self._graph = self._encoder = Graph(
-            bundle, graph or GRAPH, *settings, shares_cores, capture
+            bundle, graphs.get(GRAPH, GRAPH), *settings, shares_cores, capture
         )
         if manifest.task == "text2text":
-            self._encoder = Graph(bundle, ENCODER, *settings, shares_cores=True)
+            self._encoder = Graph(
+                bundle, graphs.get(ENCODER, ENCODER), *settings, shares_cores=True
+            )
         self.inputs, self.cuda_graphs = self._graph.inputs, self._graph.cuda_graphs
         self._device = None
         if manifest.provider != "cpu":
@@ -65,11 +68,11 @@ class OnnxBackend:
             return DeviceState(self._device)
         return State(self._manifest, self._graph.session, slots)
 
-    def encode(self, step: Inputs) -> Inputs:
+    def encode(self, step: Inputs, taps: bool = False) -> Inputs:
         session = self._encoder.session
-        run = partial(session.run, None, self._encoder.inputs(step))
-        results = self._device.call(run) if self._device else run()
-        return dict(zip((value.name for value in session.get_outputs()), results, strict=True))
+        names = [x.name for x in session.get_outputs() if taps or not is_residual_name(x.name)]
+        run = partial(session.run, names, self._encoder.inputs(step))
+        return dict(zip(names, self._device.call(run) if self._device else run(), strict=True))
 
     def read_source(self, step: Inputs) -> Inputs:
         place = self._device.upload if self._device else onnxruntime().OrtValue.ortvalue_from_numpy

@@ -22,6 +22,7 @@ NAMES = {
     "cuda": "CUDAExecutionProvider",
     "webgpu": "WebGpuExecutionProvider",
 }
+WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 _TITLES = {"cpu": "The CPU provider", "cuda": "CUDA", "webgpu": "WebGPU"}
 # Flash, memory-efficient and plain attention. cuDNN's plans for 40 ms at each new length of step.
 _ATTENTION_KERNELS = 1 | 2 | 16

@@ -13,7 +13,7 @@ from tests.support import run_python
 KILLED = """
 import os, signal, sys, edgellm
 from edgellm.exporters import write
-write.self_check = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+write.check_bundle = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 edgellm.export(*sys.argv[1:])
 """
 OUT_OF_SPACE = """

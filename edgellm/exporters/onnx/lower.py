@@ -5,7 +5,14 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from edgellm.bundle.manifest import STEP_INPUTS, WEIGHTS, StoredTensor, residual_name, rows_input
+from edgellm.bundle.manifest import (
+    STEP_INPUTS,
+    WEIGHTS,
+    StoredTensor,
+    is_residual_name,
+    residual_name,
+    rows_input,
+)
 from edgellm.exporters.capture import PARAMETER_PREFIX
 from edgellm.exporters.onnx.nodes import (
     INPUTS,
@@ -59,11 +66,18 @@ def complete_signatures(graph: ir.Graph) -> None:
 def name_taps(graph: ir.Graph) -> None:
     """A tap leaves only its name, on the value that it marked."""
     for node in our_nodes(graph, "Tap"):
-        (marked,) = node.inputs
+        (marked,), result = node.inputs, node.outputs[0]
         assert marked is not None
-        node.outputs[0].replace_all_uses_with(marked)
-        graph.remove(node, safe=True)
-        marked.name = residual_name(attribute(node, "index"))
+        name = residual_name(attribute(node, "index"))
+        if is_residual_name(marked.name):  # a value has only one name
+            node.domain, node.op_type, result.name = "", "Identity", name
+        elif result.is_graph_output():
+            node.domain, node.op_type, marked.name = "", "Identity", name
+        else:
+            result.replace_all_uses_with(marked)
+            graph.remove(node, safe=True)
+            marked.name = name
+        node.attributes.clear()
 
 
 def fix_reshapes(graph: ir.Graph) -> None:

@@ -1,29 +1,16 @@
-"""The folder's files, which models fit it, and checking it against Torch."""
+"""The folder's files, and which models fit it."""
 
 import json
-from pathlib import Path
 
 import msgspec
-import numpy as np
-import torch
 
 from edgellm.bundle.generation import FILTERS, GenerationDefaults
-from edgellm.bundle.manifest import BITS, CHAT_TEMPLATE, GRAPH, TOKENIZER, WEIGHTS, StoredTensor
-from edgellm.bundle.steps import packed_texts
+from edgellm.bundle.manifest import CHAT_TEMPLATE, TOKENIZER
 from edgellm.bundle.templates import DEFAULT, templates_in
-from edgellm.devices import host
 from edgellm.errors import EdgellmError
-from edgellm.exporters.self_check import Check, judged, mismatch
 from edgellm.models.anatomy import Anatomy
 from edgellm.models.original import Original
-from edgellm.models.reference import Reference
-from edgellm.models.streaming import ActivationHook
 from edgellm.models.weights import matrices
-from edgellm.quant.blocks import round_activations
-from edgellm.quant.weights_file import BundleWeights
-from edgellm.runtime.session import open_session, session_options
-
-_TOKENS = 24
 
 
 def check_fits_optimum(original: Original, anatomy: Anatomy) -> None:
@@ -87,41 +74,3 @@ def _generation_config(generation: GenerationDefaults) -> dict[str, object]:
     if sampling["temperature"]:  # top_k is written even when off, since transformers' is 50
         return config | changed | {"do_sample": True, "top_k": sampling["top_k"]}
     return config | {name: value for name, value in changed.items() if name not in FILTERS}
-
-
-def check_folder(folder: Path, original: Original, plan: dict[str, StoredTensor]) -> Check:
-    model, encoding = original.model, original.text.encoding
-    ids = np.random.default_rng(0).integers(model.vocab_size, size=min(_TOKENS, model.context))
-    session = open_session(
-        str(folder / GRAPH), session_options((), None, host.default_threads()), "cpu"
-    )
-    row = ids[None]
-    given = {"input_ids": row, "attention_mask": np.ones_like(row), "token_type_ids": row * 0}
-    given["position_ids"] = np.arange(len(ids))[None]
-    inputs = {
-        value.name: np.empty((1, 1, 0, 1), np.float32)
-        if len(value.shape) == 4
-        else given[value.name]
-        for value in session.get_inputs()
-    }
-    outputs = session.run(None, inputs)
-    actual = np.stack(outputs, axis=-1) if model.task == "question-answering" else outputs[0]
-    actual = torch.from_numpy(actual.reshape(-1, actual.shape[-1]))
-    reference = Reference(model, BundleWeights(folder / WEIGHTS, plan))
-
-    def in_torch(hook: ActivationHook | None) -> torch.Tensor:
-        if not encoding:
-            return reference.logits(ids.tolist(), hook=hook)
-        step = packed_texts([ids.tolist()], encoding.padding_id) | {"wanted": np.arange(len(ids))}
-        return reference.encode(step, hook)[0]
-
-    expected = in_torch(None)
-    rounded = in_torch(lambda name, x: round_activations(x) if plan[name].format in BITS else x)
-    # A whole text's outputs are few, so they take the place of its first token's among all.
-    actual = torch.cat([actual, expected[len(actual) :]])
-    if encoding:  # a head may have only one output, which alone has no spread
-        actual, expected, rounded = (x.reshape(1, -1) for x in (actual, expected, rounded))
-    check = judged(actual, expected, rounded)
-    if not check.error <= check.tolerance:
-        raise mismatch(check)
-    return check

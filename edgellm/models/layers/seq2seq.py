@@ -37,6 +37,7 @@ class Seq2Seq(LanguageModel):
     harmless_options = (("is_encoder_decoder", True),)
     table_name = "shared.weight"
 
+    encoder_layers: nn.ModuleList
     layers: nn.ModuleList
 
     def __init__(self, config: Any) -> None:

@@ -1,7 +1,7 @@
 """IREE behind the engine."""
 
 from edgellm.bundle.folder import Bundle
-from edgellm.bundle.manifest import ENCODE, Provider
+from edgellm.bundle.manifest import ENCODE, Provider, is_residual_name
 from edgellm.errors import EdgellmError, summary
 from edgellm.runtime.inputs import StepInputs
 from edgellm.runtime.iree.program import Program
@@ -26,13 +26,13 @@ class IreeBackend:
     def new_state(self, slots: int) -> IreeState:
         return IreeState(self._manifest, self._program, self._provider)
 
-    def encode(self, step: Inputs) -> Inputs:
-        return {
-            name: self._program.download(x).copy() for name, x in self.read_source(step).items()
-        }
+    def encode(self, step: Inputs, taps: bool = False) -> Inputs:
+        outputs = self.read_source(step, taps)
+        return {name: self._program.download(x).copy() for name, x in outputs.items()}
 
-    def read_source(self, step: Inputs) -> Inputs:
-        names = list(self._program.entry_points[ENCODE].outputs)
+    def read_source(self, step: Inputs, taps: bool = False) -> Inputs:
+        outputs = self._program.entry_points[ENCODE].outputs
+        names = [name for name in outputs if taps or not is_residual_name(name)]
         return dict(zip(names, self._program.call(ENCODE, self.inputs(step), names), strict=True))
 
     def failure(self, what: str, error: Exception) -> EdgellmError:

@@ -1,0 +1,60 @@
+"""The self-check of an Optimum folder, through the inputs and outputs that Optimum uses."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from edgellm.bundle.manifest import BITS, GRAPH, WEIGHTS, StoredTensor
+from edgellm.bundle.steps import packed_texts
+from edgellm.devices import host
+from edgellm.exporters.self_check.verdict import Check, judge
+from edgellm.exporters.taps import Values, tapped_graph
+from edgellm.models.original import Original
+from edgellm.models.reference import Reference
+from edgellm.models.streaming import ActivationHook
+from edgellm.quant.blocks import round_activations
+from edgellm.quant.weights_file import BundleWeights
+from edgellm.runtime.session import WEIGHTS_FOLDER, open_session, session_options
+
+_TOKENS = 24
+
+
+def check_folder(folder: Path, original: Original, plan: dict[str, StoredTensor]) -> Check:
+    model, encoding = original.model, original.text.encoding
+    ids = np.random.default_rng(0).integers(model.vocab_size, size=min(_TOKENS, model.context))
+    exported = _run(folder, ids[None], answers=model.task == "question-answering")
+    reference = Reference(model, BundleWeights(folder / WEIGHTS, plan))
+
+    def in_torch(hook: ActivationHook | None) -> Tensor:
+        if not encoding:
+            return reference.logits(ids.tolist(), hook=hook)
+        # A classifier has outputs for the first token alone.
+        wanted = np.arange(1 if model.task == "sequence-classification" else len(ids))
+        step = packed_texts([ids.tolist()], encoding.padding_id) | {"wanted": wanted}
+        outputs, hidden = reference.encode(step, hook)
+        return hidden if model.task == "embedding" else outputs
+
+    def quantized(name: str, x: Tensor) -> Tensor:
+        return round_activations(x) if plan[name].format in BITS else x
+
+    return judge(model, exported, partial(in_torch, None), partial(in_torch, quantized))
+
+
+def _run(folder: Path, row: np.ndarray, *, answers: bool) -> Values:
+    graph, taps = tapped_graph(folder / GRAPH)
+    options = session_options((), None, host.default_threads())
+    options.add_session_config_entry(WEIGHTS_FOLDER, str(folder.resolve()))
+    session = open_session(graph, options, "cpu")
+    given = {"input_ids": row, "attention_mask": np.ones_like(row), "token_type_ids": row * 0}
+    given["position_ids"] = np.arange(row.size)[None]
+    empty_cache = np.empty((1, 1, 0, 1), np.float32)
+    inputs = {
+        x.name: empty_cache if len(x.shape) == 4 else given[x.name] for x in session.get_inputs()
+    }
+    outputs = list(map(torch.from_numpy, session.run(None, inputs)))
+    head = torch.stack(outputs[:2], dim=-1) if answers else outputs[0]
+    residuals = zip(taps, outputs[len(outputs) - len(taps) :], strict=True)
+    return dict(residuals, logits=head.reshape(-1, head.shape[-1]))

@@ -1,0 +1,125 @@
+"""The self-check of a bundle: random tokens through its runtime, and through Torch."""
+
+import ctypes
+import mmap
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+from torch import Tensor
+
+from edgellm.bundle.folder import Bundle
+from edgellm.bundle.manifest import Manifest, Provider
+from edgellm.bundle.steps import packed_texts
+from edgellm.devices import host
+from edgellm.exporters.self_check.forced import IN_ENCODER
+from edgellm.exporters.self_check.verdict import Check, judge
+from edgellm.exporters.taps import TappedEngine, Values
+from edgellm.models.language_model import LanguageModel
+from edgellm.models.reference import Reference
+from edgellm.models.streaming import ActivationHook
+from edgellm.progress import progress
+from edgellm.quant.activations import activation_rounding
+from edgellm.quant.weights_file import BundleWeights
+from edgellm.runtime.libraries import kernel_set
+from edgellm.runtime.state import Inputs
+
+# Prefill from nothing, prefill on top of a past, and decode.
+_CHUNK_ENDS = (17, 30, 31, 32)
+
+
+def check_bundle(
+    bundle: Bundle, model: LanguageModel, provider: Provider = "cpu", seed: int = 0
+) -> Check:
+    """An export checks on the CPU, since its machine may have no GPU."""
+    manifest = bundle.manifest
+    ends = sorted({min(end, manifest.context) for end in _CHUNK_ENDS})
+    ids = np.random.default_rng(seed).integers(manifest.vocab_size, size=ends[-1]).tolist()
+    trial = (_Texts if manifest.encoding else _Sequence)(manifest, ids, ends)
+
+    with progress("Checking against Torch", 2, "stage") as bar:
+        threads = max(1, host.default_threads() - 1)  # a core is left to release pages
+        engine = TappedEngine(bundle, provider, threads, copy_weights=False)
+        with _releasing_pages(bundle.weights):
+            exported = trial.on_engine(engine)
+        del engine
+        bar.update()
+        weights, kv_dtype = BundleWeights(bundle.weights, manifest.tensors), manifest.kv_dtype
+        hook = activation_rounding(manifest, provider, kernel_set(provider))
+        exact = partial(trial.in_torch, Reference(model, weights), None)
+        quantized = partial(trial.in_torch, Reference(model, weights, kv_dtype), hook)
+        return judge(model, exported, exact, quantized if hook or kv_dtype != "float32" else None)
+
+
+class _Sequence:
+    """One sequence, fed in chunks. An encoder-decoder has the first chunk as its source."""
+
+    def __init__(self, manifest: Manifest, ids: list[int], ends: list[int]) -> None:
+        self._ids, self._ends = ids, ends
+        self._source = ids[: ends[0]] if manifest.task == "text2text" else None
+
+    def on_engine(self, engine: TappedEngine) -> Values:
+        if not self._source:
+            return engine.trace(self._ids, self._ends)
+        encoded = _encoded(engine, packed_texts([self._source]))
+        values = engine.trace(self._ids, self._ends, engine.read_source(self._source))
+        return values | {IN_ENCODER + name: x for name, x in encoded.items()}
+
+    def in_torch(self, reference: Reference, hook: ActivationHook | None) -> Tensor:
+        chunks = np.diff([0, *self._ends]).tolist()
+        return reference.logits(self._ids, chunks=chunks, hook=hook, source=self._source)
+
+
+class _Texts:
+    """Each chunk is a text, and all share a step."""
+
+    def __init__(self, manifest: Manifest, ids: list[int], ends: list[int]) -> None:
+        assert manifest.encoding
+        texts = [ids[start:end] for start, end in pairwise([0, *ends])]
+        self._step = packed_texts(texts, manifest.encoding.padding_id)
+        self._step["wanted"] = np.arange(len(ids))
+        self._step["types"] = self._step["wanted"] % max(manifest.encoding.types, 1)
+
+    def on_engine(self, engine: TappedEngine) -> Values:
+        return _encoded(engine, self._step)
+
+    def in_torch(self, reference: Reference, hook: ActivationHook | None) -> Tensor:
+        return reference.encode(self._step, hook)[0]
+
+
+def _encoded(engine: TappedEngine, step: Inputs) -> Values:
+    return {
+        name: torch.from_numpy(x) for name, x in engine.encoder_outputs(step, taps=True).items()
+    }
+
+
+@contextmanager
+def _releasing_pages(path: Path) -> Iterator[None]:
+    """Keep unmapping the pages of `path` that the engine reads, or all would be resident."""
+    if sys.platform != "linux":
+        yield
+        return
+    maps = [m for m in psutil.Process().memory_maps(grouped=False) if m.path == str(path.resolve())]
+    ranges = [[int(address, 16) for address in m.addr.split("-")] for m in maps]
+    madvise, done = ctypes.CDLL(None).madvise, threading.Event()
+    madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+
+    def release() -> None:
+        while not done.wait(0.002):
+            for start, end in ranges:
+                madvise(start, end - start, mmap.MADV_DONTNEED)
+
+    thread = threading.Thread(target=release)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()

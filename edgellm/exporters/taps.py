@@ -1,0 +1,58 @@
+"""Reading the residual stream between the layers of a bundle, and feeding it to Torch."""
+
+from collections.abc import Collection
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor
+
+from edgellm.bundle.folder import Bundle
+from edgellm.bundle.manifest import ENCODER, GRAPH, STEP, Provider, is_residual_name
+from edgellm.runtime.engine import Engine, Step
+from edgellm.runtime.state import Source
+
+Values = dict[str, Tensor]  # by their names in the graph
+
+
+def tapped_graph(path: Path) -> tuple[bytes, list[str]]:
+    """The graph with the residual stream among its outputs, and the names of those outputs."""
+    model = onnx.load(path, load_external_data=False)
+    names = [name for node in model.graph.node for name in node.output if is_residual_name(name)]
+    model.graph.output.extend(
+        onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in names
+    )
+    return model.SerializeToString(), names
+
+
+class TappedEngine(Engine):
+    """An engine whose graphs also return the residual stream. `taps` names the decoder's."""
+
+    def __init__(
+        self, bundle: Bundle, provider: Provider, threads: int, *, copy_weights: bool = True
+    ) -> None:
+        manifest, graphs = bundle.manifest, {}
+        self.taps: list[str] = []
+        if manifest.compiled:  # its entry points return the stream already
+            step = manifest.compiled.entry_points.get(STEP)
+            self.taps = list(filter(is_residual_name, step.outputs if step else ()))
+        else:
+            if ENCODER in manifest.files:
+                graphs[ENCODER], _ = tapped_graph(bundle.folder / ENCODER)
+            graphs[GRAPH], self.taps = tapped_graph(bundle.folder / GRAPH)
+        super().__init__(bundle, provider, threads, copy_weights=copy_weights, graphs=graphs)
+
+    def trace(
+        self, ids: list[int], chunk_ends: Collection[int], source: Source | None = None
+    ) -> Values:
+        """The residual stream and the logits of a new sequence, fed in chunks."""
+        state, chunks = self.new_state(), []
+        for start, end in pairwise([0, *chunk_ends]):
+            state.make_room(0, start, end)
+            step = Step.of(ids[start:end], start, end, end - start)
+            logits = np.empty((end - start, self.manifest.vocab_size), np.float32)
+            chunks.append([*self.run(step, state, logits, self.taps, source), logits])
+        joined = (torch.from_numpy(np.concatenate(parts)) for parts in zip(*chunks, strict=True))
+        return dict(zip([*self.taps, "logits"], joined, strict=True))
