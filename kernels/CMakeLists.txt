@@ -39,7 +39,7 @@ endfunction()
 add_op_library(edgellm_kernels
   ops/attending.cc ops/attention.cc ops/embedding.cc ops/experts.cc ops/linear.cc ops/products.cc
   ops/provider.cc ops/recurrent.cc ops/rms_norm.cc ops/router.cc ops/sparse_attention.cc
-  ops/stand_ins.cc ops/store_kv.cc cpu/dispatch.cc cpu/portable.cc)
+  ops/stand_ins.cc ops/store_kv.cc cpu/dispatch.cc cpu/portable.cc os/truncation.cc)
 
 # A set is left out where the compiler lacks its flags, or the assembler its newest instruction.
 include(CheckCXXSourceCompiles)

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,11 +28,14 @@ from edgellm.progress import progress
 # Files above this size are hashed once, not at every load.
 _REMEMBER_BYTES = 16 << 20
 
+Version = tuple[int, ...]
+
 
 @dataclass(frozen=True)
 class Bundle:
     folder: Path
     manifest: Manifest
+    verified: dict[str, Version]  # each file, as it was when it matched its digest
 
     @property
     def weights(self) -> Path:
@@ -41,7 +45,21 @@ class Bundle:
         """A file that the manifest lists, or None."""
         if name not in self.manifest.files:
             return None
-        return (self.folder / name).read_bytes()
+        with self.unchanged():
+            return (self.folder / name).read_bytes()
+
+    @contextlib.contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Around any reading of the files, which must still be those that were verified."""
+        try:
+            yield
+        finally:
+            for name, version in self.verified.items():
+                if not (path := self.folder / name).exists() or _version(path) != version:
+                    raise EdgellmError(
+                        f"{path} has changed since the bundle was opened. Load it again, once "
+                        "nothing is writing to it."
+                    )
 
     def text_files(self) -> dict[str, bytes]:
         """The tokenizer, the chat templates and an embedder's projections, by name."""
@@ -69,9 +87,8 @@ def open_bundle(folder: Path) -> Bundle:
         state = f"has no {MANIFEST}, so it is not a bundle" if folder.exists() else "does not exist"
         raise EdgellmError(f"{folder} {state}. `edgellm export SOURCE -o DIR` makes a bundle.")
     manifest = _read_manifest(folder)
-    for name, digest in manifest.files.items():
-        _verify(folder / name, digest)
-    return Bundle(folder, manifest)
+    verified = {name: _verify(folder / name, digest) for name, digest in manifest.files.items()}
+    return Bundle(folder, manifest, verified)
 
 
 def open_config(folder: Path) -> tuple[Manifest, str]:
@@ -121,21 +138,27 @@ def _read_manifest(folder: Path) -> Manifest:
     return manifest
 
 
-def _verify(path: Path, expected: FileDigest) -> None:
+def _version(path: Path) -> Version:
+    """Any write to the file changes its ctime, and so this."""
+    stat = path.stat()
+    return stat.st_dev, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns
+
+
+def _verify(path: Path, expected: FileDigest) -> Version:
     if not path.is_file():
         raise damaged(path.parent, f"{path.name} is missing")
-    stat = path.stat()
-    if stat.st_size != expected.size:
-        raise damaged(path.parent, f"{path.name} has {stat.st_size:,} of {expected.size:,} bytes")
+    version, size = _version(path), path.stat().st_size
+    if size != expected.size:
+        raise damaged(path.parent, f"{path.name} has {size:,} of {expected.size:,} bytes")
 
-    # Any write to the file changes its ctime, and so this name.
-    identity = (expected.sha256, stat.st_dev, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns)
-    stamp = cache_folder() / "verified" / hashlib.sha256(repr(identity).encode()).hexdigest()
+    identity = repr((expected.sha256, *version))
+    stamp = cache_folder() / "verified" / hashlib.sha256(identity.encode()).hexdigest()
     if os.access(stamp, os.F_OK):
-        return
+        return version
     if digest_file(path) != expected:
         raise damaged(path.parent, f"{path.name} does not match its SHA-256")
-    if stat.st_size > _REMEMBER_BYTES:
+    if size > _REMEMBER_BYTES:
         with contextlib.suppress(OSError):  # a read-only home only costs time
             stamp.parent.mkdir(parents=True, exist_ok=True)
             stamp.touch()
+    return version

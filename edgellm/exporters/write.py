@@ -4,7 +4,6 @@ import hashlib
 import shutil
 from collections import Counter
 from dataclasses import dataclass
-from importlib.metadata import version
 from math import prod
 from pathlib import Path
 
@@ -29,6 +28,7 @@ from edgellm.devices import host
 from edgellm.devices.architectures import architecture_of
 from edgellm.exporters.budget import Budget
 from edgellm.exporters.contents import Contents
+from edgellm.exporters.identity import exporter_identity
 from edgellm.exporters.mlir.parameters import safetensors_header
 from edgellm.exporters.optimum.check import check_folder
 from edgellm.exporters.recipe import Recipe
@@ -76,7 +76,7 @@ def _write_files(
     weights = folder / contents.weights_file
     if passages:
         budget = Budget(model, recipe, contents)
-        job = (version("edgellm"), original.identity, passages.ids)
+        job = (exporter_identity(), original.identity, passages.ids)
         resumed = journal.begin(hashlib.sha256(repr(job).encode()).hexdigest())
         calibrated = Calibrated(passages.origin, passages.tokens, resumed)
         plan = calibrate(original, passages.ids, budget.plan, journal)

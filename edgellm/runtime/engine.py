@@ -14,12 +14,13 @@ from edgellm.bundle.steps import packed_texts
 from edgellm.devices import host
 from edgellm.devices.detection import available_memory
 from edgellm.devices.nvidia import NoGpu
-from edgellm.errors import EdgellmError, notice, whole_number
+from edgellm.errors import EdgellmError, RunFailed, notice, whole_number
 from edgellm.runtime.inputs import StepInputs
 from edgellm.runtime.iree.backend import IreeBackend
 from edgellm.runtime.onnx_backend import OnnxBackend
 from edgellm.runtime.session import Unavailable, check_provider
 from edgellm.runtime.state import Inputs, SequenceState, Source, check_room
+from edgellm.runtime.weights_guard import WeightsGuard
 
 PROVIDERS = ("auto", *get_args(Provider))
 _MAX_THREADS = 1024
@@ -60,7 +61,7 @@ class Step:
         return cls(*map(np.concatenate, zip(*own, strict=True)))
 
 
-class Overflowed(EdgellmError):
+class Overflowed(RunFailed):
     pass
 
 
@@ -107,6 +108,7 @@ def _open_on(
             f"{free:,} are free. Free some memory, or see what fits with `edgellm plan`."
         )
     engine = Engine(bundle, provider, threads, shares_cores=shares_cores)
+    host.count_mapped_weights(engine, bundle.folder, manifest.required_bytes)
     if provider != "cpu":
         engine.try_once()
     return engine
@@ -148,13 +150,15 @@ class Engine:
         self.provider: Provider = provider
         threads = host.default_threads() if threads is None else threads
         self.threads = whole_number("threads", threads, 1, _MAX_THREADS)
-        self.backend: Backend = (
-            IreeBackend(bundle, provider, self.threads)
-            if self.manifest.compiled
-            else OnnxBackend(
-                bundle, provider, self.threads, copy_weights, graphs or {}, shares_cores
+        with bundle.unchanged():
+            self.check_weights = WeightsGuard(bundle).check
+            self.backend: Backend = (
+                IreeBackend(bundle, provider, self.threads)
+                if self.manifest.compiled
+                else OnnxBackend(
+                    bundle, provider, self.threads, copy_weights, graphs or {}, shares_cores
+                )
             )
-        )
         self.kernels = self.backend.kernels
         self.native, self._longest_feed = self.kernels is not None, 0
 
@@ -188,8 +192,8 @@ class Engine:
         if source:
             starts = np.zeros_like(step.ids)
             given = given | {"starts": starts, "spans": starts + source.length}
-        inputs = self.backend.inputs(given) | (source.tensors if source else {})
         with self._running():
+            inputs = self.backend.inputs(given) | (source.tensors if source else {})
             tapped = state.run(inputs, step.positions, logits, taps or [])
         self._check_finite(logits)
         return tapped
@@ -222,10 +226,13 @@ class Engine:
 
     @contextmanager
     def _running(self) -> Iterator[None]:
+        self.check_weights()
         try:
             yield
         except Exception as error:  # the runtimes' errors share no base class
             raise self.backend.failure("run the bundle", error) from error
+        finally:
+            self.check_weights()
 
     def _check_finite(self, *outputs: Logits) -> None:
         if all(np.isfinite(values).all() for values in outputs):

@@ -58,10 +58,16 @@ def kernel_library(provider: Provider = "cpu") -> Path | None:
     return _built("libedgellm_cuda.so" if provider == "cuda" else _CPU_LIBRARY)
 
 
+def cpu_library() -> ctypes.CDLL | None:
+    """Whatever EDGELLM_KERNELS says."""
+    path = _built(_CPU_LIBRARY)
+    return _loaded(path) if path else None
+
+
 def kernel_sets() -> tuple[str, ...]:
     """The instruction sets that we have kernels for and this CPU runs, the best first."""
-    library = _built(_CPU_LIBRARY)
-    names = map(_loaded(library).edgellm_kernel_set, itertools.count()) if library else ()
+    library = cpu_library()
+    names = map(library.edgellm_kernel_set, itertools.count()) if library else ()
     return tuple(name.decode() for name in itertools.takewhile(bool, names))
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from edgellm.bundle.manifest import Provider
 from edgellm.devices import nvidia
-from edgellm.errors import EdgellmError, summary
+from edgellm.errors import EdgellmError, RunFailed, summary
 from edgellm.runtime import captures
 from edgellm.runtime.libraries import onnxruntime, wheel_conflict
 
@@ -28,7 +28,7 @@ _TITLES = {"cpu": "The CPU provider", "cuda": "CUDA", "webgpu": "WebGPU"}
 _ATTENTION_KERNELS = 1 | 2 | 16
 
 
-class Unavailable(EdgellmError):
+class Unavailable(RunFailed):
     """A provider cannot run on this machine."""
 
     def __init__(self, provider: Provider, cause: str, repair: str) -> None:
@@ -95,7 +95,7 @@ def failure(provider: Provider, what: str, error: BaseException) -> EdgellmError
         return Unavailable(provider, "the NVIDIA driver is older than ONNX Runtime's CUDA", repair)
     if provider == "webgpu" and "adapter" in str(error).lower():
         return _no_adapter()
-    return EdgellmError(f"ONNX Runtime cannot {what}: {summary(error)}")
+    return RunFailed(f"ONNX Runtime cannot {what}: {summary(error)}")
 
 
 def _cuda_wheel() -> str:

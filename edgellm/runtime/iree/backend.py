@@ -2,7 +2,7 @@
 
 from edgellm.bundle.folder import Bundle
 from edgellm.bundle.manifest import ENCODE, Provider, is_residual_name
-from edgellm.errors import EdgellmError, summary
+from edgellm.errors import EdgellmError, RunFailed, summary
 from edgellm.runtime.inputs import StepInputs
 from edgellm.runtime.iree.program import Program
 from edgellm.runtime.iree.state import IreeState
@@ -38,4 +38,4 @@ class IreeBackend:
     def failure(self, what: str, error: Exception) -> EdgellmError:
         if isinstance(error, EdgellmError):
             return error
-        return EdgellmError(f"IREE cannot {what}: {summary(error)}")
+        return RunFailed(f"IREE cannot {what}: {summary(error)}")
