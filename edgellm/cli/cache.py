@@ -61,12 +61,12 @@ def bundle_for(model: str, precision: Precision | None, provider: str) -> Path:
     # of a hub model's earlier revision, is better than none.
     usable = source is not None and not _changed_folder(source, has_same_contents)
     if can_export():
-        from edgellm.models.checkpoint.files import Unreachable
+        from edgellm.models.checkpoint.files import NotFound, Unreachable
 
         try:
             _export(model, cached, precision, device, reason)
             return cached
-        except Unreachable as error:
+        except (NotFound, Unreachable) as error:
             if not usable:
                 raise
             obstacle = str(error).splitlines()[0]
@@ -104,10 +104,13 @@ def _export(model: str, cached: Path, precision: Precision, device: str, reason:
 
 
 def _why_outdated(source: Source, receipt: _Receipt) -> str | None:
-    if folder := _changed_folder(source, is_untouched):
-        return f"{folder} has changed since the last export"
+    touched = _changed_folder(source, is_untouched)
+    if touched and (changed := _changed_folder(source, has_same_contents)):
+        return f"{changed} has changed since the last export"
     if receipt.exporter != exporter_identity():
         return "edgellm or a library that it exports with has changed since the last export"
+    if touched:
+        return f"{touched} may have changed since the last export"
     for part, branch in ((source.adapter, None), (source, receipt.base_revision)):
         if part and part.kind == "hub" and can_export():
             from edgellm.models.checkpoint.files import newest_commit

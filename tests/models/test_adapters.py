@@ -267,6 +267,21 @@ def test_what_peft_passes_over_gets_a_notice(checkpoint, tmp_path, caplog):
     assert "v_head.summary.bias" in caplog.text
 
 
+@pytest.mark.parametrize("keys", [[], ["model.layers.0.mlp.up_proj.lora_A.default.weight"]])
+def test_an_adapter_that_would_change_nothing_is_refused(keys, checkpoint, tmp_path):
+    (tmp_path / "adapter_config.json").write_text("{}")
+    save_file({key: torch.ones(2, 64) for key in keys}, tmp_path / "adapter_model.safetensors")
+    with pytest.raises(EdgellmError, match="Save it again"):
+        read_model(str(checkpoint(TIED)), str(tmp_path))
+
+
+def test_experts_that_are_stacked_on_disk_too(checkpoint, tmp_path):
+    base = AutoModelForCausalLM.from_pretrained(checkpoint("mixtral"))
+    base.save_pretrained(tmp_path / "base", save_original_format=False)
+    expected = train(tmp_path / "base", tmp_path / "adapter", ALL)
+    assert_matches(logits(tmp_path / "adapter"), expected)
+
+
 def test_an_adapter_from_when_each_expert_was_a_module(checkpoint, tmp_path):
     name = "model.layers.0.block_sparse_moe.experts.1.w2"
     source = shutil.copytree(checkpoint("mixtral"), tmp_path / "merged")

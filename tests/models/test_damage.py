@@ -7,14 +7,14 @@ import pytest
 import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from edgellm import EdgellmError
 from edgellm.models.anatomy import dissect
 from edgellm.models.build import build_model
-from edgellm.models.checkpoint.files import locate
-from edgellm.models.original import read_checkpoint
+from edgellm.models.checkpoint.adapter_config import AdapterConfig
 from edgellm.models.weights import tensors
+from edgellm.quant.sources import read_model
 from tests.cases import ONE_OF_EACH_FAMILY, ONLY_ON_THE_CPU
 from tests.support import WRONG_VALUES, leaves
 
@@ -23,7 +23,7 @@ reusing = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 
 def read_whole(folder):
     with contextlib.suppress(EdgellmError):
-        original = read_checkpoint(locate(str(folder)))
+        original = read_model(str(folder))
         for name, tensor in tensors(original.model).items():
             assert original.weights.rows(name, 0, len(tensor)).shape == tensor.shape
 
@@ -55,6 +55,29 @@ def test_a_wrong_value_beside_the_weights(name, data, value, checkpoint, own_che
     node[key] = value
     (own_checkpoint / name).write_text(json.dumps(content))
     read_whole(own_checkpoint)
+
+
+@settings(reusing, max_examples=150)
+@given(
+    data=st.data(), value=WRONG_VALUES, shape=st.lists(st.sampled_from([0, 1, 2, 64]), max_size=3)
+)
+def test_a_wrong_value_or_shape_in_an_adapter(data, value, shape, checkpoint, tmp_path):
+    config = {
+        "base_model_name_or_path": str(checkpoint("llama-gqa-tied")),
+        "trainable_token_indices": [5],
+    }
+    shapes = {
+        "model.layers.0.self_attn.o_proj.lora_A.weight": [2, 64],
+        "model.layers.0.self_attn.o_proj.lora_B.weight": [64, 2],
+        "model.layers.0.self_attn.o_proj.lora_magnitude_vector": [64],
+        "model.embed_tokens.token_adapter.trainable_tokens_delta": [1, 64],
+        "lm_head.weight": [300, 64],
+    }
+    place = data.draw(st.sampled_from([*shapes, *AdapterConfig.__struct_fields__]))
+    (shapes if place in shapes else config)[place] = shape if place in shapes else value
+    (tmp_path / "adapter_config.json").write_text(json.dumps(config))
+    save_file({k: torch.ones(s) for k, s in shapes.items()}, tmp_path / "adapter_model.safetensors")
+    read_whole(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from edgellm.bundle.manifest import CONFIG
+from edgellm.errors import EdgellmError
 from edgellm.models.build import build_model, text_settings
 from edgellm.models.checkpoint.adapter_config import lacked, read_adapter_config
 from edgellm.models.checkpoint.files import Files
@@ -27,6 +28,7 @@ _HEADS = {
 }
 _LABELS = re.compile(r"classifier(\.out_proj)?\.weight")
 _VOCABULARY_SIZES = ("vocab_size", "vocab_size_per_layer_input")
+_SAVE_IT = "Save it again with PEFT's save_pretrained."
 TOKEN_ROWS = "trainable_tokens_delta"
 
 
@@ -51,6 +53,8 @@ class Adapter:
     def __init__(self, files: Files) -> None:
         self.files, self.config = files, read_adapter_config(files)
         self.tensors = Overlay(Shards(files, _FILES))
+        if not self.tensors.shapes:  # as a sharded training run may leave it
+            raise EdgellmError(f"The adapter {files.source.location} has no tensors. {_SAVE_IT}")
         self.resizes = False  # known once `model_config` has seen the base
         self.saved: list[Saved] = []
         # Two stacks of experts in one module differ only in the depth of their wrappers.
@@ -60,6 +64,8 @@ class Adapter:
             if parts := _FACTOR.fullmatch(wrapped):
                 factors[parts[1]][parts[2]] = key
                 continue
+            if ".lora_" in wrapped:  # to pass over these would export the base model
+                raise EdgellmError(f"The adapter has {key}, which PEFT would not load. {_SAVE_IT}")
             name = _WRAPPER.sub("", wrapped)
             is_copy = name == wrapped and self.config.saves_a_copy_of(name)
             self.saved.append(Saved(name, key, is_copy or ".modules_to_save." in wrapped))

@@ -3,7 +3,7 @@
 import json
 import re
 import threading
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ _IS_AN_ADAPTER = "It is an adapter, where a whole model is needed"
 
 
 class NotFound(EdgellmError):
-    """A name is neither a folder nor a model on the hub."""
+    """A name is neither a folder nor a model that the hub will serve."""
 
 
 class Unreachable(EdgellmError):
@@ -37,6 +37,8 @@ class Files:
     source: Source
     folder: Path  # the root
     subfolder: str = ""  # where names are looked for
+    # Several readers look for the same optional files, and each absent one costs a request.
+    _fetched: dict[str, Path | None] = field(default_factory=dict, compare=False, repr=False)
 
     def under(self, subfolder: str) -> "Files":
         """The same checkpoint, seen from a subfolder of its root."""
@@ -46,7 +48,9 @@ class Files:
         """The file, fetched if need be, or None if the checkpoint has no such file."""
         name = f"{self.subfolder}/{name}" if self.subfolder else name
         if self.source.kind == "hub":
-            return _download(self.source.location, name, self.source.revision)
+            if name not in self._fetched:
+                self._fetched[name] = _download(self.source.location, name, self.source.revision)
+            return self._fetched[name]
         return self.folder / name if (self.folder / name).is_file() else None
 
     def read_json(self, name: str) -> dict[str, Any] | None:
@@ -146,7 +150,7 @@ def _download(repository: str, name: str, revision: str | None) -> Path | None:
     try:
         return Path(huggingface_hub.hf_hub_download(repository, name, revision=revision))
     except hub_errors.GatedRepoError as error:
-        raise EdgellmError(
+        raise NotFound(
             f"{repository} is gated. Accept its terms at https://huggingface.co/{repository}, "
             "then run `hf auth login` or set HF_TOKEN."
         ) from error

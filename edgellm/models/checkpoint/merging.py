@@ -11,6 +11,7 @@ from transformers.core_model_loading import WeightRenaming, rename_source_key
 from edgellm.errors import EdgellmError, notice
 from edgellm.models.checkpoint.adapter import TOKEN_ROWS, Adapted, Adapter, Saved
 from edgellm.models.checkpoint.adapter_config import lacked
+from edgellm.models.checkpoint.expert_updates import update_experts
 from edgellm.models.checkpoint.mapping import (
     STACK_TABLE,
     expected_shapes,
@@ -21,9 +22,8 @@ from edgellm.models.checkpoint.mapping import (
     unprefixed,
 )
 from edgellm.models.checkpoint.overlay import Overlay
-from edgellm.models.checkpoint.shards import Index, Tensors
+from edgellm.models.checkpoint.shards import Tensors
 from edgellm.models.checkpoint.updates import (
-    ALL,
     Factors,
     Lazy,
     Mismatch,
@@ -33,7 +33,6 @@ from edgellm.models.checkpoint.updates import (
     with_rows,
 )
 from edgellm.models.language_model import LanguageModel
-from edgellm.models.layers.experts import ExpertMatrix
 from edgellm.models.layers.weighted import Linear
 from edgellm.models.weights import matrices
 
@@ -160,7 +159,7 @@ class _Merge:
         factors = Factors({r: self._adapter.tensors.matrix(k) for r, k in adapted.keys.items()})
         key = self._target(name)
         if key is None and self._config.target_parameters:
-            self._update_experts(module, factors)
+            update_experts(self.tensors, model, factors, self._config, module)
         elif key is None and not re.fullmatch(model.unused_keys, name):
             raise Mismatch("is not in the checkpoint")
         elif key and TOKEN_ROWS in factors:
@@ -209,50 +208,3 @@ class _Merge:
             self.tensors.put_matrix(bias, self.tensors.matrix(bias).plus(added, scale))
         if bias and (gains := factors.get("ia3_l")) and gains.shape[1] == 1:  # on the outputs
             self.tensors.put_matrix(bias, self.tensors.matrix(bias).combined(gains, Tensor.mul))
-
-    def _update_experts(self, module: str, factors: Factors) -> None:
-        """transformers stacks a layer's experts, and PEFT interleaves their factors."""
-        left, right = factors["lora_B"], factors["lora_A"]
-        shape = (left @ right).shape
-        stacks = [
-            (name.removesuffix(".weight"), stack)
-            for name, stack in self._matrices.items()
-            if type(stack) is ExpertMatrix
-            and module.endswith(".experts")
-            and re.findall(r"\d+", name) == re.findall(r"\d+", module)
-            and shape == (len(stack.parts) * stack.outputs, stack.weight.shape[1])
-            and right.shape[0] % stack.count == 0
-        ]
-        if len(stacks) != 1 or self._config.start or "lora_B.bias" in factors:
-            raise lacked("target_parameters", f"{module} in this form")
-        path, stack = stacks[0]
-        rank = right.shape[0] // stack.count
-        scale = lora_scale(self._config, f"{module}.{path.rpartition('.')[2]}", rank)
-
-        def change(expert: int, first: int = 0, count: int = shape[0]) -> Lazy:
-            def block(rows: slice, columns: slice) -> Tensor:
-                start, stop, _ = rows.indices(count)
-                up = left.block(
-                    slice(first + start, first + stop), slice(expert, None, stack.count)
-                )
-                return up @ right.block(slice(expert * rank, (expert + 1) * rank), columns)
-
-            return Lazy((count, shape[1]), block)
-
-        separate, stacked = stack.layouts(path, "weight")
-        for index, piece in enumerate(separate):
-            if key := find_key(self._model, self.tensors, piece.key):
-                expert, part = divmod(index, len(stack.parts))
-                delta = change(expert, part * stack.outputs, stack.outputs)
-                self.tensors.put_matrix(key, self.tensors.matrix(key).plus(delta, scale))
-        if key := find_key(self._model, self.tensors, stacked[0].key):
-            read = self.tensors.reader(key)
-
-            def read_expert(index: Index) -> Tensor:
-                assert isinstance(index, tuple)
-                expert, rows = index
-                assert isinstance(expert, int)
-                assert isinstance(rows, slice)
-                return read(index) + scale * change(expert).block(rows, ALL)
-
-            self.tensors.put(key, self.tensors.shapes[key], read_expert)
