@@ -71,8 +71,8 @@ def export(
 
     `precision` defaults to fp32. `method` defaults to gptq for int4, and to rtn for int8.
     `kv_cache` defaults to fp32 in an fp32 bundle, and to fp16 in the others. `calibration` is a
-    text or JSONL file, `max_size` a count of bytes or a size such as "220MB", and `adapter` a PEFT
-    LoRA adapter to merge.
+    file of text or chats, `max_size` a count of bytes or a size such as "220MB", and `adapter` a
+    PEFT adapter to merge. `source` may itself be an adapter, which names its base.
 
     `device` is a profile's name or file, or "auto" for this machine, and defaults to "cpu". With
     it, `source` may be a quantized bundle, whose rounded weights are kept. The same holds for
@@ -98,7 +98,7 @@ def export(
     if is_bundle(destination) and destination.resolve() == Path(source).expanduser().resolve():
         raise EdgellmError(f"{output} is the model being read. Choose another output folder.")
     with _export_extra():
-        from edgellm.calibration.passages import read_documents
+        from edgellm.data.files import read_documents
         from edgellm.exporters.write import write_bundle
         from edgellm.quant.sources import read_model
         from edgellm.runtime.iree.packages import check_can_export
@@ -147,14 +147,17 @@ def quantize(
 def measure_drift(
     bundle: Location,
     reference: Location | None = None,
-    text: str | None = None,
+    text: str | os.PathLike[str] | None = None,
     *,
     chunks: int = 16,
     blame: bool = True,
     provider: str = "auto",
     threads: int | None = None,
 ) -> Drift | TaskDrift:
-    """Compare a bundle with its source, or with `reference`, in Torch and float32."""
+    """Compare a bundle with its source, or with `reference`, in Torch and float32.
+
+    `text` is the text itself, or the `Path` of a file of text or chats.
+    """
     model = load(bundle, provider, threads)
     with _export_extra():
         from edgellm.drift.measure import measure

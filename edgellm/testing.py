@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from edgellm.api import Location, measure_drift
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 def assert_drift(
     bundle: Location,
     reference: Location | None = None,
-    text: str | None = None,
+    text: str | PathLike[str] | None = None,
     *,
     max_kl: float | None = None,
     min_same_top_token: float | None = None,

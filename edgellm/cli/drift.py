@@ -8,7 +8,7 @@ import click
 from edgellm import api
 from edgellm.bundle.folder import is_bundle, open_config
 from edgellm.cli.options import engine_options, json_option, note, print_json, print_table
-from edgellm.drift.passages import PASSAGE_TOKENS, read_text_file
+from edgellm.drift.passages import PASSAGE_TOKENS
 from edgellm.drift.report import CAUSES, Drift, TaskDrift
 from edgellm.errors import EdgellmError
 
@@ -21,14 +21,15 @@ _PARTS_SHOWN = 5
 @click.option(
     "--text",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="A UTF-8 text file.  [default: a built-in mix of prose, code and other languages]",
+    help="Text or chats, as plain text, JSONL, JSON or CSV.  [default: a built-in mix of prose, "
+    "code and other languages]",
 )
 @click.option(
     "--chunks",
     type=click.IntRange(1, 100_000),
     default=16,
     show_default=True,
-    help=f"The most passages of {PASSAGE_TOKENS} tokens to take from the start of the text.",
+    help=f"How much to take from the start of the text, in units of {PASSAGE_TOKENS} tokens.",
 )
 @click.option(
     "--max-kl", type=click.FloatRange(0), metavar="X", help="Fail if the mean KL is above this."
@@ -67,9 +68,8 @@ def drift(
         raise EdgellmError("--max-kl must be a number, such as 0.05.")
     if html:
         _check_page(html, Path(bundle).expanduser(), text)
-    content = read_text_file(text, chunks) if text else None
     result = api.measure_drift(
-        bundle, reference, content, chunks=chunks, blame=blame, provider=provider, threads=threads
+        bundle, reference, text, chunks=chunks, blame=blame, provider=provider, threads=threads
     )
     if isinstance(result, TaskDrift):
         print_json(result) if as_json else _print_task_report(result)
@@ -112,7 +112,7 @@ def _print_task_report(result: TaskDrift) -> None:
 def _print_report(result: Drift) -> None:
     rows = {
         "Reference": result.reference,
-        "Scored": f"{result.tokens:,} tokens, the second halves of {result.passages} passages",
+        "Scored": f"{result.tokens:,} tokens, the second halves of {result.passages_in_words}",
     }
     for label, value, interval in result.summary():
         rows[label] = f"{value:<10} (95%: {interval})" if interval else value

@@ -10,7 +10,6 @@ from edgellm.runtime.model import Model
 from edgellm.runtime.streaming import Detokenizer
 
 GREEDY_TOKENS = 64
-_PROMPT_TOKENS = 32
 _EXCERPT_TOKENS = 48
 _EXCERPTS = 5
 
@@ -42,8 +41,7 @@ class Excerpt:
     tokens: list[Token]
 
 
-def first_divergence(model: Model, reference: Reference, passage: list[int]) -> Divergence:
-    prompt = passage[: min(_PROMPT_TOKENS, len(passage) // 2)]
+def first_divergence(model: Model, reference: Reference, prompt: list[int]) -> Divergence:
     sequence, written = model.start(), list[int]()
     while len(written) < min(GREEDY_TOKENS, model.manifest.context - len(prompt)):
         written.append(int(sequence.feed(written[-1:] or prompt).argmax()))

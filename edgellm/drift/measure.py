@@ -1,37 +1,32 @@
 """Running a bundle and its Torch reference on the same text."""
 
-from pathlib import Path
+from os import PathLike
 
 import numpy as np
 
-from edgellm.bundle.manifest import CONFIG, Source
 from edgellm.drift import metrics
 from edgellm.drift.blame import Blame, CannotBlame, blame
 from edgellm.drift.examples import first_divergence, worst_excerpts
-from edgellm.drift.passages import default_text, first_scored, passages
+from edgellm.drift.passages import choose_passages, documents_of, first_scored
 from edgellm.drift.report import Drift, TaskDrift
 from edgellm.drift.tasks import measure_task
 from edgellm.errors import EdgellmError, whole_number
-from edgellm.models.checkpoint.files import ADAPTER_CONFIG, Files, locate, on_hub
-from edgellm.models.original import Original, read_checkpoint
 from edgellm.models.reference import Reference
 from edgellm.progress import progress
-from edgellm.quant.sources import read_model
+from edgellm.quant.sources import read_model, read_recorded
 from edgellm.runtime.model import Model
 
 _GREEDY_PROMPTS = 4
 
 
 def measure(
-    model: Model, reference: str | None, text: str | None, chunks: int, blamed: bool
+    model: Model, reference: str | None, text: str | PathLike[str] | None, chunks: int, blamed: bool
 ) -> Drift | TaskDrift:
-    text, continues = (
-        default_text() if text is None else text,
-        model.manifest.task == "text-generation",
-    )
-    whole_number("chunks", chunks, 1)
-    cut = passages(model, text, chunks) if continues else []
-    original = read_model(reference) if reference else _recorded_source(model.manifest.source)
+    documents = documents_of(text, whole_number("chunks", chunks, 1))
+    continues = model.manifest.task == "text-generation"
+    passages = choose_passages(model, documents, chunks) if continues else []
+    cut = [passage.ids for passage in passages]
+    original = read_model(reference) if reference else read_recorded(model.manifest.source)
     if original.model.vocab_size != model.manifest.vocab_size:
         raise EdgellmError(
             f"The reference has {original.model.vocab_size:,} tokens in its vocabulary, and the "
@@ -40,13 +35,13 @@ def measure(
     source = original.source
     name = reference or " with ".join(s.location for s in (source, source.adapter) if s)
     if not continues:
-        return measure_task(model, original, name, text, chunks)
+        return measure_task(model, original, name, documents, chunks)
     torch_model, scores, greedy = Reference(original.model, original.weights), [], []
     with progress("Comparing with Torch", len(cut), "passage") as bar:
-        for index, passage in enumerate(cut):
-            scores.append(_score(model, torch_model, passage))
+        for index, passage in enumerate(passages):
+            scores.append(_score(model, torch_model, passage.ids))
             if index % -(-len(cut) // _GREEDY_PROMPTS) == 0:
-                greedy.append(first_divergence(model, torch_model, passage))
+                greedy.append(first_divergence(model, torch_model, passage.prompt))
             bar.update()
     blames: list[Blame] = []
     no_blame = None if blamed else "it was turned off"
@@ -71,6 +66,7 @@ def measure(
         worst=worst_excerpts(model, cut, scores),
         blame=blames,
         no_blame=no_blame,
+        chats=sum(passage.is_chat for passage in passages),
     )
 
 
@@ -84,20 +80,3 @@ def _score(model: Model, reference: Reference, passage: list[int]) -> metrics.Sc
             metrics.score(sequence.feed(half, all_logits=True), expected.numpy(), targets)
         )
     return np.concatenate(scores)
-
-
-def _recorded_source(source: Source) -> Original:
-    adapter = _recorded_files(source.adapter, ADAPTER_CONFIG) if source.adapter else None
-    return read_checkpoint(_recorded_files(source, CONFIG), adapter)
-
-
-def _recorded_files(source: Source, marker: str) -> Files:
-    if source.kind == "hub":
-        return on_hub(source.location, source.revision, marker)
-    files = locate(source.location, marker) if Path(source.location).is_dir() else None
-    if files is None or files.source.revision != source.revision:
-        raise EdgellmError(
-            f"The bundle's source, {source.location}, {'has changed' if files else 'is gone'} "
-            "since the export. Name the checkpoint to compare with in --reference."
-        )
-    return files

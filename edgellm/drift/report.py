@@ -50,6 +50,12 @@ class Drift:
     worst: list[Excerpt]
     blame: list[Blame]  # the worst first
     no_blame: str | None  # why there is none
+    chats: int = 0  # how many of the passages are chats
+
+    @property
+    def passages_in_words(self) -> str:
+        counts = {"chat": self.chats, "passage": self.passages - self.chats}
+        return " and ".join(f"{n} {name}{'s' * (n > 1)}" for name, n in counts.items() if n)
 
     def summary(self) -> list[tuple[str, str, str]]:
         """Each figure's label, value and interval, as text."""

@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgellm.bundle.manifest import PROJECTIONS
+from edgellm.data.layouts import Chat, Document
 from edgellm.drift import metrics
+from edgellm.drift.passages import CHARACTERS_PER_TOKEN, TEXTS_PER_CHUNK
 from edgellm.drift.report import TaskDrift
 from edgellm.errors import EdgellmError
 from edgellm.models.original import Original
@@ -19,7 +21,6 @@ from edgellm.runtime.encoders.pooling import FUNCTIONS
 from edgellm.runtime.encoders.tasks import EncoderCalls
 from edgellm.runtime.model import Model
 
-TEXTS_PER_CHUNK = 4
 _TEXT_TOKENS = 128
 _QUERIES, _QUERY_WORDS = 4, 8
 _REPLY_TOKENS = 32
@@ -27,14 +28,16 @@ _REPLY_TOKENS = 32
 Figures = dict[str, float]  # the task's own measure first
 
 
-def measure_task(model: Model, original: Original, name: str, text: str, chunks: int) -> TaskDrift:
+def measure_task(
+    model: Model, original: Original, name: str, documents: list[Document], chunks: int
+) -> TaskDrift:
     manifest, reference = model.manifest, Reference(original.model, original.weights)
     if original.model.task != manifest.task:
         raise EdgellmError(
             f"The reference is for {original.model.task}, and the bundle for {manifest.task}. Name "
             "the model that it was exported from."
         )
-    texts = _texts(model, text, chunks * TEXTS_PER_CHUNK)
+    texts = _texts(model, documents, chunks * TEXTS_PER_CHUNK)
     if not manifest.encoding:
         figures = _replies(model, reference, texts)
     else:
@@ -62,17 +65,32 @@ def measure_task(model: Model, original: Original, name: str, text: str, chunks:
     )
 
 
-def _texts(model: Model, text: str, count: int) -> list[str]:
-    """Paragraphs or lines, with the long ones in parts, so that a pair of them fits too."""
+def _blocks(documents: list[Document], count: int, replies: bool) -> list[str]:
+    """A lone text's paragraphs or lines, or else the records. A model that replies gets prompts."""
+    if len(documents) == 1 and isinstance(text := documents[0], str):
+        blocks = re.split(r"\n\s*\n", text.strip())
+        return blocks if len(blocks) >= count else text.splitlines()
+    blocks = []
+    for document in documents:
+        if not isinstance(document, Chat):
+            blocks.append(document)
+        elif replies:
+            blocks.append("\n".join(message["content"] for message in document.prompt))
+        else:
+            blocks += (message["content"] for message in document.messages)
+    return list(dict.fromkeys(blocks))  # chats repeat their system prompt
+
+
+def _texts(model: Model, documents: list[Document], count: int) -> list[str]:
+    """The blocks, with the long ones in parts, so that a pair of them fits too."""
     encoding = model.manifest.encoding
     longest = min(
         _TEXT_TOKENS, (encoding.longest_text if encoding else model.manifest.context) // 3
     )
-    blocks = re.split(r"\n\s*\n", text.strip())
-    blocks = blocks if len(blocks) >= count else text.splitlines()
     texts: list[str] = []
-    for block in filter(str.strip, blocks):
-        offsets = model.tokenizer.encode_all([block], None, False)[0].offsets
+    for block in filter(str.strip, _blocks(documents, count, replies=not encoding)):
+        block = block[: count * longest * CHARACTERS_PER_TOKEN]
+        offsets = model.text.encode_with_offsets(block).offsets
         starts = [0, *(start for start, end in offsets[longest::longest] if end)]
         texts += filter(
             None, (block[a:b].strip() for a, b in zip(starts, [*starts[1:], None], strict=True))
@@ -80,7 +98,7 @@ def _texts(model: Model, text: str, count: int) -> list[str]:
         if len(texts) >= count:
             break
     if len(texts) < 2:
-        raise EdgellmError("The text is too short. Give at least two lines.")
+        raise EdgellmError("The text is too short. Give at least two lines, or two records.")
     return texts[:count]
 
 

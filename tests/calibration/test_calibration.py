@@ -4,6 +4,7 @@ import signal
 import numpy as np
 import pytest
 import torch
+from transformers import AutoTokenizer
 
 import edgellm
 from edgellm import EdgellmError
@@ -11,6 +12,7 @@ from edgellm.bundle.folder import open_bundle
 from edgellm.calibration import passages, rounding
 from edgellm.calibration.survey import survey
 from edgellm.calibration.walk import walk
+from edgellm.data.files import read_documents
 from edgellm.drift.passages import default_text
 from edgellm.exporters.recipe import parse_size
 from edgellm.models.reference import Reference
@@ -251,31 +253,15 @@ def test_calibration_files_as_people_save_them(checkpoint, tmp_path):
     records = [{"messages": CHAT, "id": 1}, CHAT, {"text": "the"}]
     lines = "\n\n".join(json.dumps(record, ensure_ascii=False) for record in records)
     path.write_text(lines + "\n", "utf-8-sig", newline="\r\n")
-    documents = passages.read_documents(path)
-    assert documents == [CHAT, CHAT, "the"]
+    documents = read_documents(path)
 
     original = read_model(str(checkpoint("llama-gqa-tied")))
     few, many = (passages.choose_passages(original, documents * n) for n in (1, 2000))
     assert (few.origin, many.origin) == ("your text and the built-in one", "your text")
     assert passages.LEAST_TOKENS <= few.tokens <= passages.MOST_TOKENS >= many.tokens
-    # Each turn of a chat ends in the template's <end>.
-    assert few.ids[0].count(3) == 4
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b" \n", "is empty"),
-        (b'{"text": "a"}\n{"text":', "Line 2 of .* is not JSON"),
-        (b'{"prompt": "a"}', 'Line 1 of .* has no "text"'),
-        (b'{"messages": [{"role": "user"}]}', "Message 1 needs a string as its 'content'"),
-        ('{"text": "a"}'.encode("utf-16"), "Save it as UTF-8"),
-    ],
-)
-def test_bad_calibration_files(content, message, tmp_path):
-    (tmp_path / "a.jsonl").write_bytes(content)
-    with pytest.raises(EdgellmError, match=message):
-        passages.read_documents(tmp_path / "a.jsonl")
+    tokenizer = AutoTokenizer.from_pretrained(checkpoint("llama-gqa-tied"))
+    chat, text = tokenizer.apply_chat_template(CHAT)["input_ids"], tokenizer.encode("the\n\n")[1:]
+    assert few.ids[0] == chat + chat + text
 
 
 def test_the_users_text_changes_the_weights(checkpoint, short, tmp_path):

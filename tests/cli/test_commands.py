@@ -55,6 +55,10 @@ def test_from_checkpoint_to_drift(own_checkpoint, tmp_path):
     assert "Left in float" in report
     assert as_json("drift", small, "--chunks", 2)["tokens"] == 510
     assert "Same top token" in command("drift", small, "--chunks", 1).stdout
+    (tmp_path / "chats.jsonl").write_text(json.dumps({"messages": [user("the sky")]}))
+    assert (
+        "halves of 1 chat\n" in command("drift", small, "--text", tmp_path / "chats.jsonl").stdout
+    )
     speed = as_json("bench", small, "--prompt-tokens", 20, "--new-tokens", 3, "--threads", 1)
     assert (speed["prompt_tokens"], speed["new_tokens"], speed["threads"]) == (20, 3, 1)
     assert speed["kernels"] == kernel_sets()[0]

@@ -8,7 +8,7 @@ from torch.nn import functional
 import edgellm
 from edgellm import EdgellmError
 from edgellm.drift import metrics
-from edgellm.drift.passages import default_text, passages, read_text_file
+from edgellm.drift.passages import default_text, documents_of, passages
 from edgellm.testing import assert_drift
 from tests.support import BOS, bundle_logits, edit_json, reference_logits
 
@@ -107,11 +107,11 @@ def test_a_changed_or_missing_source_is_never_the_reference(own_checkpoint, bund
 def test_text_files_as_people_save_them(tmp_path):
     path = tmp_path / "text.txt"
     path.write_text("café\nau lait\n", "utf-8-sig", newline="\r\n")
-    assert read_text_file(path, 1) == "café\nau lait\n"
+    assert documents_of(path, 1) == ["café\nau lait"]
     for encoding in ("utf-16", "utf-16-le", "cp1252"):
         path.write_text("café\n", encoding)
         with pytest.raises(EdgellmError, match="Save it as UTF-8"):
-            read_text_file(path, 1)
+            documents_of(path, 1)
 
 
 def test_too_little_text(bundle):

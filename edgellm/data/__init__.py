@@ -1,0 +1,1 @@
+"""The text and chats that calibration and drift run on: reading them, and their token ids."""

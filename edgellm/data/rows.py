@@ -1,0 +1,15 @@
+"""What the readers of JSON and of tables share. Each is given only the start of a large file."""
+
+from collections.abc import Iterator
+from typing import Any
+
+Rows = Iterator[tuple[int, Any]]  # each record, after the line that it starts on
+
+
+class CutShort(Exception):
+    """The next record runs past the part of the file that was read."""
+
+
+class BadSyntax(Exception):
+    def __init__(self, line: int, fault: str) -> None:
+        self.line, self.fault = line, fault

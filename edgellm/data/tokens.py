@@ -1,0 +1,62 @@
+"""Texts and chats as token ids."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from edgellm.data.layouts import Chat, Document
+from edgellm.errors import EdgellmError, notice
+from edgellm.runtime.text import Text
+
+
+@dataclass(frozen=True)
+class RenderedChat:
+    chat: Chat
+    ids: list[int]  # of the finished conversation
+
+
+class Renderer:
+    """Puts chats through the model's template, and passes over those that it refuses."""
+
+    def __init__(self, text: Text, has_template: bool) -> None:
+        self._text, self._has_template = text, has_template
+        self._rendered, self._refused = 0, 0
+        self._first_refusal = ""
+
+    def render(self, documents: Iterable[Document]) -> Iterator[str | RenderedChat]:
+        for document in documents:
+            if isinstance(document, str):
+                yield document
+            elif not self._has_template or self._is_formatted(document):
+                yield document.text
+            elif ids := self._ids(document):
+                yield RenderedChat(document, ids)
+
+    def report_refusals(self) -> None:
+        if self._refused and not self._rendered:
+            raise EdgellmError(f"None of the chats can be used. {self._first_refusal}")
+        if self._refused:
+            total = self._refused + self._rendered
+            notice(f"Skipped {self._refused:,} of {total:,} chats. {self._first_refusal}")
+
+    def _is_formatted(self, chat: Chat) -> bool:
+        """Some data sets' prompts have been through the template already."""
+        return (chat.joined or "").startswith(tuple(self._text.special.values()))
+
+    def _ids(self, chat: Chat) -> list[int] | None:
+        try:
+            ids = self._text.chats.encode(chat.messages, chat.tools, add_generation_prompt=False)
+        except EdgellmError as error:
+            self._refused += 1
+            self._first_refusal = (
+                self._first_refusal or f"The first is on line {chat.line}: {error}"
+            )
+            return None
+        self._rendered += 1
+        return ids
+
+
+def cut(ids: list[int], length: int, start: list[int]) -> list[list[int]]:
+    """Consecutive passages of up to `length` tokens, each of which has `start` before it once."""
+    size = max(1, length - len(start))
+    parts = (ids[at : at + size] for at in range(0, len(ids), size))
+    return [part if part[: len(start)] == start else start + part for part in parts]
