@@ -4,13 +4,12 @@ import random
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgellm.bundle.manifest import CHAT_TEMPLATE, TOKENIZER
-from edgellm.data.files import MOST_CHARACTERS, read_documents
+from edgellm.bundle.manifest import TOKENIZER
+from edgellm.data.files import read_documents
 from edgellm.data.layouts import Document as Document
 from edgellm.data.tokens import Renderer, cut
 from edgellm.errors import EdgellmError
 from edgellm.models.original import Original
-from edgellm.runtime.text import Text
 
 PASSAGE_TOKENS = 256
 MOST_TOKENS = 16_384
@@ -40,11 +39,11 @@ def choose_passages(original: Original, documents: list[Document] | None) -> Pas
         )
         return Passages(list(draws), "random ids, as there is no tokenizer")
 
-    text = Text(files, original.text.special_tokens, MOST_CHARACTERS)
+    renderer = Renderer(files, original.text.special_tokens)
+    text = renderer.text
     start = text.start_ids()[: length - 1]
     # Only a decoder's text goes on past a passage.
     end = [] if model.task == "text-generation" else text.encode("")[len(start) :]
-    renderer = Renderer(text, CHAT_TEMPLATE in files)
 
     def drawn(documents: list[Document]) -> list[list[int]]:
         ids: list[int] = []

@@ -55,7 +55,7 @@ class JsonRows:
         if not self._text.startswith("{", self._at):
             return None
         lists: list[tuple[str, int, Any]] = []
-        keys, at = [], self._after_gap(self._at + 1)
+        keys, at = list[str](), self._after_gap(self._at + 1)
         try:
             while not self._text.startswith("}", at):
                 key, at = self._decode(at)

@@ -1,8 +1,9 @@
 """Texts and chats as token ids."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from edgellm.data.files import MOST_CHARACTERS
 from edgellm.data.layouts import Chat, Document
 from edgellm.errors import EdgellmError, notice
 from edgellm.runtime.text import Text
@@ -17,8 +18,9 @@ class RenderedChat:
 class Renderer:
     """Puts chats through the model's template, and passes over those that it refuses."""
 
-    def __init__(self, text: Text, has_template: bool) -> None:
-        self._text, self._has_template = text, has_template
+    def __init__(self, files: Mapping[str, bytes], special_tokens: dict[str, str]) -> None:
+        # Not held to the model's context, since passages are cut from the ids afterwards.
+        self.text = Text(files, special_tokens, MOST_CHARACTERS)
         self._rendered, self._refused = 0, 0
         self._first_refusal = ""
 
@@ -26,7 +28,7 @@ class Renderer:
         for document in documents:
             if isinstance(document, str):
                 yield document
-            elif not self._has_template or self._is_formatted(document):
+            elif not self.text.chats.has_template or self._is_formatted(document):
                 yield document.text
             elif ids := self._ids(document):
                 yield RenderedChat(document, ids)
@@ -40,11 +42,11 @@ class Renderer:
 
     def _is_formatted(self, chat: Chat) -> bool:
         """Some data sets' prompts have been through the template already."""
-        return (chat.joined or "").startswith(tuple(self._text.special.values()))
+        return (chat.joined or "").startswith(tuple(self.text.special.values()))
 
     def _ids(self, chat: Chat) -> list[int] | None:
         try:
-            ids = self._text.chats.encode(chat.messages, chat.tools, add_generation_prompt=False)
+            ids = self.text.chats.encode(chat.messages, chat.tools, add_generation_prompt=False)
         except EdgellmError as error:
             self._refused += 1
             self._first_refusal = (

@@ -8,13 +8,14 @@ from importlib import resources
 from itertools import groupby
 from pathlib import Path
 
-from edgellm.bundle.manifest import CHAT_TEMPLATE
+from edgellm.bundle.manifest import TOKENIZER
 from edgellm.data.files import read_documents
 from edgellm.data.json_rows import looks_like_json
 from edgellm.data.layouts import Document
 from edgellm.data.tokens import RenderedChat, Renderer, cut
 from edgellm.errors import EdgellmError, notice
 from edgellm.runtime.model import Model
+from edgellm.runtime.text import Text
 from edgellm.text_files import read_text
 
 PASSAGE_TOKENS = 512
@@ -62,11 +63,13 @@ def documents_of(text: str | os.PathLike[str] | None, chunks: int) -> list[Docum
 
 def choose_passages(model: Model, documents: list[Document], chunks: int) -> list[Passage]:
     """From the start, as many tokens as `chunks` whole passages have."""
-    renderer = Renderer(model.text, CHAT_TEMPLATE in model.bundle.text_files())
-    length = min(PASSAGE_TOKENS, model.manifest.context)
+    if TOKENIZER not in (files := model.bundle.text_files()):
+        raise EdgellmError("The bundle has no tokenizer, which drift needs. Export it with one.")
+    renderer = Renderer(files, model.manifest.special_tokens)
+    context = model.manifest.context
     chosen: list[Passage] = []
-    room, longest = chunks * length, 0
-    for passage in _passages(model, renderer.render(documents), length, chunks):
+    room, longest = chunks * min(PASSAGE_TOKENS, context), 0
+    for passage in _passages(renderer.text, renderer.render(documents), context, chunks):
         longest = max(longest, len(passage.ids))
         if len(passage.ids) > room:
             break
@@ -87,31 +90,31 @@ def passages(model: Model, text: str, chunks: int) -> list[list[int]]:
 
 
 def _passages(
-    model: Model, parts: Iterator[str | RenderedChat], length: int, chunks: int
+    text: Text, parts: Iterator[str | RenderedChat], context: int, chunks: int
 ) -> Iterator[Passage]:
     """Texts run on into each other. A chat has a passage to itself, as it would in use."""
     for is_text, run in groupby(parts, lambda part: isinstance(part, str)):
         if not is_text:
-            yield from (_of_chat(model, c, length) for c in run if isinstance(c, RenderedChat))
+            yield from (_of_chat(text, c, context) for c in run if isinstance(c, RenderedChat))
             continue
-        text = "\n\n".join(map(str, run))[: _characters_needed(chunks)].strip()
-        ids = model.text.encode(text, add_special_tokens=False)
-        for part in cut(ids, length, model.text.start_ids())[:chunks]:
+        joined = "\n\n".join(map(str, run))[: _characters_needed(chunks)].strip()
+        ids = text.encode(joined, add_special_tokens=False)
+        for part in cut(ids, min(PASSAGE_TOKENS, context), text.start_ids())[:chunks]:
             yield Passage(part, part[: min(_PROMPT_TOKENS, len(part) // 2)])
 
 
-def _of_chat(model: Model, rendered: RenderedChat, length: int) -> Passage:
+def _of_chat(text: Text, rendered: RenderedChat, context: int) -> Passage:
     try:
-        prompt = model.text.chats.encode(rendered.chat.prompt, rendered.chat.tools)
+        prompt = text.chats.encode(rendered.chat.prompt, rendered.chat.tools)
     except EdgellmError:  # some templates want a user's turn before they open the assistant's
         prompt = rendered.ids[: len(rendered.ids) // 2]
-    longest_prompt = min(PASSAGE_TOKENS, model.manifest.context * 3 // 4)
-    return Passage(_end_of(rendered.ids, length), _end_of(prompt, longest_prompt), is_chat=True)
+    # A quarter of a short context is left for the greedy reply.
+    return Passage(_end_of(rendered.ids, context), _end_of(prompt, context * 3 // 4), is_chat=True)
 
 
-def _end_of(ids: list[int], length: int) -> list[int]:
+def _end_of(ids: list[int], room: int) -> list[int]:
     """Long chats often start alike, with a system prompt. The first token may be BOS, and stays."""
-    return ids[:1] + ids[max(1, len(ids) - length + 1) :]
+    return ids[:1] + ids[max(1, len(ids) - min(PASSAGE_TOKENS, room) + 1) :]
 
 
 def first_scored(passage: list[int]) -> int:

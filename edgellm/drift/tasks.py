@@ -24,6 +24,7 @@ from edgellm.runtime.model import Model
 _TEXT_TOKENS = 128
 _QUERIES, _QUERY_WORDS = 4, 8
 _REPLY_TOKENS = 32
+_MASKED = slice(1, -1, 7)
 
 Figures = dict[str, float]  # the task's own measure first
 
@@ -158,12 +159,19 @@ def _masked_words(model: EncoderCalls, reference: EncoderCalls, texts: list[str]
     mask = model.text.encode(
         model.manifest.special_tokens.get("mask_token", ""), add_special_tokens=False
     )
-    same = []
+    scores = []
     for text in texts:
         ids = np.array(model.text.encode(text))
-        ids[1:-1:7] = mask[-1:] or ids[1:-1:7]
-        same.append((model.head(ids).argmax(1) == reference.head(ids).argmax(1))[1:-1:7])
-    return {"label_agreement": float(np.concatenate(same).mean())}
+        hidden = ids[_MASKED].tolist()
+        ids[_MASKED] = mask[-1:] or hidden
+        ours, theirs = (encoder.head(ids)[_MASKED] for encoder in (model, reference))
+        scores.append(metrics.score(ours, theirs, hidden))
+    found = metrics.figures(scores)
+    return {
+        "label_agreement": found["same_top_token"],
+        "mean_kl": found["mean_kl"],
+        "p99_kl": found["p99_kl"],
+    }
 
 
 def _answers(model: EncoderCalls, reference: EncoderCalls, texts: list[str]) -> Figures:

@@ -54,12 +54,13 @@ def test_chats_are_scored_as_transformers_renders_them(chats_file, bundle, check
     assert {run.prompt for run in drift.greedy} == expected and drift.blame
 
 
-def test_a_long_chat_is_scored_at_its_end(model):
-    messages = chat("instructions " * 200, "the reply")
+def test_a_long_chat_is_scored_at_its_end(model, checkpoint):
+    messages = chat("instructions " * 1000, "the reply")  # past the model's context
     (passage,) = choose_passages(model, [Chat(messages)], 1)
-    whole = model.text.chats.encode(messages, add_generation_prompt=False)
-    assert passage.ids == [BOS, *whole[-511:]]
-    assert passage.prompt == [BOS, *model.text.chats.encode(messages[:1])[-511:]]
+    tokenizer = AutoTokenizer.from_pretrained(checkpoint("llama-gqa-tied"))
+    whole = tokenizer.apply_chat_template(messages)["input_ids"]
+    prompt = tokenizer.apply_chat_template(messages[:1], add_generation_prompt=True)["input_ids"]
+    assert (passage.ids, passage.prompt) == ([BOS, *whole[-511:]], [BOS, *prompt[-511:]])
 
 
 def test_chunks_bound_the_chats_and_their_tokens(model):

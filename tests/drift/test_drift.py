@@ -114,6 +114,12 @@ def test_text_files_as_people_save_them(tmp_path):
             documents_of(path, 1)
 
 
+def test_a_masked_language_model_has_a_kl(bundle):
+    assert assert_drift(bundle("bert-masked"), max_kl=1e-9, chunks=1).measure == "label_agreement"
+    with pytest.raises(AssertionError, match="mean KL"):
+        assert_drift(bundle("bert-masked", "int4"), max_kl=1e-6, chunks=1)
+
+
 def test_too_little_text(bundle):
     with pytest.raises(EdgellmError, match="only 0 tokens"):
         edgellm.measure_drift(bundle(), text=" \n")
