@@ -43,7 +43,7 @@ def time_sampling(ours: Contender, threads: int) -> None:
     """Inside a real decode loop, where each step leaves the caches cold."""
     model, shares = edgellm.load(ours.path, threads=threads), []
     for name, settings in _SAMPLERS.items():
-        sequence, sampler, token = model.start(), Sampler(settings, 0, []), 2
+        sequence, sampler, token = model.start(), Sampler(settings, 0), 2
         steps, draws = [], []
         for _ in range(NEW_TOKENS):
             started = time.perf_counter()

@@ -99,8 +99,9 @@ class Contents:
         for_gpu = partial(
             lower_for_gpu, provider=provider, narrow=self._narrow, stock_experts=stock
         )
-        # An encoder is bound by arithmetic, where a decoder waits for memory.
-        coarse = self._original.text.encoding is not None and not on_gpu
+        # An encoder is bound by arithmetic, where a decoder waits for memory. A masked LM predicts
+        # tokens as a decoder does, and 8-bit activations would multiply its KL by three to seven.
+        coarse = bool(self._original.text.encoding) and model.task != "fill-mask" and not on_gpu
 
         def for_cpu(graph: ir.Graph) -> None:
             fuse(graph, coarse=coarse, quantized=self._recipe.precision in BITS)

@@ -10,8 +10,10 @@ from pathlib import Path
 from edgellm.bundle.folder import digest_file, open_bundle
 from edgellm.bundle.manifest import (
     BITS,
+    TOKENIZER,
     WEIGHTS,
     Activations,
+    Format,
     KvPrecision,
     KvState,
     Method,
@@ -21,9 +23,11 @@ from edgellm.bundle.manifest import (
 )
 from edgellm.bundle.staging import staged
 from edgellm.bundle.trust import stamps_folder, trust
+from edgellm.calibration.int8_costs import int8_costs
 from edgellm.calibration.journal import Journal
 from edgellm.calibration.passages import Document, Passages, choose_passages
 from edgellm.calibration.rounding import calibrate
+from edgellm.calibration.widths import int8_formats
 from edgellm.devices import host
 from edgellm.devices.architectures import architecture_of
 from edgellm.exporters.budget import Budget
@@ -62,11 +66,22 @@ class Exported:
     folder_bytes: int
     parameters: dict[str, int]  # how many are in each format
     left_in_float: tuple[str, ...]  # the tensors of an integer bundle that are not quantized
+    kept_in_fp16: tuple[str, ...]  # those of them that are matrices, and would drift too much
     towers_left_out: tuple[str, ...]
     self_check: Check
 
     def __fspath__(self) -> str:
         return self.path
+
+
+def _uncalibrated_formats(
+    original: Original, precision: Precision, scratch: Path
+) -> dict[str, Format]:
+    # A KL needs predictions, on real text.
+    if precision != "int8" or original.text.encoding or TOKENIZER not in original.text.files:
+        return plain_formats(original.model, precision)
+    costs = int8_costs(original, choose_passages(original, None).ids, scratch)
+    return int8_formats(original.model, costs)
 
 
 def _write_files(
@@ -83,7 +98,7 @@ def _write_files(
         # A copy, so that the work outlives a failure from here on.
         shutil.copyfile(journal.folder / WEIGHTS, weights)
     else:
-        formats = original.formats or plain_formats(model, recipe.precision)
+        formats = original.formats or _uncalibrated_formats(original, recipe.precision, folder)
         plan = plan_tensors(model, formats, recipe.provider)
         write_weights(weights, model, original.weights, plan)
     if recipe.format == "mlir":
@@ -121,7 +136,7 @@ def write_bundle(
     parameters: Counter[str] = Counter()
     for stored in plan.values():
         parameters[stored.format] += prod(stored.shape)
-    floats = (name for name, t in plan.items() if method and t.format not in BITS)
+    floats = tuple(name for name, t in plan.items() if method and t.format not in BITS)
     return Exported(
         path=str(output),
         device=recipe.device.name,
@@ -135,7 +150,8 @@ def write_bundle(
         weight_bytes=file_bytes(plan),
         folder_bytes=folder_bytes,
         parameters=dict(parameters),
-        left_in_float=tuple(floats),
+        left_in_float=floats,
+        kept_in_fp16=tuple(name for name in floats if plan[name].format == "fp16"),
         towers_left_out=original.towers_left_out,
         self_check=check,
     )
