@@ -112,7 +112,8 @@ def test_a_reply_ends_where_the_context_does(own_bundle):
     ("call", "message"),
     [
         (lambda m: m.generate("c" * 2000), "2,002 tokens do not fit the model's context of 1,024"),
-        (lambda m: m.generate("c" * 10**8), "characters do not fit"),
+        (lambda m: m.generate("c" * 10**6), "characters do not fit"),
+        (lambda m: m.generate("c" * 10**8), "the limit is 8,388,608"),
         (lambda m: m.generate("caf\udce9"), "not valid UTF-8"),
         (lambda m: m.generate(HELLO), "must be a string"),
         (lambda m: m.generate("a", max_tokens=-1), "max_tokens"),
