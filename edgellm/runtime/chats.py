@@ -10,8 +10,7 @@ from edgellm.bundle.manifest import CHAT_TEMPLATE
 from edgellm.errors import EdgellmError, notice
 from edgellm.runtime.chat_template import ChatTemplates
 from edgellm.runtime.masking import SpecialTokenMask
-from edgellm.runtime.messages import Message, checked_tools
-from edgellm.runtime.messages import checked_messages as checked_messages
+from edgellm.runtime.messages import Message, checked_messages, checked_tools
 from edgellm.runtime.tool_prompt import in_plain_messages
 
 if TYPE_CHECKING:
