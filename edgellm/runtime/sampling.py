@@ -1,6 +1,5 @@
 """Choosing the next token. The filters apply in the order that transformers uses."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -32,7 +31,7 @@ def override(defaults: Sampling, options: dict[str, float | None]) -> Sampling:
 
 
 class Sampler:
-    def __init__(self, settings: Sampling, seed: int | None, _: Iterable[int] = ()) -> None:
+    def __init__(self, settings: Sampling, seed: int | None) -> None:
         self._settings = settings
         self._random = np.random.default_rng(
             seed if seed is None else whole_number("seed", seed, 0)
