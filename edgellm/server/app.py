@@ -5,6 +5,7 @@ import signal
 import socket
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from threading import BoundedSemaphore
 from typing import Any
 
@@ -15,7 +16,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from edgellm.errors import EdgellmError
+from edgellm.errors import EdgellmError, RunFailed
 from edgellm.runtime.model import Model
 from edgellm.server.access import check_access, is_loopback
 from edgellm.server.errors import Json, Refusal
@@ -33,12 +34,20 @@ class _Routes:
         self._queue, self._places = queue, BoundedSemaphore(queue)
 
     async def health(self, request: Request) -> Response:
+        answer: Json = {"status": "ok"}
+        details: Json = {"models": {name: m.scheduler.load for name, m in self._models.items()}}
         try:
+            await asyncio.to_thread(self._check_weights)  # it may have to read a whole file
+        except RunFailed as error:
+            answer["status"], details["error"] = "failed", str(error)
+        with suppress(Refusal):  # a supervisor needs no key to see that it is up
             check_access(request.headers, self._api_key)
-        except Refusal:  # a supervisor needs no key to see that it is up
-            return json_response({"status": "ok"})
-        loads = {name: model.scheduler.load for name, model in self._models.items()}
-        return json_response({"status": "ok", "models": loads})
+            answer |= details
+        return json_response(answer, 503 if "error" in details else 200)
+
+    def _check_weights(self) -> None:
+        for model in self._models.values():
+            model.engine.check_weights()
 
     async def models(self, request: Request) -> Response:
         check_access(request.headers, self._api_key)

@@ -4,7 +4,6 @@ import logging
 from typing import Any
 
 from edgellm.errors import EdgellmError, NoRoom, RunFailed, TooLong
-from edgellm.runtime.engine import Overflowed
 
 Json = dict[str, Any]
 
@@ -27,7 +26,7 @@ class Refusal(EdgellmError):
                 return cls(503, str(error), "out_of_memory")
             case MemoryError():
                 return cls(503, "The server ran out of memory. Try again shortly.", "out_of_memory")
-            case RunFailed() | Overflowed():
+            case RunFailed():
                 logging.getLogger("edgellm").error("A request failed: %r", str(error))
                 return cls(500, str(error))
             case EdgellmError():

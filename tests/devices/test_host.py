@@ -1,8 +1,10 @@
+import gc
 from types import SimpleNamespace
 
 import pytest
 
-from edgellm.devices import host
+import edgellm
+from edgellm.devices import detection, host
 
 V1 = "cpu,cpuacct/docker/a/cpu.cfs_{}_us"
 MB = 10**6
@@ -78,3 +80,41 @@ def test_free_memory_fits_a_containers_limit(groups, files, megabytes, tmp_path,
     monkeypatch.setattr(host.psutil, "virtual_memory", lambda: SimpleNamespace(available=8000 * MB))
     monkeypatch.setattr(host, "_mapped_weights", {})
     assert host.available_memory(fake_root(tmp_path, groups, files)) == megabytes * MB
+
+
+@pytest.fixture
+def limit(tmp_path, monkeypatch):
+    """Puts this process in a container with so many bytes."""
+    monkeypatch.setattr(host, "_mapped_weights", {})
+    available = host.available_memory
+
+    def set_limit(size):
+        root = fake_root(tmp_path / str(size), "0::/", {"memory.max": size})
+        monkeypatch.setattr(host, "available_memory", lambda: available(root))
+
+    return set_limit
+
+
+def test_loading_and_the_prefix_cache_see_the_limit_and_the_mapped_weights(bundle, limit):
+    folder = bundle(precision="int8")
+    weights = edgellm.load(folder).manifest.required_bytes
+    gc.collect()
+    limit(weights - 1)
+    with pytest.raises(edgellm.EdgellmError, match="for its weights"):
+        edgellm.load(folder)
+
+    limit(3 * weights)
+    model = edgellm.load(folder)
+    free = host.available_memory()
+    assert 2 * weights <= free < 2.2 * weights
+    assert model.scheduler._stepper.prefixes.budget == free // 8
+    twin = edgellm.load(folder)
+    assert host.available_memory() == free
+    del model, twin
+    gc.collect()
+    assert host.available_memory() == 3 * weights
+
+
+def test_the_profile_for_plan_and_doctor_has_the_limit(limit):
+    limit(100 * MB)
+    assert detection.find_profile("auto").memory_gb == 0.1

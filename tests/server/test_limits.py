@@ -50,6 +50,15 @@ def test_an_api_key_guards_everything_but_being_up(endless):
         assert server.client("secret").chat.completions.create(**SHORT).choices
 
 
+def test_health_fails_once_the_weights_are_overwritten(endless):
+    with serving(endless, EDGELLM_API_KEY="secret") as server:
+        with (endless / "weights.bin").open("ab") as weights:
+            weights.write(b"new")
+        assert server.ask("/health") == (503, {"status": "failed"})
+        status, answer = server.ask("/health", Authorization="Bearer secret")
+        assert (status, "overwritten" in answer["error"]) == (503, True)
+
+
 def test_what_cannot_be_served_is_refused_at_the_start(endless):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         for arguments, message in [

@@ -12,8 +12,10 @@ import edgellm
 from benchmarks import overload
 from edgellm import EdgellmError
 from edgellm.devices import host
+from edgellm.runtime.iree.backend import IreeBackend
 from edgellm.server import bodies, encoding, work
 from edgellm.server.admission import FairSemaphore
+from edgellm.server.errors import Refusal
 from edgellm.server.exchange import Exchange
 from tests.server.support import CHAT, HELLO, serving
 
@@ -129,7 +131,60 @@ def test_a_client_that_stops_reading_is_given_up_with_little_sent(streams, monke
     assert 0 < sum(sent) < 70_000
 
 
+def failing_after(steps, model, monkeypatch):
+    """Makes the runtime's own call raise, as it does when memory runs out."""
+    backend, calls = model.engine.backend, []
+
+    def guarded(call):
+        def fail(*arguments):
+            calls.append(None)
+            if len(calls) > steps:
+                raise RuntimeError("Failed to allocate memory")
+            return call(*arguments)
+
+        return fail
+
+    if model.manifest.encoding:
+        monkeypatch.setattr(backend, "encode", guarded(backend.encode))
+    else:
+        state = type(model.engine.new_state())
+        monkeypatch.setattr(state, "run", guarded(state.run))
+
+
 WRITING = {"messages": HELLO, "regex": "[0-9]{8}", "speculate": False}
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "body", "steps"),
+    [
+        ("llama-gqa-tied", CHAT, WRITING, 0),
+        ("llama-gqa-tied", CHAT, WRITING, 3),
+        ("llama-gqa-tied", CHAT, WRITING | {"stream": True}, 0),
+        ("llama-gqa-tied", "/v1/completions", {"prompt": "a", "num_beams": 2}, 1),
+        ("bert", "/v1/embeddings", {"input": ["a"] * 70}, 1),
+        ("bert-reranker", "/v1/rerank", {"query": "a", "documents": ["b"]}, 0),
+    ],
+)
+def test_a_failure_of_the_runtime_is_a_500(name, path, body, steps, bundle, monkeypatch):
+    model = edgellm.load(bundle(name))
+    failing_after(steps, model, monkeypatch)
+    status, content = answer_of(model, path, body)
+    assert (status, b"Failed to allocate" in content) == (500, True)
+    monkeypatch.undo()
+    assert answer_of(model, path, body)[0] == 200
+
+
+def test_a_stream_that_fails_ends_with_a_server_error(bundle, monkeypatch):
+    model = edgellm.load(bundle())
+    failing_after(3, model, monkeypatch)
+    status, content = answer_of(model, CHAT, WRITING | {"stream": True})
+    last = json.loads(content.rpartition(b"data: ")[2])
+    assert (status, last["error"]["type"]) == (200, "server_error")
+
+
+def test_a_failure_of_iree_is_a_500():
+    failure = IreeBackend.failure(None, "run the bundle", RuntimeError("RESOURCE_EXHAUSTED"))
+    assert Refusal.of(failure).status == 500
 
 
 def test_too_little_memory_is_a_503(bundle, monkeypatch):
