@@ -98,7 +98,6 @@ def _report(exported: Exported, as_json: bool) -> None:
     if as_json:
         return print_json(exported)
     formats = sorted(exported.parameters.items(), key=lambda item: -item[1])
-    check = exported.self_check
     rows = {
         "Bundle": exported.path,
         "Device": f"{exported.device}: {exported.provider}, {exported.activations} activations",
@@ -106,18 +105,18 @@ def _report(exported: Exported, as_json: bool) -> None:
         f"{exported.folder_bytes / 1e6:,.1f} MB",
         "Parameters": ", ".join(f"{count:,} in {name}" for name, count in formats),
         "KV cache": exported.kv_cache or "none",
-        "Self-check": f"passed: logits differ from Torch by {check.error:.2g} of their spread "
-        f"(limit {check.tolerance:.2g})",
+        "Self-check": str(exported.self_check),
     }
     if exported.architecture:
         rows["Compiled for"] = exported.architecture
     if used := exported.calibration:
         resumed = ", going on from an earlier run" if used.resumed else ""
         rows["Calibrated on"] = f"{used.tokens:,} tokens of {used.text}{resumed}"
-    if exported.left_in_float:
-        rows["Left in float"] = (
-            f"{len(exported.left_in_float)} small tensors, such as norms (--json names them)"
-        )
+    if wide := exported.kept_in_fp16:
+        more = f" and {len(wide) - 3} more" if len(wide) > 3 else ""
+        rows["Kept in fp16"] = f"{', '.join(wide[:3])}{more}, which would drift too much in INT8"
+    if small := len(exported.left_in_float) - len(wide):
+        rows["Left in float"] = f"{small} small tensors, such as norms (--json names them)"
     if towers := exported.towers_left_out:
         plural = "s" if len(towers) > 1 else ""
         rows["Left out"] = f"the {' and '.join(towers)} tower{plural}: this bundle takes only text"

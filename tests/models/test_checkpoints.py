@@ -175,7 +175,6 @@ def tensor_in_two_shards(folder):
 
 
 def config_for_each_version(folder):
-    (folder / "tokenizer.json").unlink()  # the tokenizer is tested elsewhere
     names = ["config.4.0.0.json", "config.99.0.0.json"]
     for name, epsilon in zip(names, (0.5, 9.0), strict=True):
         edit_json(shutil.copy(folder / "config.json", folder / name), rms_norm_eps=epsilon)
