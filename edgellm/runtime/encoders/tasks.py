@@ -17,7 +17,6 @@ from edgellm.runtime.encoders.batches import Floats, Item, Run, run_items
 from edgellm.runtime.encoders.pooling import FUNCTIONS, finished, pooled
 from edgellm.runtime.encoders.spans import Answer, Entity, best_answer, entities
 from edgellm.runtime.encoders.tokenizing import EncoderTokenizer, Input, Tokens
-from edgellm.runtime.encoders.whole_texts import EncoderTokenizer as WholeTexts
 from edgellm.runtime.text import Text, checked_ids
 
 _GUESSES = 5
@@ -62,10 +61,6 @@ class EncoderCalls:
                 "checkpoint that has tokenizer.json."
             )
         return self._text
-
-    @cached_property
-    def tokenizer(self) -> WholeTexts:
-        return WholeTexts(self.text)
 
     @cached_property
     def _tokenizer(self) -> EncoderTokenizer:
