@@ -105,6 +105,16 @@ def test_inspect_fetches_only_the_config(hub, tmp_path):
     assert [path.name for path in tmp_path.glob("*/snapshots/*/*")] == ["config.json"]
 
 
+def test_offline_mode_reads_what_the_hub_cache_has(hub, monkeypatch, caplog):
+    online = read_model("someone/tiny")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    offline = read_model("someone/tiny")
+    assert (offline.source, offline.text) == (online.source, online.text)
+    assert caplog.text.count("counts as absent") == 1
+    with pytest.raises(EdgellmError, match=r"Cannot fetch config\.json"):
+        read_model("someone/else")
+
+
 def cached_revision(model):
     return open_bundle(cache.bundle_for(model, "fp32", "auto")).manifest.source.revision
 

@@ -4,6 +4,7 @@ import json
 import re
 import threading
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,13 @@ from huggingface_hub import errors as hub_errors
 
 from edgellm.bundle.fingerprint import fingerprint
 from edgellm.bundle.manifest import CONFIG, Source
-from edgellm.errors import EdgellmError, summary
+from edgellm.errors import EdgellmError, notice, summary
 from edgellm.models.checkpoint.sentence_modules import MODULES, transformer_folder
 
 ADAPTER_CONFIG = "adapter_config.json"
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 INDEX = ".index.json"  # after a name, for weights in shards
+_MARKERS = (CONFIG, ADAPTER_CONFIG, MODULES)  # every model has one of these at its root
 _MAX_JSON_BYTES = 64 << 20
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _PATIENCE_SECONDS = 2
@@ -25,7 +27,7 @@ _IS_AN_ADAPTER = "It is an adapter, where a whole model is needed"
 
 
 class NotFound(EdgellmError):
-    """A name is neither a folder nor a model that the hub will serve."""
+    """A model, or its weights, is neither on disk nor served by the hub."""
 
 
 class Unreachable(EdgellmError):
@@ -129,7 +131,7 @@ def newest_commit(repository: str, revision: str | None) -> str | None:
     answers: list[str | None] = []
 
     def ask() -> None:
-        for marker in (CONFIG, ADAPTER_CONFIG, MODULES):
+        for marker in _MARKERS:
             try:
                 url = huggingface_hub.hf_hub_url(repository, marker, revision=revision)
                 found = huggingface_hub.get_hf_file_metadata(url, timeout=_PATIENCE_SECONDS)
@@ -169,13 +171,31 @@ def _download(repository: str, name: str, revision: str | None) -> Path | None:
             return None
         if status in {401, 403}:
             raise _not_found(repository) from error
-        config = huggingface_hub.try_to_load_from_cache(repository, CONFIG, revision=revision)
-        folder = Path(config).parent if isinstance(config, str) else None
-        way_out = f"if {folder} has all you need, name that" if folder else "name a local folder"
+        folder = _snapshot(repository, revision)
+        if folder and huggingface_hub.is_offline_mode():  # the user has vouched for the cache
+            _tell_of_offline_mode(folder)
+            return None
+        way_out = f"if {folder} has all you need, set HF_HUB_OFFLINE=1"
+        way_out = way_out if folder else "name a local folder"
         raise Unreachable(
             f"Cannot fetch {name} of {repository}: {summary(cause)}\n"
             f"Check the connection and the free disk space, or {way_out}."
         ) from error
+
+
+def _snapshot(repository: str, revision: str | None) -> Path | None:
+    """The hub cache's folder for this revision, if it holds a model's first file."""
+    paths = (
+        huggingface_hub.try_to_load_from_cache(repository, m, revision=revision) for m in _MARKERS
+    )
+    return next((Path(path).parent for path in paths if isinstance(path, str)), None)
+
+
+@cache  # once for each model
+def _tell_of_offline_mode(folder: Path) -> None:
+    notice(
+        f"HF_HUB_OFFLINE is set, so a file not in {folder} counts as absent, as in transformers."
+    )
 
 
 def _status(error: BaseException) -> int | None:

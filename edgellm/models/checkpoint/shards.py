@@ -12,7 +12,7 @@ from torch import Tensor
 
 from edgellm.bundle.fingerprint import is_inside
 from edgellm.errors import EdgellmError, notice, summary
-from edgellm.models.checkpoint.files import INDEX, WEIGHT_FILES, Files, read_json
+from edgellm.models.checkpoint.files import INDEX, WEIGHT_FILES, Files, NotFound, read_json
 from edgellm.models.unsupported import unsupported
 
 # Mapped pages count as resident until their file is closed, so it is reopened this often.
@@ -110,7 +110,7 @@ def _weight_files(files: Files, names: tuple[str, ...]) -> list[Path]:
             paths = _shards(files, path) if name.endswith(INDEX) else [path]
             _tell_of_other_weights(files, names, path, paths)
             return paths
-    raise EdgellmError(
+    raise NotFound(
         f"{files.source.location} has no {' or '.join(names)}, whole or in "
         "shards. Name a checkpoint in the transformers format."
     )
