@@ -2,8 +2,10 @@
 
 import json
 import math
+from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 from edgellm.errors import EdgellmError
@@ -197,6 +199,7 @@ class Record:
         if all(map(_says_nothing, turns)):
             return None
         messages = checked_messages(turns)
+        _name_calls(messages)
         if (system := self._first(_SYSTEM)) and messages[0]["role"] != "system":
             messages.insert(0, {"role": "system", "content": self._text(system)})
         tools = checked_tools(self._decoded("tools")) if self._first(("tools",)) else None
@@ -205,6 +208,19 @@ class Record:
             {"type": "function", "function": tool} if "type" not in tool else tool for tool in tools
         ]
         return Chat(messages, tools, self._line, joined)
+
+
+def _name_calls(messages: list[dict[str, Any]]) -> None:
+    """ShareGPT's calls have no ids, and Mistral's templates need ones of nine characters."""
+    unanswered: deque[str] = deque()
+    numbers = count()
+    for message in messages:
+        for call in message.get("tool_calls", ()):
+            if "id" not in call:
+                call["id"] = f"{next(numbers):09}"
+                unanswered.append(call["id"])
+        if message["role"] == "tool" and unanswered:
+            message.setdefault("tool_call_id", unanswered.popleft())
 
 
 def _is_assistant(message: Any) -> bool:

@@ -95,7 +95,8 @@ def test_tool_calls_in_both_spellings(tmp_path):
         {"conversations": shared(*turns), "tools": json.dumps([function])},
     ]
     (tmp_path / "a.json").write_text(json.dumps(records))
-    expected = [ASKED, turn("assistant", "", tool_calls=[call]), turn("tool", "r")]
+    calls, result = [call | {"id": "0" * 9}], turn("tool", "r", tool_call_id="0" * 9)
+    expected = [ASKED, turn("assistant", "", tool_calls=calls), result]
     assert read_documents(tmp_path / "a.json") == [Chat(expected, [tool], 1)] * 2
 
 
