@@ -1,6 +1,7 @@
 """Comparing two models' logits token by token, and how far the averages can be trusted."""
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -17,7 +18,8 @@ _FIELDS = [(name, "f8") for name in ("kl", "loss", "reference_loss")]
 _FIELDS += [(name, "i8") for name in ("top", "reference_top")]
 
 _RESAMPLES = 1000
-_ENOUGH_PASSAGES = 8
+# Student's t for a 95% interval, by the number of passages.
+_T = {2: 12.71, 3: 4.30, 4: 3.18, 5: 2.78, 6: 2.57, 7: 2.45}
 _RUN_TOKENS = 32
 _POSITION_EDGES = (0, 4, 16, 64, 128, 256, 384, 512)
 
@@ -65,13 +67,36 @@ def figures(passages: list[Scores]) -> dict[str, float]:
 
 
 def intervals(passages: list[Scores]) -> dict[str, tuple[float, float]]:
-    """95% bootstrap intervals, or none for too little text.
+    """95% intervals, or none for too little text.
 
-    Neighbouring tokens drift alike, so whole passages are drawn; with few, runs of tokens.
+    Neighbouring tokens drift alike, so whole passages are drawn. With too few for a bootstrap,
+    runs of tokens are drawn, and a jackknife adds how much the passages differ.
     """
-    units = passages
-    if len(passages) < _ENOUGH_PASSAGES:
-        units = [p[at : at + _RUN_TOKENS] for p in passages for at in range(0, len(p), _RUN_TOKENS)]
+    if len(passages) > max(_T):
+        return _bootstrap(passages)
+    runs = [p[at : at + _RUN_TOKENS] for p in passages for at in range(0, len(p), _RUN_TOKENS)]
+    within = _bootstrap(runs)
+    if len(passages) < 2:
+        return within
+    return {
+        name: (min(low, within[name][0]), max(high, within[name][1]))
+        for name, (low, high) in _jackknife(passages).items()
+    }
+
+
+def _jackknife(passages: list[Scores]) -> dict[str, tuple[float, float]]:
+    """On a logarithmic scale, since no figure can be negative."""
+    count, bounds = len(passages), {}
+    without_one = [figures(passages[:i] + passages[i + 1 :]) for i in range(count)]
+    for name, value in figures(passages).items():
+        logs = np.log([max(sample[name], 1e-30) for sample in without_one])
+        factor = _exp(_T[count] * math.sqrt(count - 1) * float(logs.std()))
+        most = 1 if name == "same_top_token" else sys.float_info.max
+        bounds[name] = value / factor, min(value * factor, most)
+    return bounds
+
+
+def _bootstrap(units: list[Scores]) -> dict[str, tuple[float, float]]:
     if len(units) < 2:
         return {}
     rng = np.random.default_rng(0)

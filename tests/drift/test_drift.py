@@ -61,6 +61,20 @@ def test_intervals_cover_the_true_mean_when_passages_differ():
     assert covered >= 17
 
 
+def test_intervals_cover_it_with_few_passages_too(monkeypatch):
+    monkeypatch.setattr(metrics, "_RESAMPLES", 20)
+    rng, widths, covered = np.random.default_rng(0), [], 0
+    blank = metrics.score(*np.zeros((2, 256, 2), np.float32), [0] * 256)
+    for _ in range(100):
+        passages = [blank.copy() for _ in range(4)]
+        for passage in passages:
+            passage["kl"] = rng.normal(1, 0.2) + rng.normal(0, 0.01, 256)
+        low, high = metrics.intervals(passages)["mean_kl"]
+        covered += low < 1 < high
+        widths.append(high - low)
+    assert covered >= 90 and np.mean(widths) < 0.7
+
+
 def test_the_first_greedy_divergence_is_that_of_transformers(bundle, checkpoint):
     model, source = edgellm.load(bundle(precision="int4")), checkpoint("llama-gqa-tied")
     found = edgellm.measure_drift(model.bundle.folder, text=TEXT, chunks=1, blame=False).greedy[0]
