@@ -15,6 +15,7 @@ from torch import Tensor
 
 from edgellm.bundle.manifest import residual_name
 from edgellm.drift.metrics import score
+from edgellm.drift.passages import first_scored
 from edgellm.exporters.taps import TappedEngine
 from edgellm.models.gradients import backpropagate
 from edgellm.models.original import Original
@@ -81,15 +82,23 @@ def blame(model: Model, original: Original, passages: list[list[int]]) -> list[B
             for cause, pair in _CAUSES.items():
                 # A run that would round nothing more is the same as the one with the weights alone.
                 before, after = (results.get(name, results["weights"]) for name in pair)
-                totals[cause] += _divergences(before, after, gradients)
+                totals[cause] += _divergences(before, after, gradients, first_scored(ids))
 
-    tokens = sum(map(len, chosen))
+    tokens = sum(len(ids) - first_scored(ids) for ids in chosen)
     parts = ["embedding", *(f"layer {index}" for index in range(layers)), "head"]
     rows = [
         {cause: float(totals[cause][i]) / tokens for cause in _CAUSES} for i in range(len(parts))
     ]
     blames = [Blame(part, sum(row.values()), **row) for part, row in zip(parts, rows, strict=True)]
     return sorted(blames, key=lambda entry: -entry.total)
+
+
+def apportioned(blames: list[Blame], mean_kl: float) -> list[Blame]:
+    """Scaled to add up to the measured KL. The estimates come from less text, and to second order,
+    which overstates a large error."""
+    factor = max(mean_kl, 0) / max(sum(entry.total for entry in blames), 1e-30)
+    names = ("total", *_CAUSES)
+    return [Blame(b.part, **{name: getattr(b, name) * factor for name in names}) for b in blames]
 
 
 def _torch_runs(
@@ -138,15 +147,22 @@ def _gradients(original: Original, ids: list[int]) -> dict[int, Tensor]:
         return x
 
     with original.model.tapped(watch):
-        backpropagate(Streamed(original.model, original.weights), ids, lambda *_: None)
+        backpropagate(
+            Streamed(original.model, original.weights),
+            ids,
+            lambda *_: None,
+            first=first_scored(ids),
+        )
     return found
 
 
-def _divergences(before: list[Tensor], after: list[Tensor], gradients: dict[int, Tensor]) -> Tensor:
-    """For each part, summed over the tokens. The head's needs no estimate."""
+def _divergences(
+    before: list[Tensor], after: list[Tensor], gradients: dict[int, Tensor], first: int
+) -> Tensor:
+    """For each part, summed over the predictions from `first` on. The head's needs no estimate."""
     layers = [
         ((after[i] - before[i]) * gradients[i]).sum(1).double().square().sum() / 2
         for i in range(len(gradients))
     ]
-    head = score(after[-1].numpy(), before[-1].numpy(), [0] * len(after[-1]))["kl"].sum()
+    head = score(after[-1].numpy(), before[-1].numpy(), [0] * len(after[-1]))["kl"][first:].sum()
     return torch.stack([*layers, torch.tensor(head)])

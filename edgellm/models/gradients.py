@@ -38,9 +38,16 @@ _KEPT_VALUES = 4096  # smaller tensors are not worth a trip to disk
 
 
 def backpropagate(
-    weights: Streamed, ids: Sequence[int], listener: Listener, scratch: Path | None = None
+    weights: Streamed,
+    ids: Sequence[int],
+    listener: Listener,
+    scratch: Path | None = None,
+    first: int = 0,
 ) -> None:
-    """What the backward pass needs waits in a file in `scratch`, so memory does not grow."""
+    """What the backward pass needs waits in a file in `scratch`, so memory does not grow.
+
+    Only the predictions from the index `first` on count.
+    """
     tokens, step = pack(weights.model, [ids], device=weights.device)
     with torch.device(weights.device):
         step.state.update(empty_state(weights.model.state_specs("float32"), 1, len(ids)))
@@ -54,6 +61,7 @@ def backpropagate(
         draws = torch.rand(len(ids), 1, generator=random)
         drawn = torch.searchsorted(gradient.cumsum(1), draws.to(gradient.device))
         gradient[wanted, drawn[:, 0].clamp(max=gradient.shape[1] - 1)] -= 1
+        gradient[:first] = 0
         outputs.backward(gradient)
 
 

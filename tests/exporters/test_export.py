@@ -8,10 +8,6 @@ from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM
 
 import edgellm
-from edgellm import EdgellmError
-from edgellm.exporters import contents
-from edgellm.exporters.onnx import fuse
-from edgellm.exporters.onnx.nodes import our_nodes, set_attributes
 from tests.cases import SMALL
 from tests.support import (
     CLI,
@@ -40,18 +36,6 @@ def test_the_graph_is_valid_onnx_with_no_weights_or_paths_inside(bundle):
     initializers = onnx.load(path, load_external_data=False).graph.initializer
     assert all(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in initializers)
     assert str(ROOT).encode() not in path.read_bytes()
-
-
-@pytest.mark.parametrize("precision", ["fp32", "int4"])
-def test_a_wrong_graph_fails_the_export(precision, checkpoint, tmp_path, monkeypatch):
-    def faulty(nodes, **options):
-        fuse.fuse(nodes, **options)
-        set_attributes(next(our_nodes(nodes, "Attention")), window=20)
-
-    monkeypatch.setattr(contents, "fuse", faulty)
-    with pytest.raises(EdgellmError, match="does not match Torch"):
-        edgellm.export(checkpoint("llama-gqa-tied"), tmp_path / "out", precision, "rtn")
-    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int4"])

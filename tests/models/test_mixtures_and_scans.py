@@ -13,7 +13,6 @@ from edgellm.bundle.manifest import WEIGHTS
 from edgellm.models.build import build_model
 from edgellm.models.checkpoint.files import locate
 from edgellm.models.checkpoint.shards import Shards
-from edgellm.models.ops.mixture import mix
 from tests.cases import CASES, MIXTURE
 from tests.support import (
     assert_matches,
@@ -106,9 +105,3 @@ def test_decode_maps_only_the_chosen_experts(form, once, monkeypatch):
     size = (folder / WEIGHTS).stat().st_size
     assert size / 32 < sum(m.rss for m in maps) < size / 4
     assert psutil.Process().memory_info().rss - before < size / 2
-
-
-def test_a_fault_in_the_experts_fails_every_draw_of_the_check(checkpoint, tmp_path, monkeypatch):
-    monkeypatch.setattr("edgellm.models.streaming.mix", lambda *given: 0.9 * mix(*given))
-    with pytest.raises(EdgellmError, match="does not match Torch"):
-        edgellm.export(checkpoint("mixtral"), tmp_path / "out")

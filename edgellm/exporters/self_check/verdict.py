@@ -29,7 +29,6 @@ class Check:
     error: float
     tolerance: float
     part: str
-    layers: int
 
     @property
     def passed(self) -> bool:
@@ -64,9 +63,8 @@ def judge(
     """`run_quantized` also quantizes activations and KV as the export does, if it does."""
     exact = run_forced(model, exported, run_exact)
     quantized = run_forced(model, exported, run_quantized) if run_quantized else exact
-    layers = sum(part.input is not None for part in exact)
     checks = [
-        Check(*_compare(exported.get(a.name), a, b, model.whole_feeds), a.label, layers)
+        Check(*_compare(exported.get(a.name), a, b, model.whole_feeds), a.label)
         for a, b in zip(exact, quantized, strict=True)
     ]
     failed = (check for check in checks if not check.passed)
