@@ -41,9 +41,7 @@ def _families(provider: Provider) -> None:
         for source in _tiny_checkpoints(Path(folder)):
             exported = edgellm.export(source, f"{source}-bundle", "int4", "rtn", device=provider)
             model = edgellm.load(exported, provider)
-            check = check_bundle(
-                model.bundle, read_bundle(model.bundle).model, model.engine.provider
-            )
+            check = check_bundle(model.bundle, read_bundle(model.bundle), model.engine.provider)
             speed = measure_speed(model, 256, 32, rounds=3)
             print(
                 f"| {source.name} | {check.error:.1e} | {check.tolerance:.1e} | "

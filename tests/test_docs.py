@@ -39,7 +39,7 @@ def reader(checkpoint, bundle, tmp_path, monkeypatch):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).symlink_to(checkpoint(case))
     (tmp_path / "passages.txt").write_text("a cat\na dog\n")
-    (tmp_path / "chats.jsonl").write_text(blocks("quantization.md", "json")[0])
+    (tmp_path / "chats.jsonl").write_text(blocks("data.md", "json")[0])
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(passages, "LEAST_TOKENS", 512)
     monkeypatch.setattr(passages, "MOST_TOKENS", 512)

@@ -13,6 +13,8 @@ def _stamp(bundle: Bundle) -> Path:
     manifest = bundle.manifest
     bounds = (manifest.vocab_size, manifest.context, manifest.step_tokens, manifest.encoding)
     identity = repr((manifest.files, manifest.compiled, manifest.state, bounds))
+    # These two defaults bound nothing, and stamps from before format 6 lack them.
+    identity = identity.replace(", truncation_side='right', rerank_scores=None", "")
     return cache_folder() / "trusted" / hashlib.sha256(identity.encode()).hexdigest()
 
 

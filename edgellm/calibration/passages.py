@@ -6,7 +6,7 @@ from pathlib import Path
 
 from edgellm.bundle.manifest import TOKENIZER
 from edgellm.data.files import read_documents
-from edgellm.data.layouts import Document as Document
+from edgellm.data.layouts import Document
 from edgellm.data.tokens import Renderer, cut
 from edgellm.errors import EdgellmError
 from edgellm.models.original import Original

@@ -5,7 +5,7 @@ from os import PathLike
 import numpy as np
 
 from edgellm.drift import metrics
-from edgellm.drift.blame import Blame, CannotBlame, blame
+from edgellm.drift.blame import Blame, CannotBlame, apportioned, blame
 from edgellm.drift.examples import first_divergence, worst_excerpts
 from edgellm.drift.passages import choose_passages, documents_of, first_scored
 from edgellm.drift.report import Drift, TaskDrift
@@ -51,6 +51,7 @@ def measure(
         no_blame = str(reason)
 
     scored = [own[first_scored(passage) :] for own, passage in zip(scores, cut, strict=True)]
+    figures = metrics.figures(scored)
     return Drift(
         bundle=model.bundle.folder.resolve().name,
         precision=model.manifest.precision,
@@ -58,13 +59,13 @@ def measure(
         reference=name,
         passages=len(cut),
         tokens=sum(map(len, scored)),
-        **metrics.figures(scored),
+        **figures,
         max_kl=max(float(own["kl"].max()) for own in scored),
         intervals=metrics.intervals(scored),
         by_position=metrics.by_position(scores),
         greedy=sorted(greedy, key=lambda run: (run.bundle_token is None, run.same_tokens)),
         worst=worst_excerpts(model, cut, scores),
-        blame=blames,
+        blame=apportioned(blames, figures["mean_kl"]),
         no_blame=no_blame,
         chats=sum(passage.is_chat for passage in passages),
     )

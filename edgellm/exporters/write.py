@@ -25,9 +25,10 @@ from edgellm.bundle.staging import staged
 from edgellm.bundle.trust import stamps_folder, trust
 from edgellm.calibration.int8_costs import int8_costs
 from edgellm.calibration.journal import Journal
-from edgellm.calibration.passages import Document, Passages, choose_passages
+from edgellm.calibration.passages import Passages, choose_passages
 from edgellm.calibration.rounding import calibrate
 from edgellm.calibration.widths import int8_formats
+from edgellm.data.layouts import Document
 from edgellm.devices import host
 from edgellm.devices.architectures import architecture_of
 from edgellm.exporters.budget import Budget
@@ -121,11 +122,11 @@ def write_bundle(
         plan, calibrated = _write_files(folder, original, recipe, passages, journal)
         host.release_freed_memory()
         if recipe.format == "optimum":
-            check = check_folder(folder, original, plan).enforced()
+            check = check_folder(folder, original, plan, recipe.method).enforced()
         else:
             bundle = open_bundle(folder)
             trust(bundle)
-            check = check_bundle(bundle, original.model).enforced()
+            check = check_bundle(bundle, original).enforced()
         folder_bytes = sum(path.stat().st_size for path in folder.iterdir())
     journal.discard()
 

@@ -73,15 +73,27 @@ def test_a_damaged_graph_is_export_error(precision, bundle, tmp_path):
 @pytest.mark.parametrize(
     ("precision", "expected"), [("int4", "weights"), ("fp32+int8-kv", "kv"), ("fp16", "weights")]
 )
-def test_the_parts_add_up_to_about_the_drift(precision, expected, bundle, kernels):
+def test_the_estimates_add_up_to_about_the_drift(precision, expected, bundle, kernels, monkeypatch):
+    monkeypatch.setattr("edgellm.drift.measure.apportioned", lambda blames, _: blames)
     drift = edgellm.measure_drift(bundle(precision=precision), text=TEXT * 2, chunks=1)
-    early = [band for band in drift.by_position if band.last < 256]
-    measured = sum(band.mean_kl * band.tokens for band in early) / 256
     sums = {name: sum(getattr(entry, name) for entry in drift.blame) for name in CAUSES}
     assert max(sums, key=sums.get) == expected
-    assert 0.5 < sum(sums.values()) / measured < 2
+    assert 0.5 < sum(sums.values()) / drift.mean_kl < 2
     assert (sums["activations"] > 0) == (precision == "int4")
     assert sums["export"] < sums[expected] / 10
+
+
+def test_blame_adds_up_to_the_mean_however_large_the_errors(bundle, tmp_path):
+    def damage(folder, manifest):
+        stored = manifest.tensors["layers.0.mlp.down_proj.weight"]
+        scales = np.memmap(folder / WEIGHTS, np.float16, "r+", stored.scales_offset, 64)
+        scales *= 1000
+        scales.flush()
+
+    folder = damaged(bundle(precision="int8"), tmp_path / "copy", damage)
+    drift = edgellm.measure_drift(folder, text=TEXT, chunks=1)
+    assert drift.blame[0].part == "layer 0"
+    assert sum(entry.total for entry in drift.blame) == pytest.approx(drift.mean_kl)
 
 
 def test_a_bundle_without_marks_says_why_it_has_no_blame(bundle, tmp_path):

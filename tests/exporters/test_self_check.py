@@ -1,7 +1,6 @@
 """Faults are put into the graph that an export builds, and the self-check must name their layer."""
 
 import math
-from dataclasses import replace
 from functools import partial
 
 import onnx_ir as ir
@@ -17,7 +16,6 @@ from edgellm.exporters.onnx.nodes import get_input, our_nodes, set_attributes, s
 from edgellm.exporters.self_check.bundles import check_bundle
 from edgellm.exporters.self_check.verdict import Check
 from edgellm.exporters.taps import TappedEngine
-from edgellm.models.build import build_model
 from edgellm.models.ops.mixture import mix
 from edgellm.quant.sources import read_bundle
 
@@ -110,7 +108,7 @@ def test_a_layer_that_the_graph_lacks_is_a_failure(checkpoint, refusal):
 
 def checked(folder, seed=0):
     bundle = open_bundle(folder)
-    return check_bundle(bundle, read_bundle(bundle).model, seed=seed)
+    return check_bundle(bundle, read_bundle(bundle), seed=seed)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int4"])
@@ -162,13 +160,29 @@ def test_a_fault_in_a_published_model(source, precision, layer, fault, refusal):
     assert f"Torch: layer {layer} differs" in message
 
 
-@pytest.mark.large
-def test_a_wrong_rope_base_in_a_published_model(tmp_path, monkeypatch):
-    def with_another_base(original, state, build=contents.step_graphs):
-        config = original.config | {"rope_theta": original.config["rope_theta"] / 2}
-        return build(replace(original, config=config, model=build_model(config)), state)
+def with_half_the_rope_base(name, rows):
+    return rows * 2 ** (torch.arange(len(rows)) / len(rows)) if name == "rope.table" else rows
 
-    monkeypatch.setattr(contents, "step_graphs", with_another_base)
-    with pytest.raises(EdgellmError, match="Torch: layer 0 differs") as caught:
-        edgellm.export(SMOL, tmp_path / "out", "int4", "rtn")
+
+def with_swapped_rows(name, rows):
+    return rows.roll(16, 0) if name == "layers.1.self_attn.qkv_proj.weight" else rows
+
+
+@pytest.mark.parametrize("source", ["llama-gqa-tied", pytest.param(SMOL, marks=pytest.mark.large)])
+@pytest.mark.parametrize(
+    ("fault", "part"),
+    [
+        (with_half_the_rope_base, "layer [01] "),
+        (with_swapped_rows, "the tensor layers.1.self_attn"),
+    ],
+)
+def test_a_fault_in_the_weights_file(source, fault, part, checkpoint, tmp_path, monkeypatch):
+    def faulty(weights, name, start, stop):
+        return fault(name, weights.rows(name, start, stop))
+
+    monkeypatch.setattr("edgellm.quant.weights_file.finite_rows", faulty)
+    with pytest.raises(EdgellmError, match=f"Torch: {part}") as caught:
+        edgellm.export(
+            source if source == SMOL else checkpoint(source), tmp_path / "out", "int4", "rtn"
+        )
     print(caught.value)

@@ -7,26 +7,29 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edgellm.bundle.manifest import BITS, GRAPH, WEIGHTS, StoredTensor
+from edgellm.bundle.manifest import BITS, GRAPH, WEIGHTS, Method, StoredTensor
 from edgellm.bundle.steps import packed_texts
 from edgellm.devices import host
 from edgellm.exporters.self_check.verdict import Check, judge
+from edgellm.exporters.self_check.weights import AuditedWeights
 from edgellm.exporters.taps import Values, tapped_graph
 from edgellm.models.original import Original
 from edgellm.models.reference import Reference
 from edgellm.models.streaming import ActivationHook
 from edgellm.quant.blocks import round_activations
-from edgellm.quant.weights_file import BundleWeights
 from edgellm.runtime.session import WEIGHTS_FOLDER, open_session, session_options
 
 _TOKENS = 24
 
 
-def check_folder(folder: Path, original: Original, plan: dict[str, StoredTensor]) -> Check:
+def check_folder(
+    folder: Path, original: Original, plan: dict[str, StoredTensor], method: Method
+) -> Check:
     model, encoding = original.model, original.text.encoding
     ids = np.random.default_rng(0).integers(model.vocab_size, size=min(_TOKENS, model.context))
     exported = _run(folder, ids[None], answers=model.task == "question-answering")
-    reference = Reference(model, BundleWeights(folder / WEIGHTS, plan))
+    weights = AuditedWeights(original.weights, folder / WEIGHTS, plan, method)
+    reference = Reference(model, weights)
 
     def in_torch(hook: ActivationHook | None) -> Tensor:
         if not encoding:
@@ -40,7 +43,8 @@ def check_folder(folder: Path, original: Original, plan: dict[str, StoredTensor]
     def quantized(name: str, x: Tensor) -> Tensor:
         return round_activations(x) if plan[name].format in BITS else x
 
-    return judge(model, exported, partial(in_torch, None), partial(in_torch, quantized))
+    check = judge(model, exported, partial(in_torch, None), partial(in_torch, quantized))
+    return weights.or_failure(check)
 
 
 def _run(folder: Path, row: np.ndarray, *, answers: bool) -> Values:

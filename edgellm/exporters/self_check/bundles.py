@@ -21,13 +21,13 @@ from edgellm.bundle.steps import packed_texts
 from edgellm.devices import host
 from edgellm.exporters.self_check.forced import IN_ENCODER
 from edgellm.exporters.self_check.verdict import Check, judge
+from edgellm.exporters.self_check.weights import AuditedWeights
 from edgellm.exporters.taps import TappedEngine, Values
-from edgellm.models.language_model import LanguageModel
+from edgellm.models.original import Original
 from edgellm.models.reference import Reference
 from edgellm.models.streaming import ActivationHook
 from edgellm.progress import progress
 from edgellm.quant.activations import activation_rounding
-from edgellm.quant.weights_file import BundleWeights
 from edgellm.runtime.libraries import kernel_set
 from edgellm.runtime.state import Inputs
 
@@ -36,10 +36,10 @@ _CHUNK_ENDS = (17, 30, 31, 32)
 
 
 def check_bundle(
-    bundle: Bundle, model: LanguageModel, provider: Provider = "cpu", seed: int = 0
+    bundle: Bundle, original: Original, provider: Provider = "cpu", seed: int = 0
 ) -> Check:
     """An export checks on the CPU, since its machine may have no GPU."""
-    manifest = bundle.manifest
+    manifest, model = bundle.manifest, original.model
     ends = sorted({min(end, manifest.context) for end in _CHUNK_ENDS})
     ids = np.random.default_rng(seed).integers(manifest.vocab_size, size=ends[-1]).tolist()
     trial = (_Texts if manifest.encoding else _Sequence)(manifest, ids, ends)
@@ -51,11 +51,14 @@ def check_bundle(
             exported = trial.on_engine(engine)
         del engine
         bar.update()
-        weights, kv_dtype = BundleWeights(bundle.weights, manifest.tensors), manifest.kv_dtype
+        weights = AuditedWeights(
+            original.weights, bundle.weights, manifest.tensors, manifest.method
+        )
         hook = activation_rounding(manifest, provider, kernel_set(provider))
         exact = partial(trial.in_torch, Reference(model, weights), None)
-        quantized = partial(trial.in_torch, Reference(model, weights, kv_dtype), hook)
-        return judge(model, exported, exact, quantized if hook or kv_dtype != "float32" else None)
+        quantized = partial(trial.in_torch, Reference(model, weights, manifest.kv_dtype), hook)
+        noisy = hook or manifest.kv_dtype != "float32"
+        return weights.or_failure(judge(model, exported, exact, quantized if noisy else None))
 
 
 class _Sequence:
