@@ -1,3 +1,6 @@
+import edgellm  # first, so that it turns off telemetry before ONNX Runtime starts
+
+# isort: split
 import functools
 import gc
 import hashlib
@@ -12,7 +15,6 @@ from filelock import FileLock
 from hypothesis import settings
 from torch.onnx._internal.exporter._registration import onnxscript_apis
 
-import edgellm
 from edgellm.exporters import contents
 from edgellm.exporters.capture import PARAMETER_PREFIX
 from tests.cases import CASES
