@@ -12,7 +12,7 @@ import msgspec
 
 from edgellm import api
 from edgellm.bundle.fingerprint import has_same_contents, is_untouched
-from edgellm.bundle.folder import cache_folder, is_bundle, open_bundle, open_config
+from edgellm.bundle.folder import cache_folder, is_bundle, open_bundle
 from edgellm.bundle.manifest import CONFIG, MODULE, WEIGHTS, Precision, Provider, Source
 from edgellm.cli.options import note
 from edgellm.errors import EdgellmError, missing_extra
@@ -98,7 +98,6 @@ def _export(model: str, cached: Path, precision: Precision, device: str, reason:
     note(f"{reason}. Exporting {model} in {precision} to {cached}")
     if not _intact_source(cached):
         _remove(cached)
-    _remove_orphans(keep=cached)
     api.export(model, cached, precision, device=device)
     _receipt_path(cached).write_bytes(msgspec.json.encode(receipt))
 
@@ -130,19 +129,6 @@ def _changed_folder(source: Source, is_same: Callable[[Path, str], bool]) -> Pat
             except OSError:  # it is unreadable, or being written
                 return folder
     return None
-
-
-def _remove_orphans(keep: Path) -> None:
-    """Exports of folders that are gone or hold other weights now, which no command would use."""
-    for cached in keep.parent.glob("*"):
-        if cached == keep or not is_bundle(cached):
-            continue
-        try:
-            source = open_config(cached)[0].source
-        except EdgellmError:  # perhaps a later edgellm's
-            continue
-        if _changed_folder(source, has_same_contents):
-            _remove(cached)
 
 
 def _remove(cached: Path) -> None:

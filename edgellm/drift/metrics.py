@@ -92,7 +92,8 @@ def _jackknife(passages: list[Scores]) -> dict[str, tuple[float, float]]:
         logs = np.log([max(sample[name], 1e-30) for sample in without_one])
         factor = _exp(_T[count] * math.sqrt(count - 1) * float(logs.std()))
         most = 1 if name == "same_top_token" else sys.float_info.max
-        bounds[name] = value / factor, min(value * factor, most)
+        least = 1 if name.endswith("perplexity") else 0
+        bounds[name] = max(value / factor, least), min(value * factor, most)
     return bounds
 
 

@@ -90,14 +90,10 @@ def test_the_exporters_identity(tmp_path, monkeypatch):
     assert len({*seen, identity.exporter_identity()}) == 4
 
 
-def test_the_export_of_a_deleted_folder_is_removed(exports, own_checkpoint, checkpoint):
-    _, kept, _ = exports(checkpoint("llama-gqa-tied"))
-    exports(own_checkpoint)
-    _, new, _ = exports(own_checkpoint.rename(own_checkpoint.with_name("renamed")))
-    assert {path.name.removesuffix(".json") for path in new.parent.iterdir()} == {
-        kept.name,
-        new.name,
-    }
+def test_the_export_of_a_folder_that_is_gone_is_kept(exports, own_checkpoint):
+    _, kept, _ = exports(own_checkpoint)
+    exports(own_checkpoint.rename(own_checkpoint.with_name("renamed")))
+    assert (kept / "weights.bin").exists()  # it may be the only copy
 
 
 def test_without_the_export_extra(exports, own_checkpoint, monkeypatch):

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from types import SimpleNamespace
 
 import onnx_ir as ir
 import pytest
@@ -15,6 +16,7 @@ from edgellm.exporters import contents
 from edgellm.exporters.onnx.nodes import get_input, our_nodes, set_attributes, set_inputs, size
 from edgellm.exporters.self_check.bundles import check_bundle
 from edgellm.exporters.self_check.verdict import Check
+from edgellm.exporters.self_check.weights import AuditedWeights
 from edgellm.exporters.taps import TappedEngine
 from edgellm.models.ops.mixture import mix
 from edgellm.quant.sources import read_bundle
@@ -166,6 +168,20 @@ def with_half_the_rope_base(name, rows):
 
 def with_swapped_rows(name, rows):
     return rows.roll(16, 0) if name == "layers.1.self_attn.qkv_proj.weight" else rows
+
+
+@pytest.mark.parametrize("method", ["rtn", "gptq"])
+@pytest.mark.parametrize(
+    "fault", [lambda x: x / 2, lambda x: x.roll(16, 0), lambda x: x.roll(16, 1)]
+)
+def test_a_wrong_scale_or_order_of_stored_weights(method, fault, bundle):
+    opened, name = open_bundle(bundle(precision="int4")), "layers.1.self_attn.o_proj.weight"
+    right, plan = read_bundle(opened).weights, opened.manifest.tensors
+    wrong = SimpleNamespace(rows=lambda *given: fault(right.rows(*given)))
+    for source in (right, wrong):
+        weights = AuditedWeights(source, opened.weights, plan, method)
+        weights.rows(name, 0, plan[name].shape[0])
+        assert weights.or_failure(Check(0, 1, "a layer")).passed == (source is right)
 
 
 @pytest.mark.parametrize("source", ["llama-gqa-tied", pytest.param(SMOL, marks=pytest.mark.large)])

@@ -10,16 +10,15 @@ from edgellm.models.weights import Weights
 from edgellm.quant.blocks import blocked
 from edgellm.quant.weights_file import BundleWeights
 
-# Errors are shares of the source's norm. Zeros would be off by 1, and other rows by about 1.4.
-_ROUNDING_ERROR = 12  # times 2^-bits
-_GPTQ_ERROR = 0.9  # it moves weights far where that keeps the outputs close
 _HALF_BITS = 11
 _NEGLIGIBLE = 1e-3  # float16 scales cannot follow weights much smaller than this
+_SCALE_ERROR = 1.25  # a scale is itself rounded
+_GPTQ_TOLERANCE = 0.35
 
 
 class AuditedWeights:
     """Float32 tensors come from the source. The others come from the export, and are compared with
-    the source's as they are read, 32 rows at a time."""
+    the source's as they are read."""
 
     def __init__(
         self, source: Weights, path: Path, plan: dict[str, StoredTensor], method: Method | None
@@ -34,10 +33,11 @@ class AuditedWeights:
         rows = self._stored.rows(name, start, stop)
         if (name, start, stop) not in self._checks:
             source = self._source.rows(name, start, stop)
-            norms = _norms(source).clamp(min=_NEGLIGIBLE * source.shape[1] ** 0.5)
-            error = float((_norms(rows - source) / norms).max())
-            bits = BITS.get(stored_as, _HALF_BITS)
-            limit = _GPTQ_ERROR if self._calibrated else _ROUNDING_ERROR / 2**bits
+            if self._calibrated:
+                error, limit = _lost_share(rows, source), _GPTQ_TOLERANCE
+            else:  # rounding to nearest moves no value by more than a step
+                step = 2.0 ** (1 - BITS.get(stored_as, _HALF_BITS))
+                error, limit = _largest_change(rows, source), _SCALE_ERROR * step
             self._checks[name, start, stop] = Check(error, limit, f"the tensor {name}")
         return rows
 
@@ -46,5 +46,17 @@ class AuditedWeights:
         return next((found for found in self._checks.values() if not found.passed), check)
 
 
-def _norms(rows: Tensor) -> Tensor:
-    return blocked(rows.norm(dim=1)[None]).norm(dim=2)
+def _largest_change(rows: Tensor, source: Tensor) -> float:
+    """As a share of the largest value in its block."""
+    changes, peaks = (blocked(x).abs().amax(2) for x in (rows - source, source))
+    return float((changes / peaks.clamp(min=_NEGLIGIBLE)).max())
+
+
+def _lost_share(rows: Tensor, source: Tensor) -> float:
+    """How much of the source is missing, in the worst run of 32 rows or of 32 columns.
+
+    GPTQ may move a weight far, but not along the source. A wrong order or scale does that.
+    """
+    lost, whole = (source - rows) * source, source.square() + _NEGLIGIBLE**2
+    sums = [[blocked(x.sum(axis)[None]).sum(2) for x in (lost, whole)] for axis in (0, 1)]
+    return max(float((part / total).abs().max()) for part, total in sums)
