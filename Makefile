@@ -41,7 +41,7 @@ build/oldest-runtime/installed: .venv/requirements
 	touch $@
 
 # Optimum needs an older transformers, so it lies over the environment only where it is used.
-build/optimum/installed: benchmarks/optimum.txt .venv/requirements
+build/optimum/installed: benchmarks/peers/optimum.txt .venv/requirements
 	$(INSTALL) --upgrade --no-deps --target $(@D) -r $<
 	touch $@
 
@@ -72,21 +72,21 @@ test-gpu: build/gpu/installed build/references/installed
 		tests/test_encoder_ladder.py -k '(cuda or webgpu) and not idle' $(ARGS)
 	build/gpu/bin/python -m benchmarks.gpu | tee build/gpu/report.md
 
-build/peers/installed: benchmarks/peers.txt
+build/peers/installed: benchmarks/peers/peers.txt
 	$(PYTHON) -m venv $(@D)
 	CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" $(@D)/bin/pip install --quiet --no-cache-dir -r $<
 	touch $@
 
 # The same llama.cpp for `--avx2`. It lies over the peers' environment.
 AVX2_ONLY := -DGGML_NATIVE=OFF $(foreach set,SSE42 AVX AVX2 BMI2 FMA F16C,-DGGML_$(set)=ON)
-build/llama-avx2/installed: benchmarks/peers.txt build/peers/installed
+build/llama-avx2/installed: benchmarks/peers/peers.txt build/peers/installed
 	CMAKE_ARGS="$(AVX2_ONLY) -DLLAVA_BUILD=OFF" build/peers/bin/pip install --quiet --no-cache-dir \
 		--upgrade --no-deps --target $(@D) --no-binary llama-cpp-python $$(grep '^llama-cpp-python' $<)
 	touch $@
 
 # OpenVINO and NNCF send usage data if their telemetry package is there, and run without it.
 # Text models need no torchvision, whose wheel breaks transformers beside a CPU-only Torch.
-build/openvino/installed: benchmarks/openvino.txt
+build/openvino/installed: benchmarks/peers/openvino.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --no-compile -r $<
 	$(@D)/bin/pip uninstall --quiet --yes openvino-telemetry torchvision

@@ -7,21 +7,21 @@ import click
 import numpy as np
 
 import edgellm
-from benchmarks import avx2
-from benchmarks.contenders import Contender, Models
-from benchmarks.depth import compare_at_depth
-from benchmarks.encoders import compare_encoders
-from benchmarks.kernels import compare_kernels
-from benchmarks.latency import time_waits
-from benchmarks.long_context import compare_lengths
-from benchmarks.mlir import compare_engines
-from benchmarks.quality import compare_drift, plot_drift
+from benchmarks.peers import avx2
+from benchmarks.peers.contenders import Contender, Models
 from benchmarks.random_checkpoints import CONFIGS
-from benchmarks.serving import compare_serving
-from benchmarks.speed import NEW_TOKENS, compare_speed, main_length
-from benchmarks.steps import time_long_run, time_sampling, time_wide_steps
-from edgellm.drift.passages import default_text, passages, read_text_file
-from edgellm.models.reference import Reference
+from benchmarks.suites.depth import compare_at_depth
+from benchmarks.suites.encoders import compare_encoders
+from benchmarks.suites.kernels import compare_kernels
+from benchmarks.suites.latency import time_waits
+from benchmarks.suites.long_context import compare_lengths
+from benchmarks.suites.mlir import compare_engines
+from benchmarks.suites.quality import compare_drift, plot_drift
+from benchmarks.suites.serving import compare_serving
+from benchmarks.suites.speed import NEW_TOKENS, compare_speed, main_length
+from benchmarks.suites.steps import time_long_run, time_sampling, time_wide_steps
+from edgellm.analysis.drift.passages import default_text, passages, read_text_file
+from edgellm.models.reference.runner import Reference
 
 _CHUNKS = 16
 _PUBLISHED = [

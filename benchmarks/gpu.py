@@ -11,12 +11,12 @@ import click
 import numpy as np
 
 import edgellm
-from benchmarks.contenders import Contender, Models
+from benchmarks.peers.contenders import Contender, Models
 from benchmarks.random_checkpoints import CONFIGS
-from benchmarks.speed import compare_speed
+from benchmarks.suites.speed import compare_speed
+from edgellm.analysis.drift.report import Drift
 from edgellm.bundle.manifest import Provider
 from edgellm.doctor.checks import examine
-from edgellm.drift.report import Drift
 from edgellm.exporters.self_check.bundles import check_bundle
 from edgellm.quant.sources import read_bundle
 from edgellm.runtime.speed import measure_speed

@@ -9,9 +9,9 @@ import edgellm
 from edgellm.bundle.folder import open_bundle
 from edgellm.devices.host import read_bandwidth, system_file
 from edgellm.exporters.residency import residency
-from edgellm.models.anatomy import Anatomy, dissect
+from edgellm.models.reference.model_stats import ModelStats, model_stats
 from edgellm.quant.sources import read_bundle
-from edgellm.runtime import libraries
+from edgellm.runtime.backends import libraries
 
 
 def kernel_set(bundle: Path) -> str | None:
@@ -27,9 +27,9 @@ def describe_machine(kernels: str | None) -> str:
     return f"CPU: {name}. Kernel set: {kernels or 'none'}."
 
 
-def _multiply_adds(anatomy: Anatomy, tokens: int) -> int:
+def _multiply_adds(stats: ModelStats, tokens: int) -> int:
     """In a prompt's weight matmuls. What prefill skips, such as the head, runs for one token."""
-    return sum(p.read * (tokens if p.in_prefill else 1) for p in anatomy.products)
+    return sum(p.read * (tokens if p.in_prefill else 1) for p in stats.products)
 
 
 class Limits:
@@ -47,9 +47,9 @@ class Limits:
     def print_shares(self, decode: float, prefill: dict[int, float]) -> None:
         """Rates are in tokens/s, and those of prefill are by the prompt's length."""
         model = read_bundle(self._bundle).model
-        anatomy = dissect(model, model.state_specs("float32"))
+        stats = model_stats(model, model.state_specs("float32"))
         bandwidth = median(self._bandwidths)
-        limit = bandwidth / residency(model, anatomy, self._bundle.manifest.tensors).per_token
+        limit = bandwidth / residency(model, stats, self._bundle.manifest.tensors).per_token
         print(
             f"\nMemory reads at {bandwidth / 1e9:.1f} GB/s. To read our weights for each token "
             f"allows {limit:.0f} tokens/s, and decode reaches {decode / limit:.0%}."
@@ -58,7 +58,7 @@ class Limits:
             return
         peak = median(self._peaks)
         shares = ", ".join(
-            f"{_multiply_adds(anatomy, tokens) * rate / tokens / peak:.0%} at {tokens:,} tokens"
+            f"{_multiply_adds(stats, tokens) * rate / tokens / peak:.0%} at {tokens:,} tokens"
             for tokens, rate in prefill.items()
         )
         print(

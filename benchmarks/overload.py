@@ -21,9 +21,9 @@ from typing import Any
 
 import psutil
 
-from edgellm.runtime.constraints import MOST_CHARACTERS
+from edgellm.runtime.sampling.constraints import MOST_CHARACTERS
 from edgellm.server.app import MOST_BODY_BYTES
-from edgellm.server.bodies import MOST_MESSAGES, MOST_TEXTS, MOST_VALUES
+from edgellm.server.schemas import MOST_MESSAGES, MOST_TEXTS, MOST_VALUES
 
 CLIENTS = 64
 _CHAT, _COMPLETE = "/v1/chat/completions", "/v1/completions"

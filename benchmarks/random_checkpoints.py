@@ -10,8 +10,8 @@ from safetensors.torch import save_file
 from tokenizers import Tokenizer, models
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
+from edgellm.checkpoints.mapping import expected_shapes
 from edgellm.models.build import build_model
-from edgellm.models.checkpoint.mapping import expected_shapes
 
 _SHARD_BYTES = 2 << 30
 # What differs from transformers' defaults.
@@ -117,9 +117,9 @@ def write_small_checkpoint(config: dict[str, Any], folder: Path) -> None:
 
 def _tokenizer(size: int) -> PreTrainedTokenizerFast:
     """Meaningless, but with two merges a token it takes about the memory of a real one."""
-    spellings = chain.from_iterable(
+    key_renames = chain.from_iterable(
         product("abcdefghijklmnopqrstuv▁", repeat=n) for n in range(1, 6)
     )
-    vocab = {"".join(letters): index for index, letters in enumerate(islice(spellings, size))}
+    vocab = {"".join(letters): index for index, letters in enumerate(islice(key_renames, size))}
     merges = [(word[:cut], word[cut:]) for word in vocab for cut in (1, 2) if cut < len(word)]
     return PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE(vocab, merges)))

@@ -17,10 +17,10 @@ from edgellm.errors import EdgellmError, missing_extra, one_of
 from edgellm.exporters.recipe import FolderFormat, checked_recipe
 
 if TYPE_CHECKING:
-    from edgellm.drift.report import Drift, TaskDrift
+    from edgellm.analysis.drift.report import Drift, TaskDrift
+    from edgellm.analysis.inspect import Inspection
+    from edgellm.analysis.plan import Plan
     from edgellm.exporters.write import Exported
-    from edgellm.inspection import Inspection
-    from edgellm.planning import Plan
     from edgellm.runtime.model import Model
 
 Location = str | os.PathLike[str]
@@ -101,16 +101,16 @@ def export(
         from edgellm.data.files import read_documents
         from edgellm.exporters.write import write_bundle
         from edgellm.quant.sources import read_model
-        from edgellm.runtime.iree.packages import check_can_export
-        from edgellm.runtime.libraries import onnxruntime
+        from edgellm.runtime.backends.iree.packages import check_can_export
+        from edgellm.runtime.backends.libraries import onnxruntime
 
     # The self-check needs the runtime, so say so before the long work.
     (check_can_export if format == "mlir" else onnxruntime)()
     documents = read_documents(text) if text else None
-    original = read_model(
+    source_model = read_model(
         os.fspath(source), None if adapter is None else os.fspath(adapter), rebuilds
     )
-    return write_bundle(original, destination, recipe, documents)
+    return write_bundle(source_model, destination, recipe, documents)
 
 
 def quantize(
@@ -160,7 +160,7 @@ def measure_drift(
     """
     model = load(bundle, provider, threads)
     with _export_extra():
-        from edgellm.drift.measure import measure
+        from edgellm.analysis.drift.measure import measure
 
     return measure(model, None if reference is None else os.fspath(reference), text, chunks, blame)
 
@@ -172,7 +172,7 @@ def inspect(
     if kv_cache:
         one_of("kv_cache", kv_cache, get_args(KvPrecision))
     with _export_extra():
-        from edgellm import inspection
+        from edgellm.analysis import inspect as inspection
 
     return inspection.inspect(os.fspath(model), context, kv_cache)
 
@@ -186,7 +186,7 @@ def plan(
     """What each precision of a model needs on a device, reading no weights."""
     profile = find_profile(os.fspath(device))
     with _export_extra():
-        from edgellm import planning
+        from edgellm.analysis import plan as planning
 
     return planning.plan(os.fspath(model), profile, context, kv_cache)
 

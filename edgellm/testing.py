@@ -9,7 +9,7 @@ from edgellm.api import Location, measure_drift
 from edgellm.errors import EdgellmError
 
 if TYPE_CHECKING:
-    from edgellm.drift.report import Drift, TaskDrift
+    from edgellm.analysis.drift.report import Drift, TaskDrift
 
 
 def assert_drift(

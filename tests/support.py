@@ -17,9 +17,9 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers,
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 import edgellm
-from edgellm.models.checkpoint.files import locate
-from edgellm.models.original import read_checkpoint
-from edgellm.models.reference import Reference
+from edgellm.checkpoints.files import locate
+from edgellm.checkpoints.source import read_checkpoint
+from edgellm.models.reference.runner import Reference
 from edgellm.models.weights import matrices
 from tests.other_references import OTHER_REFERENCES
 
@@ -118,7 +118,7 @@ def save_word_tokenizer(folder):
 
 def export_int5(source, folder):
     """Only calibration chooses this width, so it is put in the place of plain INT4."""
-    with mock.patch("edgellm.exporters.write.plain_formats") as formats:
+    with mock.patch("edgellm.exporters.write.rtn_formats") as formats:
         formats.side_effect = lambda model, _: dict.fromkeys(matrices(model), "int5")
         edgellm.export(source, folder, "int4", "rtn")
 

@@ -9,8 +9,8 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from edgellm.calibration import passages
 from edgellm.cli import main
+from edgellm.quant.calibration import passages
 from tests.server.support import serving
 from tests.support import ROOT
 

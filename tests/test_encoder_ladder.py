@@ -10,11 +10,11 @@ import transformers
 
 import edgellm
 from edgellm.bundle.steps import packed_texts
-from edgellm.models.checkpoint.files import locate
-from edgellm.models.original import read_checkpoint
-from edgellm.models.reference import Reference
+from edgellm.checkpoints.files import locate
+from edgellm.checkpoints.source import read_checkpoint
+from edgellm.models.reference.runner import Reference
 from edgellm.models.weights import tensors
-from edgellm.quant.activations import activation_rounding
+from edgellm.quant.activations import activation_quantization
 from edgellm.quant.sources import read_bundle
 from tests.devices.test_gpu_bundles import load
 from tests.encoder_cases import SEQ2SEQ, WITH_ENCODERS
@@ -129,7 +129,7 @@ def test_fp32_bundle_matches_transformers(name, checkpoint, bundle, kernels):
 def assert_matches_its_weights(name, model):
     stored, manifest, engine = read_bundle(model.bundle), model.manifest, model.engine
     expected = in_torch(name, Reference(stored.model, stored.weights), manifest.encoding)
-    hook = activation_rounding(manifest, engine.provider, engine.kernels)
+    hook = activation_quantization(manifest, engine.provider, engine.kernels)
     reference = Reference(stored.model, stored.weights, manifest.kv_dtype)
     allowed = token_errors(in_torch(name, reference, manifest.encoding, hook), expected)
     errors = token_errors(

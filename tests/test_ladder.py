@@ -9,12 +9,12 @@ import pytest
 import torch
 
 import edgellm
-from edgellm.models.checkpoint.files import locate
+from edgellm.checkpoints.files import locate
+from edgellm.checkpoints.source import read_checkpoint
 from edgellm.models.families import model_types
-from edgellm.models.original import read_checkpoint
-from edgellm.models.reference import Reference
+from edgellm.models.reference.runner import Reference
 from edgellm.models.weights import tensors
-from edgellm.quant.blocks import round_activations
+from edgellm.quant.blocks import quantize_activations
 from edgellm.quant.sources import read_bundle
 from tests.cases import CASES, ONE_OF_EACH_FAMILY, ONLY_ON_THE_CPU
 from tests.encoder_cases import WITH_ENCODERS, model_type
@@ -110,7 +110,7 @@ def test_rounded_bundle_matches_torch_on_the_same_weights(name, precision, bundl
     # What rounding explains for each token: first, a key or value on a float16 boundary.
     allowed = np.full(len(ids), 2e-3)
     if precision in {"int4", "int5"} or (precision == "int8" and kernels == "0"):
-        rounded = reference.logits(ids, hook=lambda _, x: round_activations(x)).numpy()
+        rounded = reference.logits(ids, hook=lambda _, x: quantize_activations(x)).numpy()
         allowed += 2 * token_errors(rounded, expected)
     if precision.endswith("int8-kv"):
         # The reference rounds KV too, so only values on a boundary can differ.
@@ -133,7 +133,7 @@ def test_a_window_of_8_is_the_token_and_the_7_before_it(length, checkpoint, bund
 
 ON_OLDEST = """
 import json, sys, numpy, onnxruntime, edgellm
-from edgellm.runtime.slots import Feed, Slots
+from edgellm.runtime.cache.slots import Feed, Slots
 assert (onnxruntime.__version__, numpy.__version__) == ("1.23.2", "1.26.4")
 for folder, ids, output in json.loads(sys.argv[1]):
     model = edgellm.load(folder)
@@ -165,7 +165,7 @@ def test_bundles_run_alike_on_the_oldest_onnxruntime(quick, bundle, kernels, tmp
             # Their stock operators differ in the last bit, which tips an activation's rounding.
             stored = read_bundle(edgellm.load(folder).bundle)
             run = functools.partial(Reference(stored.model, stored.weights).logits, ids)
-            rounded = run(hook=lambda _, x: round_activations(x))
+            rounded = run(hook=lambda _, x: quantize_activations(x))
             assert errors.max() < error_of(rounded.numpy(), run().numpy())
             errors = np.median(errors)
         assert errors.max() < limit, row

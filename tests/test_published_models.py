@@ -9,7 +9,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import edgellm
-from edgellm.models.checkpoint.files import locate
+from edgellm.checkpoints.files import locate
 from tests.support import CLI, ROOT, assert_matches, bundle_logits, mostly_large, run_python
 
 SMOL, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"

@@ -26,7 +26,9 @@ def test_a_command_records_nothing(bundle, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize("imports", permutations(["edgellm", "huggingface_hub.constants as hub"]))
+@pytest.mark.parametrize(
+    "imports", [*permutations(["edgellm", "huggingface_hub.constants as hub"])]
+)
 def test_the_hub_client_is_quiet_whichever_is_imported_first(imports):
     code = f"import {', '.join(imports)}; print(hub.HF_HUB_DISABLE_TELEMETRY)"
     assert as_new_user(code).strip() == "True"

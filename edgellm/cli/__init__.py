@@ -12,9 +12,9 @@ from edgellm.cli.convert import export, quantize, trust
 from edgellm.cli.devices import doctor, plan
 from edgellm.cli.drift import drift
 from edgellm.cli.encoders import classify, embed, rerank
+from edgellm.cli.generate import chat, run
 from edgellm.cli.inspect import inspect
 from edgellm.cli.serve import serve
-from edgellm.cli.talk import chat, run
 from edgellm.errors import EdgellmError
 
 

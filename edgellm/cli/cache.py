@@ -17,7 +17,7 @@ from edgellm.bundle.manifest import CONFIG, MODULE, WEIGHTS, Precision, Provider
 from edgellm.cli.options import note
 from edgellm.errors import EdgellmError, missing_extra
 from edgellm.exporters.identity import can_export, exporter_identity
-from edgellm.runtime.session import check_provider
+from edgellm.runtime.backends.onnx.session import check_provider
 
 # INT4 needs minutes of calibration, too long to wait for a first answer.
 DEFAULT_PRECISION: Precision = "int8"
@@ -61,7 +61,7 @@ def bundle_for(model: str, precision: Precision | None, provider: str) -> Path:
     # of a hub model's earlier revision, is better than none.
     usable = source is not None and not _changed_folder(source, has_same_contents)
     if can_export():
-        from edgellm.models.checkpoint.files import NotFound, Unreachable
+        from edgellm.checkpoints.files import NotFound, Unreachable
 
         try:
             _export(model, cached, precision, device, reason)
@@ -90,8 +90,8 @@ def _place(model: str, form: str) -> Path:
 
 
 def _export(model: str, cached: Path, precision: Precision, device: str, reason: str) -> None:
-    from edgellm.models.checkpoint.files import ADAPTER_CONFIG, locate
-    from edgellm.models.checkpoint.origin import named_base
+    from edgellm.checkpoints.files import ADAPTER_CONFIG, locate
+    from edgellm.checkpoints.origin import named_base
 
     files = locate(model, CONFIG, ADAPTER_CONFIG)  # a mistyped name stops here
     receipt = _Receipt(exporter_identity(), named_base(files)[1])
@@ -112,7 +112,7 @@ def _why_outdated(source: Source, receipt: _Receipt) -> str | None:
         return f"{touched} may have changed since the last export"
     for part, branch in ((source.adapter, None), (source, receipt.base_revision)):
         if part and part.kind == "hub" and can_export():
-            from edgellm.models.checkpoint.files import newest_commit
+            from edgellm.checkpoints.files import newest_commit
 
             if newest_commit(part.location, branch) not in (None, part.revision):
                 return f"{part.location} has a new revision on the hub"

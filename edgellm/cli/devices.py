@@ -12,7 +12,7 @@ from edgellm.cli.options import json_option, print_json, print_table
 from edgellm.errors import EdgellmError
 
 if TYPE_CHECKING:
-    from edgellm.planning import Plan
+    from edgellm.analysis.plan import Plan
 
 _SIZES = ("weights", "state", "scratch", "runtime", "total")
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import click
 
 from edgellm import api
+from edgellm.analysis.drift.passages import PASSAGE_TOKENS
+from edgellm.analysis.drift.report import CAUSES, Drift, TaskDrift
 from edgellm.bundle.folder import is_bundle, open_config
 from edgellm.cli.options import engine_options, json_option, note, print_json, print_table
-from edgellm.drift.passages import PASSAGE_TOKENS
-from edgellm.drift.report import CAUSES, Drift, TaskDrift
 from edgellm.errors import EdgellmError
 
 _PARTS_SHOWN = 5
@@ -93,7 +93,7 @@ def _check_page(page: Path, bundle: Path, text: Path | None) -> None:
 
 
 def _write_page(result: Drift, path: Path) -> None:
-    from edgellm.drift.page import render
+    from edgellm.analysis.drift.page import render
 
     try:
         path.write_text(render(result), "utf-8", errors="replace")

@@ -11,7 +11,7 @@ from edgellm.bundle.manifest import KvPrecision
 from edgellm.cli.options import json_option, print_json, print_table
 
 if TYPE_CHECKING:
-    from edgellm.inspection import Layer
+    from edgellm.analysis.inspect import Layer
 
 _COLUMNS = {
     "index": "Layer",

@@ -9,7 +9,7 @@ from itertools import count
 from typing import Any
 
 from edgellm.errors import EdgellmError
-from edgellm.runtime.messages import Message, checked_messages, checked_tools
+from edgellm.runtime.text.messages import Message, checked_messages, checked_tools
 
 # The names of each field, in the order of preference.
 _MESSAGES = ("messages", "conversations", "conversation", "chat")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from edgellm.data.files import MOST_CHARACTERS
 from edgellm.data.layouts import Chat, Document
 from edgellm.errors import EdgellmError, notice
-from edgellm.runtime.text import Text
+from edgellm.runtime.text.tokenizer import Text
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from edgellm.devices.detection import Machine, detect
 from edgellm.devices.profiles import built_in, version_of
 from edgellm.doctor.probe import UNAVAILABLE
 from edgellm.errors import EdgellmError
-from edgellm.runtime.libraries import kernel_set, kernel_sets, onnxruntime, wheel_conflict
+from edgellm.runtime.backends.libraries import kernel_set, kernel_sets, onnxruntime, wheel_conflict
 
 _PROBE_SECONDS = 120  # a driver may first have to compile the kernels
 _REINSTALL = "then reinstall edgellm from its source folder."

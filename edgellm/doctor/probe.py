@@ -12,8 +12,8 @@ import numpy as np
 
 from edgellm.bundle.manifest import Provider
 from edgellm.errors import EdgellmError, summary
-from edgellm.runtime.libraries import kernel_library
-from edgellm.runtime.session import (
+from edgellm.runtime.backends.libraries import kernel_library
+from edgellm.runtime.backends.onnx.session import (
     Unavailable,
     check_provider,
     failure,

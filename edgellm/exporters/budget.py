@@ -3,12 +3,12 @@
 import math
 
 from edgellm.bundle.manifest import StoredTensor
-from edgellm.calibration.widths import choose_widths, narrowest
 from edgellm.errors import EdgellmError
 from edgellm.exporters.contents import Contents
 from edgellm.exporters.recipe import Recipe
 from edgellm.models.language_model import LanguageModel
-from edgellm.quant.weights_file import file_bytes, plain_formats, plan_tensors
+from edgellm.quant.calibration.bit_widths import choose_bit_widths, narrowest
+from edgellm.quant.weights_file import file_bytes, plan_tensors, rtn_formats
 
 
 class Budget:
@@ -28,12 +28,12 @@ class Budget:
     def plan(self, costs: dict[str, float]) -> dict[str, StoredTensor]:
         model, limit = self._model, self._recipe.max_bytes
         provider = self._recipe.provider
-        plain = plan_tensors(model, plain_formats(model, self._recipe.precision), provider)
+        plain = plan_tensors(model, rtn_formats(model, self._recipe.precision), provider)
         if self._recipe.precision != "int4":
             return plain
         room = file_bytes(plain) if limit is None else limit
         while True:
-            plan = plan_tensors(model, choose_widths(model, costs, room, provider), provider)
+            plan = plan_tensors(model, choose_bit_widths(model, costs, room, provider), provider)
             # The other files are small, but their size depends a little on the widths.
             excess = 0 if limit is None else self._contents.folder_bytes(plan) - limit
             if excess <= 0:

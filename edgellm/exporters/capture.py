@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
+from edgellm import ops
 from edgellm.bundle.manifest import ENCODER, GRAPH, HIDDEN, KvState, StateSpec
-from edgellm.models import ops
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.seq2seq import Seq2Seq
 from edgellm.models.step import Step, empty_state

@@ -24,33 +24,33 @@ from edgellm.bundle.manifest import (
     StateSpec,
     StoredTensor,
 )
+from edgellm.checkpoints.source import SourceModel
 from edgellm.devices.architectures import architecture_of
 from edgellm.errors import EdgellmError
 from edgellm.exporters.capture import capture
-from edgellm.exporters.onnx.empty_steps import runs_without_logits
-from edgellm.exporters.onnx.fuse import fuse
 from edgellm.exporters.onnx.gpu.lower import lower_for_gpu
 from edgellm.exporters.onnx.graph import lowered, translated_step
-from edgellm.exporters.onnx.invariance import make_batch_invariant
+from edgellm.exporters.onnx.passes.empty_steps import runs_without_logits
+from edgellm.exporters.onnx.passes.fuse import fuse
+from edgellm.exporters.onnx.passes.invariance import make_batch_invariant
 from edgellm.exporters.optimum.folder import check_fits_optimum, optimum_files
 from edgellm.exporters.optimum.graph import lower_for_optimum
-from edgellm.exporters.ranges import narrow_products
+from edgellm.exporters.ranges import fp16_matmuls
 from edgellm.exporters.recipe import Recipe
 from edgellm.exporters.residency import residency
-from edgellm.models.anatomy import dissect
-from edgellm.models.original import Original
+from edgellm.models.reference.model_stats import model_stats
 from edgellm.models.weights import matrices
 from edgellm.progress import progress
 from edgellm.quant.layouts import stock_experts
 from edgellm.quant.weights_file import file_bytes
-from edgellm.runtime.iree.compiler import compile_module, compiler_version
+from edgellm.runtime.backends.iree.compiler import compile_module, compiler_version
 
 _ONLY_FOR_THE_CPU = {"sparse_attention", "projected_attention", "running_max"}
 
 
-def step_graphs(original: Original, state: tuple[StateSpec, ...]) -> dict[str, ir.Model]:
+def step_graphs(source_model: SourceModel, state: tuple[StateSpec, ...]) -> dict[str, ir.Model]:
     with progress("Building the graph", 2, "stage") as bar:
-        captures = capture(original.model, state)
+        captures = capture(source_model.model, state)
         bar.update()
         return {name: translated_step(captured) for name, captured in captures.items()}
 
@@ -66,33 +66,33 @@ class _Graphs:
 
 
 class Contents:
-    def __init__(self, original: Original, recipe: Recipe) -> None:
-        self._original, self._recipe = original, recipe
-        self._state = original.model.state_specs(KV_DTYPES[recipe.kv_cache])
-        self._anatomy = dissect(original.model, self._state)
-        if recipe.provider != "cpu" and (own := sorted(self._anatomy.ops & _ONLY_FOR_THE_CPU)):
+    def __init__(self, source_model: SourceModel, recipe: Recipe) -> None:
+        self._source_model, self._recipe = source_model, recipe
+        self._state = source_model.model.state_specs(KV_DTYPES[recipe.kv_cache])
+        self._stats = model_stats(source_model.model, self._state)
+        if recipe.provider != "cpu" and (own := sorted(self._stats.ops & _ONLY_FOR_THE_CPU)):
             raise EdgellmError(
                 f"This model needs {' and '.join(own)}, which edgellm has only for ONNX Runtime on "
                 "a CPU. Leave out --format, and any --device with a GPU."
             )
-        if recipe.format == "mlir" and self._anatomy.sorts:
+        if recipe.format == "mlir" and self._stats.sorts:
             raise EdgellmError(
                 "This model sorts its tokens, which our MLIR cannot. Leave out --format."
             )
         if recipe.format == "optimum":
-            check_fits_optimum(original, self._anatomy)
+            check_fits_optimum(source_model, self._stats)
         if recipe.format == "mlir":
-            self._captures = capture(original.model, self._state)
+            self._captures = capture(source_model.model, self._state)
         else:
-            self._steps = step_graphs(original, self._state)
-        self._narrow = narrow_products(original) if recipe.activations == "fp16" else ()
+            self._steps = step_graphs(source_model, self._state)
+        self._narrow = fp16_matmuls(source_model) if recipe.activations == "fp16" else ()
         self.weights_file = PARAMETERS if recipe.format == "mlir" else WEIGHTS
 
     def _for_onnxruntime(self, plan: dict[str, StoredTensor]) -> _Graphs:
-        model, provider = self._original.model, self._recipe.device.provider
+        model, provider = self._source_model.model, self._recipe.device.provider
         on_gpu = provider != "cpu"
         # A GPU looks nothing up: no table then takes its memory, or meets a limit on size.
-        looked_up = {id(table) for table in self._anatomy.lookups if on_gpu}
+        looked_up = {id(table) for table in self._stats.lookups if on_gpu}
         own = matrices(model).items()
         host_tables = tuple(name for name, m in own if m.on_host or id(m.weight) in looked_up)
         stock = stock_experts(model, {name: t.format for name, t in plan.items()}, provider)
@@ -101,7 +101,7 @@ class Contents:
         )
         # An encoder is bound by arithmetic, where a decoder waits for memory. A masked LM predicts
         # tokens as a decoder does, and 8-bit activations would multiply its KL by three to seven.
-        coarse = bool(self._original.text.encoding) and model.task != "fill-mask" and not on_gpu
+        coarse = bool(self._source_model.text.encoding) and model.task != "fill-mask" and not on_gpu
 
         def for_cpu(graph: ir.Graph) -> None:
             fuse(graph, coarse=coarse, quantized=self._recipe.precision in BITS)
@@ -119,7 +119,9 @@ class Contents:
         from edgellm.exporters.mlir.module import build_module  # it needs the `mlir` extra
 
         dialect, architecture = self._recipe.dialect, architecture_of(self._recipe.device)
-        host_tables = tuple(name for name, m in matrices(self._original.model).items() if m.on_host)
+        host_tables = tuple(
+            name for name, m in matrices(self._source_model.model).items() if m.on_host
+        )
         with progress("Building the module", 1, "module"):
             text, entries = build_module(self._captures, self._state, plan, host_tables, dialect)
         files = {MLIR: text.encode(), MODULE: compile_module(text.encode(), architecture)}
@@ -127,19 +129,21 @@ class Contents:
         return _Graphs(files, host_tables, compiled=compiled)
 
     def files(self, plan: dict[str, StoredTensor], weights: FileDigest) -> dict[str, bytes]:
-        original, recipe, model = self._original, self._recipe, self._original.model
-        config = {CONFIG: json.dumps(original.config, indent=1).encode()}
+        source_model, recipe, model = self._source_model, self._recipe, self._source_model.model
+        config = {CONFIG: json.dumps(source_model.config, indent=1).encode()}
         if recipe.format == "optimum":
-            batched = partial(lower_for_optimum, task=model.task, encoding=original.text.encoding)
+            batched = partial(
+                lower_for_optimum, task=model.task, encoding=source_model.text.encoding
+            )
             graph = ir.to_proto(lowered(self._steps[GRAPH], plan, (), batched))
-            return config | optimum_files(original) | {GRAPH: graph.SerializeToString()}
+            return config | optimum_files(source_model) | {GRAPH: graph.SerializeToString()}
 
         graphs = self._for_iree(plan) if recipe.format == "mlir" else self._for_onnxruntime(plan)
-        provider, memory = recipe.device.provider, residency(model, self._anatomy, plan)
-        files = config | original.text.files | graphs.files
+        provider, memory = recipe.device.provider, residency(model, self._stats, plan)
+        files = config | source_model.text.files | graphs.files
         digests = {n: FileDigest(len(b), hashlib.sha256(b).hexdigest()) for n, b in files.items()}
         manifest = Manifest(
-            source=original.source,
+            source=source_model.source,
             task=model.task,
             precision=recipe.precision,
             method=recipe.method if recipe.precision in BITS else None,
@@ -157,10 +161,10 @@ class Contents:
             mixed_steps=(recipe.provider == "cpu" and not model.whole_feeds) or not self._state,
             optional_logits=graphs.optional_logits,
             whole_feeds=model.whole_feeds,
-            scratch_per_token=self._anatomy.scratch_per_token if model.whole_feeds else 0,
-            generation=original.text.generation,
-            encoding=original.text.encoding,
-            special_tokens=original.text.special_tokens,
+            scratch_per_token=self._stats.scratch_per_token if model.whole_feeds else 0,
+            generation=source_model.text.generation,
+            encoding=source_model.text.encoding,
+            special_tokens=source_model.text.special_tokens,
             ops=graphs.ops,
             state=self._state,
             host_tables=graphs.host_tables,

@@ -4,12 +4,12 @@ from typing import Any
 
 import torch
 
-from edgellm.calibration.passages import choose_passages
-from edgellm.models.original import Original
-from edgellm.models.packing import pack
+from edgellm.checkpoints.source import SourceModel
+from edgellm.models.reference.packing import pack
+from edgellm.models.reference.streaming import Streamed, StreamingMode
 from edgellm.models.step import empty_state
-from edgellm.models.streaming import Streamed, StreamingMode
 from edgellm.progress import progress
+from edgellm.quant.calibration.passages import choose_passages
 
 _PASSAGES = 2
 _WANTED_AT_EACH_END = 16  # the largest values come at a sequence's start
@@ -30,14 +30,14 @@ class _Peaks(StreamingMode):
         return y
 
 
-def narrow_products(original: Original) -> tuple[str, ...]:
+def fp16_matmuls(source_model: SourceModel) -> tuple[str, ...]:
     """By the names of their weights."""
-    peaks = _Peaks(Streamed(original.model, original.weights))
+    peaks = _Peaks(Streamed(source_model.model, source_model.weights))
     with progress("Measuring ranges", _PASSAGES, "passage") as bar:
-        for ids in choose_passages(original, None).ids[:_PASSAGES]:
+        for ids in choose_passages(source_model, None).ids[:_PASSAGES]:
             rows = torch.arange(len(ids))
-            tokens, step = pack(original.model, [ids])
-            step.state.update(empty_state(original.model.state_specs("float32"), 1, len(ids)))
+            tokens, step = pack(source_model.model, [ids])
+            step.state.update(empty_state(source_model.model.state_specs("float32"), 1, len(ids)))
             wanted = torch.cat([rows[:_WANTED_AT_EACH_END], rows[-_WANTED_AT_EACH_END:]]).unique()
             with torch.no_grad(), peaks:
                 peaks.weights.call(tokens, step, wanted)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from edgellm.bundle.manifest import StoredTensor
-from edgellm.models.anatomy import Anatomy
 from edgellm.models.language_model import LanguageModel
+from edgellm.models.reference.model_stats import ModelStats
 from edgellm.models.weights import matrices
 from edgellm.quant.weights_file import stored_bytes
 
@@ -18,8 +18,8 @@ class Residency:
     scales: int
 
 
-def residency(model: LanguageModel, anatomy: Anatomy, plan: dict[str, StoredTensor]) -> Residency:
-    own, read = matrices(model), {id(p.weight): p.read for p in anatomy.products}
+def residency(model: LanguageModel, stats: ModelStats, plan: dict[str, StoredTensor]) -> Residency:
+    own, read = matrices(model), {id(p.weight): p.read for p in stats.products}
     resident = per_token = scales = 0
     for name, stored in plan.items():
         share = read.get(id(own[name].weight), 0) / own[name].size if name in own else 1

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from edgellm.bundle.folder import Bundle
 from edgellm.bundle.manifest import ENCODER, GRAPH, STEP, Provider, is_residual_name
+from edgellm.runtime.cache.state import Source
 from edgellm.runtime.engine import Engine, Step
-from edgellm.runtime.state import Source
 
 Values = dict[str, Tensor]  # by their names in the graph
 

@@ -23,11 +23,7 @@ from edgellm.bundle.manifest import (
 )
 from edgellm.bundle.staging import staged
 from edgellm.bundle.trust import stamps_folder, trust
-from edgellm.calibration.int8_costs import int8_costs
-from edgellm.calibration.journal import Journal
-from edgellm.calibration.passages import Passages, choose_passages
-from edgellm.calibration.rounding import calibrate
-from edgellm.calibration.widths import int8_formats
+from edgellm.checkpoints.source import SourceModel
 from edgellm.data.layouts import Document
 from edgellm.devices import host
 from edgellm.devices.architectures import architecture_of
@@ -39,8 +35,12 @@ from edgellm.exporters.optimum.check import check_folder
 from edgellm.exporters.recipe import Recipe
 from edgellm.exporters.self_check.bundles import check_bundle
 from edgellm.exporters.self_check.verdict import Check
-from edgellm.models.original import Original
-from edgellm.quant.weights_file import file_bytes, plain_formats, plan_tensors, write_weights
+from edgellm.quant.calibration.bit_widths import int8_formats
+from edgellm.quant.calibration.calibrate import calibrate
+from edgellm.quant.calibration.int8_costs import int8_costs
+from edgellm.quant.calibration.passages import Passages, choose_passages
+from edgellm.quant.calibration.resume_state import ResumeState
+from edgellm.quant.weights_file import file_bytes, plan_tensors, rtn_formats, write_weights
 
 
 @dataclass(frozen=True)
@@ -76,32 +76,42 @@ class Exported:
 
 
 def _uncalibrated_formats(
-    original: Original, precision: Precision, scratch: Path
+    source_model: SourceModel, precision: Precision, scratch: Path
 ) -> dict[str, Format]:
     # A KL needs predictions, on real text.
-    if precision != "int8" or original.text.encoding or TOKENIZER not in original.text.files:
-        return plain_formats(original.model, precision)
-    costs = int8_costs(original, choose_passages(original, None).ids, scratch)
-    return int8_formats(original.model, costs)
+    if (
+        precision != "int8"
+        or source_model.text.encoding
+        or TOKENIZER not in source_model.text.files
+    ):
+        return rtn_formats(source_model.model, precision)
+    costs = int8_costs(source_model, choose_passages(source_model, None).ids, scratch)
+    return int8_formats(source_model.model, costs)
 
 
 def _write_files(
-    folder: Path, original: Original, recipe: Recipe, passages: Passages | None, journal: Journal
+    folder: Path,
+    source_model: SourceModel,
+    recipe: Recipe,
+    passages: Passages | None,
+    resume_state: ResumeState,
 ) -> tuple[dict[str, StoredTensor], Calibrated | None]:
-    model, contents, calibrated = original.model, Contents(original, recipe), None
+    model, contents, calibrated = source_model.model, Contents(source_model, recipe), None
     weights = folder / contents.weights_file
     if passages:
         budget = Budget(model, recipe, contents)
-        job = (exporter_identity(), original.identity, passages.ids)
-        resumed = journal.begin(hashlib.sha256(repr(job).encode()).hexdigest())
+        job = (exporter_identity(), source_model.identity, passages.ids)
+        resumed = resume_state.begin(hashlib.sha256(repr(job).encode()).hexdigest())
         calibrated = Calibrated(passages.origin, passages.tokens, resumed)
-        plan = calibrate(original, passages.ids, budget.plan, journal)
+        plan = calibrate(source_model, passages.ids, budget.plan, resume_state)
         # A copy, so that the work outlives a failure from here on.
-        shutil.copyfile(journal.folder / WEIGHTS, weights)
+        shutil.copyfile(resume_state.folder / WEIGHTS, weights)
     else:
-        formats = original.formats or _uncalibrated_formats(original, recipe.precision, folder)
+        formats = source_model.formats or _uncalibrated_formats(
+            source_model, recipe.precision, folder
+        )
         plan = plan_tensors(model, formats, recipe.provider)
-        write_weights(weights, model, original.weights, plan)
+        write_weights(weights, model, source_model.weights, plan)
     if recipe.format == "mlir":
         with weights.open("r+b") as file:
             file.write(safetensors_header(plan))
@@ -111,28 +121,28 @@ def _write_files(
 
 
 def write_bundle(
-    original: Original, output: Path, recipe: Recipe, documents: list[Document] | None
+    source_model: SourceModel, output: Path, recipe: Recipe, documents: list[Document] | None
 ) -> Exported:
     if recipe.format == "mlir":
         stamps_folder()  # a refusal comes before the long work
-    journal = Journal(output)
-    calibrates = recipe.method == "gptq" and not original.formats
-    passages = choose_passages(original, documents) if calibrates else None
+    resume_state = ResumeState(output)
+    calibrates = recipe.method == "gptq" and not source_model.formats
+    passages = choose_passages(source_model, documents) if calibrates else None
     with staged(output) as folder:
-        plan, calibrated = _write_files(folder, original, recipe, passages, journal)
+        plan, calibrated = _write_files(folder, source_model, recipe, passages, resume_state)
         host.release_freed_memory()
         if recipe.format == "optimum":
-            check = check_folder(folder, original, plan, recipe.method).enforced()
+            check = check_folder(folder, source_model, plan, recipe.method).enforced()
         else:
             bundle = open_bundle(folder)
             trust(bundle)
-            check = check_bundle(bundle, original).enforced()
+            check = check_bundle(bundle, source_model).enforced()
         folder_bytes = sum(path.stat().st_size for path in folder.iterdir())
-    journal.discard()
+    resume_state.discard()
 
     method, state = (
         recipe.method if recipe.precision in BITS else None,
-        original.model.state_specs("float32"),
+        source_model.model.state_specs("float32"),
     )
     parameters: Counter[str] = Counter()
     for stored in plan.values():
@@ -153,6 +163,6 @@ def write_bundle(
         parameters=dict(parameters),
         left_in_float=floats,
         kept_in_fp16=tuple(name for name in floats if plan[name].format == "fp16"),
-        towers_left_out=original.towers_left_out,
+        towers_left_out=source_model.towers_left_out,
         self_check=check,
     )

@@ -11,11 +11,10 @@ from transformers import PreTrainedConfig
 from transformers.utils import logging
 
 from edgellm.errors import EdgellmError
-from edgellm.models.checkpoint.scaled import block_size
 from edgellm.models.families import family
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.own_config import MAX_LAYERS, OwnConfig
-from edgellm.models.unsupported import not_a_model, unsupported
+from edgellm.models.unsupported import fp8_block_size, not_a_model, unsupported
 
 _MAX_EXPERTS = 4096
 _LAYER_COUNTS = (
@@ -74,7 +73,7 @@ def text_settings(settings: dict[str, Any]) -> dict[str, Any]:
 
 def _check_common_options(settings: dict[str, Any], model_class: type[LanguageModel]) -> None:
     if (quantization := settings.get("quantization_config")) and model_class.reads_fp8:
-        block_size(quantization)
+        fp8_block_size(quantization)
     elif quantization:
         raise EdgellmError(
             "config.json has a quantization_config: the checkpoint is already quantized. "

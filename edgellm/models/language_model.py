@@ -11,7 +11,7 @@ from transformers import PreTrainedConfig
 
 from edgellm.bundle.manifest import STEP_TOKENS, KvDtype, StateSpec, Task
 from edgellm.models.layers.attention import KvCache
-from edgellm.models.layers.recurrent import Memory
+from edgellm.models.layers.recurrent import RecurrentCache
 from edgellm.models.layers.sparse import Cells
 from edgellm.models.own_config import OwnConfig
 from edgellm.models.step import Step
@@ -36,7 +36,7 @@ class LanguageModel(nn.Module):
     # Checkpoints put one of these before the names of our modules.
     key_prefixes: ClassVar[tuple[str, ...]] = ("model.", "")
     # Substitutions that lead, one after another, from our names to those that checkpoints use.
-    spellings: tuple[tuple[str, str], ...] = ()
+    key_renames: tuple[tuple[str, str], ...] = ()
     # Tensors that some checkpoints carry and that the model never reads, as a regular expression.
     unused_keys: str = r".*\.rotary_emb\.inv_freq"
     # Tensors of whole numbers, likewise, and whether checkpoints may be in FP8 and FP4.
@@ -106,6 +106,6 @@ class LanguageModel(nn.Module):
         for module in self.modules():
             if isinstance(module, KvCache | Cells):
                 specs += module.specs(dtype)
-            elif isinstance(module, Memory):
+            elif isinstance(module, RecurrentCache):
                 specs.append(module.spec)
         return tuple(specs)

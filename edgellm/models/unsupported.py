@@ -1,5 +1,7 @@
 """Config options that we do not implement are refused by name, never ignored."""
 
+from typing import Any
+
 from edgellm.errors import EdgellmError, summary
 
 
@@ -18,3 +20,14 @@ def refuse_options(config: object, *names: str) -> None:
     for name in names:
         if value := getattr(config, name, None):
             raise unsupported(name, value)
+
+
+def fp8_block_size(quantization: dict[str, Any]) -> tuple[int, int]:
+    for name, value in (("quant_method", "fp8"), ("fmt", "e4m3"), ("activation_scheme", "dynamic")):
+        if quantization.get(name, value) != value:
+            raise unsupported(f"quantization_config's {name}", quantization[name], value)
+    match quantization.get("weight_block_size", (128, 128)):
+        case int(rows), int(columns) if min(rows, columns) > 0:
+            return rows, columns
+        case other:
+            raise unsupported("weight_block_size", other, "two sizes")

@@ -3,11 +3,11 @@
 from torch import Tensor
 
 from edgellm.bundle.manifest import Manifest
-from edgellm.models.streaming import ActivationHook
+from edgellm.models.reference.streaming import ActivationHook
 from edgellm.quant.blocks import as_multiplied
 
 
-def activation_rounding(
+def activation_quantization(
     manifest: Manifest, provider: str, kernels: str | None
 ) -> ActivationHook | None:
     """None if there is none. Only our CPU kernels and their function bodies round to integers."""

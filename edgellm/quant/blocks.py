@@ -54,7 +54,7 @@ def blocked(matrix: Tensor) -> Tensor:
     return functional.pad(matrix, (0, -matrix.shape[1] % BLOCK)).unflatten(1, (-1, BLOCK))
 
 
-def plain_scales(blocks: Tensor, bits: int) -> Tensor:
+def rtn_scales(blocks: Tensor, bits: int) -> Tensor:
     # There is one more code below zero than above, so a signed scale gives it to the extreme.
     low, high = blocks.aminmax(dim=2)
     return torch.where(high > -low, high, low) / -(2 ** (bits - 1))
@@ -62,13 +62,13 @@ def plain_scales(blocks: Tensor, bits: int) -> Tensor:
 
 def round_to_nearest(weight: Tensor, bits: int) -> Blocks:
     blocks, zero = blocked(weight), 2 ** (bits - 1)
-    scales = plain_scales(blocks, bits).half()
+    scales = rtn_scales(blocks, bits).half()
     steps = torch.where(scales == 0, 1, scales.float())[..., None]
     codes = (blocks / steps).round_().add_(zero).clamp_(0, 2 * zero - 1)
     return Blocks(codes.to(torch.uint8), scales, bits)
 
 
-def round_activations(x: Tensor, limit: int = 127) -> Tensor:
+def quantize_activations(x: Tensor, limit: int = 127) -> Tensor:
     """`x` as an integer product sees it."""
     blocks = blocked(x)
     steps = (blocks.abs().amax(2, keepdim=True) / limit).clamp(min=1e-30)
@@ -82,7 +82,7 @@ def as_multiplied(
     if weights not in BITS:
         return x
     if kernels and weights == "int8" and not coarse:
-        return round_activations(x, 32767)
+        return quantize_activations(x, 32767)
     if kernels == "avx2" and weights == "int8":  # its byte products would overflow past this
-        return round_activations(x, 64)
-    return round_activations(x)
+        return quantize_activations(x, 64)
+    return quantize_activations(x)

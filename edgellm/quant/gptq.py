@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from edgellm.bundle.manifest import BLOCK
-from edgellm.quant.blocks import Blocks, blocked, plain_scales
+from edgellm.quant.blocks import Blocks, blocked, rtn_scales
 
 # Correlations seen in a few thousand tokens are partly chance, so they are shrunk by this much.
 _DAMPING = 0.05
@@ -26,12 +26,12 @@ class Factored:
     lower: Tensor
 
     @classmethod
-    def of(cls, moments: Tensor) -> "Factored":
-        energy = moments.diagonal()
+    def of(cls, hessian: Tensor) -> "Factored":
+        energy = hessian.diagonal()
         # An input that calibration never saw still counts for something.
         floor = energy.median().clamp(min=float(energy.mean()) * 1e-4 + 1e-30)
         order = energy.argsort()
-        damped = moments[order][:, order]
+        damped = hessian[order][:, order]
         damped.diagonal().add_(_DAMPING * (energy[order] + floor))
         return cls(order, torch.linalg.cholesky(damped))
 
@@ -46,7 +46,7 @@ def searched_scales(weight: Tensor, bits: int, costs: Tensor) -> Tensor:
     zero, costs, found = 2 ** (bits - 1), blocked(costs[None] / costs.max()), []
     factors = weight.new_tensor(_SCALE_FACTORS if bits < 8 else (1.0, 1.01))
     for blocks in blocked(weight).split(max(1, _SEARCHED_VALUES // weight.shape[1])):
-        plain = plain_scales(blocks, bits)
+        plain = rtn_scales(blocks, bits)
         unit = blocks / torch.where(plain == 0, 1, plain)[..., None]
         errors = [
             (
@@ -58,7 +58,7 @@ def searched_scales(weight: Tensor, bits: int, costs: Tensor) -> Tensor:
     return torch.cat(found).half()
 
 
-def round_with_feedback(weight: Tensor, bits: int, inputs: Factored) -> Blocks:
+def gptq_quantize(weight: Tensor, bits: int, inputs: Factored) -> Blocks:
     zero, order, lower = 2 ** (bits - 1), inputs.order, inputs.lower
     scales = searched_scales(weight, bits, inputs.pivots)
     steps = scales.float().T.contiguous()

@@ -2,8 +2,8 @@
 
 from torch import nn
 
+from edgellm import ops
 from edgellm.bundle.manifest import BLOCK, Format, Target
-from edgellm.models import ops
 from edgellm.models.layers.experts import ExpertMatrix, Experts
 from edgellm.models.weights import matrices
 

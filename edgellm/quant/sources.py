@@ -5,16 +5,16 @@ from pathlib import Path
 
 from edgellm.bundle.folder import Bundle, damaged, is_bundle, open_bundle
 from edgellm.bundle.manifest import BITS, CONFIG, Source
+from edgellm.checkpoints.origin import locate_model, locate_recorded
+from edgellm.checkpoints.source import SourceModel, read_checkpoint
+from edgellm.checkpoints.text.assets import TextAssets
 from edgellm.errors import EdgellmError
 from edgellm.models.build import build_model
-from edgellm.models.checkpoint.origin import locate_model, locate_recorded
-from edgellm.models.checkpoint.text import TextAssets
-from edgellm.models.original import Original, read_checkpoint
 from edgellm.models.weights import tensors
 from edgellm.quant.weights_file import BundleWeights
 
 
-def read_model(location: str, adapter: str | None = None, rounded: bool = False) -> Original:
+def read_model(location: str, adapter: str | None = None, rounded: bool = False) -> SourceModel:
     """`rounded` allows an integer bundle."""
     folder = Path(location).expanduser()
     if not is_bundle(folder):
@@ -32,12 +32,12 @@ def read_model(location: str, adapter: str | None = None, rounded: bool = False)
     return read_bundle(bundle)
 
 
-def read_recorded(source: Source) -> Original:
+def read_recorded(source: Source) -> SourceModel:
     """The checkpoint that a bundle was exported from."""
     return read_checkpoint(*locate_recorded(source))
 
 
-def read_bundle(bundle: Bundle) -> Original:
+def read_bundle(bundle: Bundle) -> SourceModel:
     manifest = bundle.manifest
     config = json.loads(bundle.read(CONFIG) or "{}")
     model = build_model(config)
@@ -46,7 +46,7 @@ def read_bundle(bundle: Bundle) -> Original:
         raise damaged(bundle.folder, f"its tensors do not match its {CONFIG}")
     files = bundle.text_files()
     assets = TextAssets(files, manifest.special_tokens, manifest.generation, manifest.encoding)
-    return Original(
+    return SourceModel(
         manifest.source,
         config,
         model,

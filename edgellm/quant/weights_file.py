@@ -30,7 +30,7 @@ _ALIGNMENT = 64  # a cache line
 _HEADER_ENTRY = 128  # the most bytes that safetensors takes to describe a tensor, beside its name
 
 
-def plain_formats(model: nn.Module, precision: Precision) -> dict[str, Format]:
+def rtn_formats(model: nn.Module, precision: Precision) -> dict[str, Format]:
     return {
         name: "int8" if precision == "int4" and module.sensitive else precision
         for name, module in matrices(model).items()

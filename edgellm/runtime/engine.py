@@ -15,12 +15,12 @@ from edgellm.devices import host
 from edgellm.devices.detection import available_memory
 from edgellm.devices.nvidia import NoGpu
 from edgellm.errors import EdgellmError, RunFailed, notice, whole_number
-from edgellm.runtime.inputs import StepInputs
-from edgellm.runtime.iree.backend import IreeBackend
-from edgellm.runtime.onnx_backend import OnnxBackend
-from edgellm.runtime.session import Unavailable, check_provider
-from edgellm.runtime.state import Inputs, SequenceState, Source, check_room
-from edgellm.runtime.weights_guard import WeightsGuard
+from edgellm.runtime.backends.inputs import StepInputs
+from edgellm.runtime.backends.iree.backend import IreeBackend
+from edgellm.runtime.backends.onnx.backend import OnnxBackend
+from edgellm.runtime.backends.onnx.session import Unavailable, check_provider
+from edgellm.runtime.backends.weights_guard import WeightsGuard
+from edgellm.runtime.cache.state import Inputs, SequenceState, Source, check_room
 
 PROVIDERS = ("auto", *get_args(Provider))
 _MAX_THREADS = 1024

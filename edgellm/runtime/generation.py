@@ -3,10 +3,10 @@
 from collections.abc import Callable, Generator, Iterator
 from typing import Literal
 
-from edgellm.runtime.batching.job import Job
-from edgellm.runtime.choosing import Token
-from edgellm.runtime.options import Rules
-from edgellm.runtime.streaming import Detokenizer, SpaceCleaner, StopStrings
+from edgellm.runtime.sampling.options import Rules
+from edgellm.runtime.sampling.selector import Token
+from edgellm.runtime.scheduling.job import Job
+from edgellm.runtime.text.detokenizer import Detokenizer, SpaceCleaner, StopStrings
 
 # Gives the reply's tokens and any stop token, and tells a function of each step's prompt tokens.
 Tokens = Callable[[Callable[[int], object]], Generator[Token, None, None]]

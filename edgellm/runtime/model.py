@@ -13,22 +13,22 @@ from edgellm.bundle.folder import Bundle
 from edgellm.bundle.manifest import CHAT_TEMPLATE, CONFIG, PROJECTIONS, TOKENIZER
 from edgellm.devices import host
 from edgellm.errors import EdgellmError, notice, whole_number
-from edgellm.runtime import beams, constraints
-from edgellm.runtime.batching.drafts import Drafter, DraftModel, Lookup
-from edgellm.runtime.batching.job import Job
-from edgellm.runtime.batching.scheduler import Scheduler
-from edgellm.runtime.choosing import Chooser, Extras, Token
-from edgellm.runtime.constraints import Constraint, Vocabulary
+from edgellm.runtime.backends.libraries import wheel_conflict
+from edgellm.runtime.cache.slots import Slots
 from edgellm.runtime.encoders.tasks import EncoderCalls, wrong_task
 from edgellm.runtime.engine import Engine, open_engine
 from edgellm.runtime.generation import Generation
-from edgellm.runtime.libraries import wheel_conflict
-from edgellm.runtime.messages import Message
-from edgellm.runtime.options import rules_for
+from edgellm.runtime.sampling import beams, constraints
+from edgellm.runtime.sampling.constraints import Constraint, Vocabulary
+from edgellm.runtime.sampling.options import rules_for
+from edgellm.runtime.sampling.selector import Extras, Token, TokenSelector
+from edgellm.runtime.scheduling.drafts import Drafter, DraftModel, Lookup
+from edgellm.runtime.scheduling.job import Job
+from edgellm.runtime.scheduling.scheduler import Scheduler
 from edgellm.runtime.sequence import Sequence
-from edgellm.runtime.slots import Slots
-from edgellm.runtime.streaming import Detokenizer
-from edgellm.runtime.text import Text, checked_ids
+from edgellm.runtime.text.detokenizer import Detokenizer
+from edgellm.runtime.text.messages import Message
+from edgellm.runtime.text.tokenizer import Text, checked_ids
 
 DEFAULT_SLOTS, MOST_SLOTS = 8, 64
 _MOST_DEFAULT_CACHE = 1 << 30
@@ -164,11 +164,11 @@ class Model(EncoderCalls):
             rules = replace(
                 rules, settings=structs.replace(rules.settings, clean_up_tokenization_spaces=False)
             )
-        chooser = Chooser(prompt, rules, seed, extras, constraint)
+        selector = TokenSelector(prompt, rules, seed, extras, constraint)
         # In IREE, a step of two tokens unpacks every matrix, and costs more than guesses save.
         drafts = speculate and self._repeatable and not self.manifest.compiled
         width = rules.settings.num_beams
-        job = Job(chooser, self._drafter() if drafts else None)
+        job = Job(selector, self._drafter() if drafts else None)
         if width == 1 and not source_ids:
             return Generation(ids, partial(self.scheduler.tokens, job), detokenizer, rules, job)
 

@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edgellm.errors import EdgellmError
+from edgellm.runtime.cache.slots import Chunk, Slots
+from edgellm.runtime.cache.state import Snapshot, Source
 from edgellm.runtime.engine import Engine, Logits
-from edgellm.runtime.slots import Feed, Slots
-from edgellm.runtime.state import Snapshot, Source
-from edgellm.runtime.text import checked_ids
+from edgellm.runtime.text.tokenizer import checked_ids
 
 
 class Sequence:
@@ -48,7 +48,7 @@ class Sequence:
         for start in range(0, len(tokens), manifest.step_tokens):
             chunk = tokens[start : start + manifest.step_tokens]
             wanted = len(chunk) if all_logits else int(self.length + len(chunk) == end)
-            feed = Feed(0, self.length, chunk, end, wanted)
+            feed = Chunk(0, self.length, chunk, end, wanted)
             out = logits[start : start + wanted] if all_logits else logits
             # Writing KV a second time is harmless, but a recurrence would take the tokens twice.
             self._whole = not self._slots.recurrent

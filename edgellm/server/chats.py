@@ -7,14 +7,14 @@ from typing import Any, Literal
 import msgspec
 
 from edgellm.errors import EdgellmError
-from edgellm.runtime.choosing import Token
 from edgellm.runtime.generation import Generation
-from edgellm.runtime.messages import checked_messages
 from edgellm.runtime.model import Model
+from edgellm.runtime.sampling.selector import Token
+from edgellm.runtime.text.messages import checked_messages
 from edgellm.server import tools
-from edgellm.server.bodies import Chat, Function, Tool
 from edgellm.server.errors import Json
-from edgellm.server.writing import Cancelled, Chunks, Usage, in_chunks, options_of
+from edgellm.server.responses import Cancelled, Chunks, Usage, in_chunks, options_of
+from edgellm.server.schemas import Chat, Function, Tool
 
 
 class _Message(msgspec.Struct):

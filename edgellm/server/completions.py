@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from itertools import product
 
 from edgellm.errors import EdgellmError
-from edgellm.runtime.choosing import Token
 from edgellm.runtime.generation import Generation
 from edgellm.runtime.model import Model
-from edgellm.server.bodies import MOST_CHOICES, Completion
+from edgellm.runtime.sampling.selector import Token
 from edgellm.server.errors import Json
-from edgellm.server.writing import Cancelled, Chunks, Usage, in_chunks, options_of
+from edgellm.server.responses import Cancelled, Chunks, Usage, in_chunks, options_of
+from edgellm.server.schemas import MOST_CHOICES, Completion
 
 
 def complete(model: Model, body: Completion, cancelled: Cancelled) -> Chunks:

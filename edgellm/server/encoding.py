@@ -11,9 +11,9 @@ from edgellm.errors import EdgellmError
 from edgellm.runtime.encoders.batches import Floats
 from edgellm.runtime.model import Model
 from edgellm.server.admission import Cancelled, FairSemaphore
-from edgellm.server.bodies import Embeddings, Rerank
 from edgellm.server.errors import Json
-from edgellm.server.writing import Chunks
+from edgellm.server.responses import Chunks
+from edgellm.server.schemas import Embeddings, Rerank
 
 # Requests take turns a part at a time, so that a query need not wait for a whole corpus.
 _PART_TEXTS, _PART_CHARACTERS = 64, 8192

@@ -5,15 +5,15 @@ from contextlib import ExitStack
 
 from edgellm.devices import host
 from edgellm.runtime.model import Model
-from edgellm.server import bodies, chats, completions, encoding
+from edgellm.server import chats, completions, encoding, schemas
 from edgellm.server.admission import Cancelled, FairSemaphore
-from edgellm.server.writing import Chunks
+from edgellm.server.responses import Chunks
 
-ROUTES: dict[str, tuple[type[bodies.Body], Callable[..., Chunks]]] = {
-    "/v1/chat/completions": (bodies.Chat, chats.chat),
-    "/v1/completions": (bodies.Completion, completions.complete),
-    "/v1/embeddings": (bodies.Embeddings, encoding.embed),
-    "/v1/rerank": (bodies.Rerank, encoding.rerank),
+ROUTES: dict[str, tuple[type[schemas.Body], Callable[..., Chunks]]] = {
+    "/v1/chat/completions": (schemas.Chat, chats.chat),
+    "/v1/completions": (schemas.Completion, completions.complete),
+    "/v1/embeddings": (schemas.Embeddings, encoding.embed),
+    "/v1/rerank": (schemas.Rerank, encoding.rerank),
 }
 _SMALL_BODY_BYTES = 32 << 10
 # Parsing and templates hold the GIL, so more at once would only keep the event loop waiting.
@@ -39,7 +39,7 @@ class Exchange:
                 return cancelled()
 
             take_turn()
-            if (size := bodies.parsed_size(self._content)) > _SHARE_BYTES:
+            if (size := schemas.parsed_size(self._content)) > _SHARE_BYTES:
                 preparing.close()
                 working.enter_context(_PARSED_BYTES.held(cancelled, size))
                 working.callback(host.release_freed_memory)
@@ -48,7 +48,7 @@ class Exchange:
 
     def _answer(self, cancelled: Cancelled) -> Chunks:
         kind, route = ROUTES[self._path]
-        body = bodies.parsed(self._content, kind)
+        body = schemas.parsed(self._content, kind)
         self._content.clear()
         self.streams = getattr(body, "stream", False)
         yield from route(self._find_model(body.model), body, cancelled)

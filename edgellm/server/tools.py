@@ -6,13 +6,13 @@ from contextlib import suppress
 from functools import cache
 
 from edgellm.errors import EdgellmError, RunFailed, TooCostly
-from edgellm.runtime.constraints import Constraint
 from edgellm.runtime.model import Model
-from edgellm.runtime.streaming import StopStrings
-from edgellm.runtime.text import Text
-from edgellm.runtime.tool_prompt import CLOSE, OPEN, in_plain_messages
-from edgellm.server.bodies import Function
+from edgellm.runtime.sampling.constraints import Constraint
+from edgellm.runtime.text.detokenizer import StopStrings
+from edgellm.runtime.text.tokenizer import Text
+from edgellm.runtime.text.tool_prompt import CLOSE, OPEN, in_plain_messages
 from edgellm.server.errors import Json
+from edgellm.server.schemas import Function
 
 _MOST_CALLS = 8
 

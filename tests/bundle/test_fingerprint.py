@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from edgellm import EdgellmError
 from edgellm.bundle.fingerprint import fingerprint, has_same_contents, input_files, is_untouched
-from edgellm.models.checkpoint.files import Files
+from edgellm.checkpoints.files import Files
 from edgellm.quant.sources import read_model, read_recorded
 
 INPUTS = [

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 import edgellm
 from edgellm.cli import main
-from edgellm.runtime.libraries import kernel_sets
+from edgellm.runtime.backends.libraries import kernel_sets
 from tests.support import CLI, edit_json, run_python
 
 SAMPLED = ("--max-tokens", 12, "--temperature", 2, "--seed", 1)

@@ -12,7 +12,7 @@ from edgellm.doctor.checks import examine
 from edgellm.doctor.probe import GRAPH, SIZE
 from edgellm.exporters.onnx.functions import attach_functions
 from edgellm.exporters.onnx.translate import DOMAIN
-from edgellm.runtime.libraries import kernel_sets
+from edgellm.runtime.backends.libraries import kernel_sets
 from tests.support import CLI, run_python, tool
 
 

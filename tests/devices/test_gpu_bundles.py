@@ -16,11 +16,11 @@ import torch
 import edgellm
 from edgellm import EdgellmError
 from edgellm.bundle.manifest import GRAPH
-from edgellm.models.reference import Reference
+from edgellm.models.reference.runner import Reference
 from edgellm.models.weights import tensors
-from edgellm.quant.activations import activation_rounding
+from edgellm.quant.activations import activation_quantization
 from edgellm.quant.sources import read_bundle
-from edgellm.runtime.session import Unavailable, check_provider
+from edgellm.runtime.backends.onnx.session import Unavailable, check_provider
 from tests.cases import CASES, GPU_ROWS, SMALL
 from tests.devices import idle_cuda
 from tests.runtime.test_batching import GREEDY, NEW, Guesser, letters, read, steps_of
@@ -61,7 +61,7 @@ def assert_matches_its_weights(model, tokens):
     stored, ids, engine = read_bundle(model.bundle), token_ids(tokens), model.engine
     expected = Reference(stored.model, stored.weights).logits(ids).numpy()
     chunks, allowed = [7, 1, 1, 21, 2, tokens - 36, 1, 1, 1, 1], np.zeros(tokens)
-    if hook := activation_rounding(model.manifest, engine.provider, engine.kernels):
+    if hook := activation_quantization(model.manifest, engine.provider, engine.kernels):
         reference = Reference(stored.model, stored.weights, model.manifest.kv_dtype)
         allowed = token_errors(reference.logits(ids, hook=hook).numpy(), expected)
     for actual in (bundle_logits(model, ids), bundle_logits(model, ids, chunks)):

@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from edgellm.runtime.libraries import kernel_library
+from edgellm.runtime.backends.libraries import kernel_library
 from tests.cases import GPU_ROWS
 from tests.devices.idle_cuda import VERSIONS, environment
 from tests.kernels.foreign import emulated_cuda_library
@@ -18,7 +18,7 @@ from tests.support import CLI, needs, run_python
 every_version = pytest.mark.parametrize("version", VERSIONS)
 DRY_RUN = """
 import ctypes, json, sys, edgellm
-import edgellm.runtime.onnx_backend as backend, edgellm.runtime.graph as graph
+from edgellm.runtime.backends.onnx import backend, graph
 
 def counts():
     names = "launches captures replays waits_in_capture bytes_to_host".split()
@@ -78,7 +78,7 @@ def test_the_provider_takes_encoders_too(version, bundle):
 
 
 ONE_NODE = """
-import sys, numpy, edgellm.runtime.session as session
+import sys, numpy, edgellm.runtime.backends.onnx.session as session
 options = session.session_options(["ExpertsPacked_0"], sys.argv[1], 1)
 inputs = dict(numpy.load(sys.argv[3]))
 numpy.save(sys.argv[4], session.open_session(sys.argv[2], options, "cuda").run(None, inputs)[0])

@@ -17,12 +17,12 @@ from sentence_transformers.sentence_transformer import modules
 
 from edgellm import EdgellmError
 from edgellm.bundle.manifest import PROJECTIONS
-from edgellm.models.checkpoint.sentence_config import TRANSFORMER_CONFIGS
-from edgellm.models.checkpoint.sentence_pooling import ACTIVATIONS
-from edgellm.models.reference import Reference
+from edgellm.checkpoints.sentence.config import TRANSFORMER_CONFIGS
+from edgellm.checkpoints.sentence.pooling import ACTIVATIONS
+from edgellm.models.reference.runner import Reference
 from edgellm.quant.sources import read_model
 from edgellm.runtime.encoders.tasks import EncoderCalls
-from edgellm.runtime.text import Text
+from edgellm.runtime.text.tokenizer import Text
 from tests.support import edit_json
 
 TEXTS = ["a", " the cat sat on the mat\n", "ABC, or not?", "word " * 12 + "end"]

@@ -10,7 +10,7 @@ import transformers
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
 import edgellm
-from edgellm.drift.passages import default_text
+from edgellm.analysis.drift.passages import default_text
 from tests.support import ROOT
 
 MINILM, RERANKER = "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"

@@ -18,7 +18,7 @@ from edgellm.exporters.self_check.bundles import check_bundle
 from edgellm.exporters.self_check.verdict import Check
 from edgellm.exporters.self_check.weights import AuditedWeights
 from edgellm.exporters.taps import TappedEngine
-from edgellm.models.ops.mixture import mix
+from edgellm.ops.moe import mix
 from edgellm.quant.sources import read_bundle
 
 SMOL, ROBERTA = "HuggingFaceTB/SmolLM2-135M-Instruct", "FacebookAI/roberta-base"
@@ -119,7 +119,7 @@ def test_one_wrong_expert_is_found(precision, bundle, monkeypatch):
         return mix(multiply, x, chosen, shares * (chosen != 2), *rest)
 
     folder = bundle("mixtral", precision)
-    monkeypatch.setattr("edgellm.models.streaming.mix", faulty)
+    monkeypatch.setattr("edgellm.models.reference.streaming.mix", faulty)
     check = checked(folder)
     assert (check.passed, check.part) == (False, "layer 0")
 

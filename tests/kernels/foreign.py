@@ -13,7 +13,7 @@ import numpy as np
 import onnx_ir as ir
 from filelock import FileLock
 
-from edgellm.runtime.libraries import kernel_library, kernel_sets
+from edgellm.runtime.backends.libraries import kernel_library, kernel_sets
 from tests.support import ROOT, needs
 
 HERE, KERNELS, BUILT = Path(__file__).parent, ROOT / "kernels", ROOT / "build" / "foreign"

@@ -15,8 +15,8 @@ from edgellm.exporters.onnx.nodes import INPUTS
 from edgellm.exporters.onnx.translate import DOMAIN
 from edgellm.quant.blocks import round_to_nearest
 from edgellm.quant.tiles import to_tiles
-from edgellm.runtime.libraries import kernel_library, kernel_sets
-from edgellm.runtime.session import session_options
+from edgellm.runtime.backends.libraries import kernel_library, kernel_sets
+from edgellm.runtime.backends.onnx.session import session_options
 from tests.kernels.foreign import run_node
 
 SETS = ("avx512", "avxvnni", "avx2", "i8mm", "neon", "portable")

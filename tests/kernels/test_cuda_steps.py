@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from edgellm import ops
 from edgellm.exporters.onnx.nodes import SCAN_COLUMNS
-from edgellm.models import ops
 from tests.kernels.single_op import run_op, stored_experts
 from tests.kernels.test_experts import stack
 

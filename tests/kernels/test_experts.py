@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from torch.nn import functional
 from torch.testing import assert_close
 
-from edgellm.models import ops
-from edgellm.models.ops.mixture import mix
-from edgellm.quant.blocks import round_activations
+from edgellm import ops
+from edgellm.ops.moe import mix
+from edgellm.quant.blocks import quantize_activations
 from tests.kernels.single_op import every_form, run_op, stored_experts
 
 
@@ -59,7 +59,7 @@ def test_experts(form, precision, seed, tokens, sizes, count, top, activation, e
     if form == "cuda":  # which rounds no activations
         assert_close(actual, exact, atol=2e-5, rtol=2e-5)
     elif precision in {"int4", "int5"} or (precision == "int8" and form == "0"):
-        rounded = mix(lambda x, w, a, b: round_activations(x) @ w[a:b].T, *arguments)
+        rounded = mix(lambda x, w, a, b: quantize_activations(x) @ w[a:b].T, *arguments)
         # A value on a boundary may round either way, so rows need only mostly agree.
         errors = torch.minimum((actual - rounded).abs().amax(1), (actual - exact).abs().amax(1))
         assert errors.median() < 1e-4 or tokens < 4

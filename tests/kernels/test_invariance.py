@@ -5,8 +5,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgellm.models import ops
-from edgellm.models.kv_cells import to_cells
+from edgellm import ops
+from edgellm.ops.cache_entries import to_entries
 from tests.kernels.single_op import every_set, run_op, stored
 
 seeds = st.integers(0, 2**16)
@@ -49,7 +49,7 @@ def test_attention(form, seed, group, size, start, window, dtype, quantized):
     torch.manual_seed(seed)
     q, positions = torch.randn(70, group * size), torch.arange(start, start + 70)
     capacity = window + 69 if window else start + 70
-    keys, values = to_cells(torch.randn(2, 1, 1, capacity, size), dtype)
+    keys, values = to_entries(torch.randn(2, 1, 1, capacity, size), dtype)
     inputs = {"keys": keys, "values": values}
     if seed % 2:
         inputs |= {"buckets": torch.arange(9.0) % 4, "query_gains": torch.randn(1, group * 4)}

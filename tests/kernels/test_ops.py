@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from torch.nn import functional
 from torch.testing import assert_close
 
+from edgellm import ops
 from edgellm.bundle.steps import packed_texts
-from edgellm.exporters.onnx.bodies.dense import FUNCTIONS
-from edgellm.models import ops
-from edgellm.models.kv_cells import from_cells, to_cells
-from edgellm.quant.blocks import round_activations
+from edgellm.exporters.onnx.fallbacks.dense import FUNCTIONS
+from edgellm.ops.cache_entries import from_entries, to_entries
+from edgellm.quant.blocks import quantize_activations
 from tests.kernels.single_op import every_form, run_op, stored
 
 pytestmark = every_form()
@@ -55,7 +55,7 @@ def test_linear(form, precision, seed, tokens, inputs, width, gate, extras):
     normed = x if norm is None else ops.rms_norm(x, norm, 1e-3)
     if precision in {"int4", "int5"} or (precision == "int8" and form == "0"):
         # A value on a boundary may round either way, so rows need only mostly agree.
-        errors = (actual - finish(round_activations(normed))).abs().amax(1)
+        errors = (actual - finish(quantize_activations(normed))).abs().amax(1)
         exact = (actual - finish(normed)).abs().amax(1)
         assert torch.minimum(errors, exact).median() < 1e-4 or tokens < 4
         assert errors.max() < 0.02 or exact.max() < 1e-4
@@ -71,7 +71,9 @@ def test_coarse_activations_have_eight_bits_or_on_avx2_seven(form, seed, tokens,
     x = torch.randn(tokens, inputs)
     x[0] = x[0].sign()  # the largest products that there can be
     actual = run_op(form, "Linear", plain(21) | {"coarse": 1}, x=x, **given_weight)
-    errors = (actual - round_activations(x, 64 if form == "avx2" else 127) @ weight.T).abs().amax(1)
+    errors = (
+        (actual - quantize_activations(x, 64 if form == "avx2" else 127) @ weight.T).abs().amax(1)
+    )
     # A value on a boundary may round either way.
     assert errors.min() < 1e-4 and errors.max() < 0.03
 
@@ -247,7 +249,7 @@ def test_store_and_attend(form, seed, kv_heads, group, size, window, sequences, 
     positions = torch.cat([torch.arange(start, start + count) for start, count in sequences])
     longest = max(count for _, count in sequences)
     capacity = window + longest - 1 if window else int(positions.max()) + 1
-    keys, values = to_cells(torch.randn(2, len(order), kv_heads, capacity, size), dtype)
+    keys, values = to_entries(torch.randn(2, len(order), kv_heads, capacity, size), dtype)
     widths = [kv_heads * group * size, kv_heads * size, kv_heads * size]
     qkv = torch.randn(len(slots), sum(widths))
     q, k, v = qkv.split(widths, dim=1)
@@ -269,7 +271,7 @@ def test_store_and_attend(form, seed, kv_heads, group, size, window, sequences, 
     if dtype == torch.int8:
         for cells, expected in zip(actual, (keys, values), strict=True):
             # On a boundary, a code or an exponent may round the other way.
-            assert_close(from_cells(cells), from_cells(expected), atol=0.05, rtol=0)
+            assert_close(from_entries(cells), from_entries(expected), atol=0.05, rtol=0)
             assert (cells != expected).sum() <= 33
     else:
         assert_close(actual[0], keys)
@@ -339,6 +341,6 @@ def test_int8_cells_cover_the_range_of_float16_and_never_hide_an_overflow(form):
 
     attributes = {"heads": 7, "query_offset": 0, "window": 0, "scale": 1.0}
     read = run_op(form, "Attention", attributes, q=torch.zeros(1, 224), **step | {"values": cells})
-    for values in (read.view(7, 32), from_cells(to_cells(x, torch.int8))):
+    for values in (read.view(7, 32), from_entries(to_entries(x, torch.int8))):
         assert ((values - x)[:4].abs().amax(1) <= peaks[:4] / 230).all()
         assert values[4:].isnan().all()

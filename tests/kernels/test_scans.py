@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from torch.nn import functional
 from torch.testing import assert_close
 
+from edgellm import ops
 from edgellm.exporters.onnx.nodes import SCAN_COLUMNS
-from edgellm.models import ops
 from tests.kernels.single_op import every_form, run_op
 
 pytestmark = every_form("cuda")

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from edgellm.models import ops
-from edgellm.models.kv_cells import to_cells
+from edgellm import ops
+from edgellm.ops.cache_entries import to_entries
 from tests.kernels.single_op import every_form, run_op
 
 
@@ -25,7 +25,7 @@ def test_sparse_attention(form, seed, tokens, heads, size, runs, dtype, gained):
     torch.manual_seed(seed)
     (sets, per_set, group), (count, longest) = heads, runs
     kv_heads = sets * per_set
-    keys, values = (to_cells(torch.randn(2, kv_heads, 300, size), dtype) for _ in "kv")
+    keys, values = (to_entries(torch.randn(2, kv_heads, 300, size), dtype) for _ in "kv")
     inputs = {"q": torch.randn(tokens, kv_heads * group * size), "keys": keys, "values": values}
     inputs["slots"] = torch.randint(2, (tokens,))
     inputs["firsts"] = torch.randint(1000, (tokens, sets, count))  # past the ring's end

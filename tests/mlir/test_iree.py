@@ -21,12 +21,12 @@ from edgellm.bundle.manifest import MLIR, PARAMETERS
 from edgellm.cli import main
 from edgellm.devices import nvidia
 from edgellm.exporters.mlir.glue import top
-from edgellm.models.reference import Reference
+from edgellm.models.reference.runner import Reference
 from edgellm.quant.sources import read_bundle
 from edgellm.runtime import engine
-from edgellm.runtime.iree import program
-from edgellm.runtime.iree import state as iree_state
-from edgellm.runtime.iree.compiler import compile_module
+from edgellm.runtime.backends.iree import program
+from edgellm.runtime.backends.iree import state as iree_state
+from edgellm.runtime.backends.iree.compiler import compile_module
 from tests import test_encoder_ladder as encoders
 from tests.cases import CASES
 from tests.encoder_cases import SEQ2SEQ, WITH_ENCODERS, model_type

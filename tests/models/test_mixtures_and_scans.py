@@ -10,9 +10,9 @@ import pytest
 import edgellm
 from edgellm import EdgellmError
 from edgellm.bundle.manifest import WEIGHTS
+from edgellm.checkpoints.files import locate
+from edgellm.checkpoints.shards import Shards
 from edgellm.models.build import build_model
-from edgellm.models.checkpoint.files import locate
-from edgellm.models.checkpoint.shards import Shards
 from tests.cases import CASES, MIXTURE
 from tests.support import (
     assert_matches,

@@ -16,10 +16,10 @@ from edgellm import EdgellmError
 from edgellm.bundle.manifest import GRAPH
 from edgellm.bundle.steps import packed_texts
 from edgellm.exporters.capture import capture
-from edgellm.exporters.onnx.fuse import fuse
 from edgellm.exporters.onnx.graph import lowered, translated_step
+from edgellm.exporters.onnx.passes.fuse import fuse
 from edgellm.models.build import build_model
-from edgellm.quant.weights_file import plain_formats, plan_tensors
+from edgellm.quant.weights_file import plan_tensors, rtn_formats
 from edgellm.runtime import engine
 from tests.cases import CASES, ONLY_ON_THE_CPU, TRANSFO_XL
 from tests.encoder_cases import LONGFORMER
@@ -53,7 +53,7 @@ def test_inspect_gives_the_published_count(name, tmp_path):
 def test_the_published_config_exports_a_graph_without_weights(name):
     model = build_model(PUBLISHED[name][0])
     step = translated_step(capture(model, model.state_specs("float16"))[GRAPH])
-    plan = plan_tensors(model, plain_formats(model, "int4"), "cpu")
+    plan = plan_tensors(model, rtn_formats(model, "int4"), "cpu")
     graph = lowered(step, plan, (), lambda graph: fuse(graph, coarse=False, quantized=True))
     experts = [node for node in graph.graph if node.op_type.startswith("ExpertsPacked")]
     assert len(experts) == len(model.stack()) - (name == "laguna-xs2")

@@ -11,9 +11,9 @@ from scipy.stats import chisquare
 
 import edgellm
 from edgellm import EdgellmError
-from edgellm.runtime.batching.drafts import Lookup
-from edgellm.runtime.batching.scheduler import Load
 from edgellm.runtime.engine import Overflowed
+from edgellm.runtime.scheduling.drafts import Lookup
+from edgellm.runtime.scheduling.scheduler import Load
 from tests.support import edit_json
 
 KINDS = ["llama-gqa-tied", "gemma4-e2b", "mixtral", "jamba", "deepseek-v4"]

@@ -11,10 +11,10 @@ from transformers import PreTrainedTokenizerFast
 
 from edgellm import EdgellmError
 from edgellm.errors import TooLong
-from edgellm.runtime.masking import SpecialTokenMask
-from edgellm.runtime.messages import checked_messages
-from edgellm.runtime.text import Text
-from edgellm.server import bodies, tools
+from edgellm.runtime.text.masking import SpecialTokenMask
+from edgellm.runtime.text.messages import checked_messages
+from edgellm.runtime.text.tokenizer import Text
+from edgellm.server import schemas, tools
 from tests.support import END, TEMPLATE, byte_fallback_tokenizer
 
 USER = {"role": "user", "content": "the cat"}
@@ -135,7 +135,7 @@ def test_tools_that_a_template_would_drop_are_described_with_one_notice(caplog):
 def test_the_server_keeps_earlier_calls_when_no_tools_choose_their_template():
     text, history = text_with(TEMPLATE, WITH_CALLS), [USER, {"role": "assistant"}]
     history[1] |= {"content": "", "tool_calls": [CALL]}
-    assert tools.for_template(text, history, [bodies.Function(name="add")])[0] == history
+    assert tools.for_template(text, history, [schemas.Function(name="add")])[0] == history
     assert '"name": "add"' in text.decode(text.chats.encode(*tools.for_template(text, history, [])))
 
 
@@ -169,7 +169,7 @@ def test_masks_do_not_lengthen_what_is_tokenized(monkeypatch):
     assert lengths == [300]
 
 
-SPECIAL = ["§", "<a>", "<ab>", "<<a>>", "a>b", "[" * 40 + "a", "[" * 40 + "b"]
+SPECIAL = [".", "<a>", "<ab>", "<<a>>", "a>b", "[" * 40 + "a", "[" * 40 + "b"]
 
 
 @given(st.lists(st.sampled_from([*SPECIAL, "<", "a", ">", "b", "["]), max_size=8).map("".join))

@@ -6,8 +6,8 @@ from transformers import AutoTokenizer
 
 import edgellm
 from edgellm import EdgellmError
-from edgellm.cli import talk
-from edgellm.runtime.chat_template import ChatTemplate
+from edgellm.cli import generate
+from edgellm.runtime.text.chat_template import ChatTemplate
 from tests.support import BOS, END, edit_json
 
 HELLO = [{"role": "user", "content": "the 夢"}]
@@ -173,4 +173,4 @@ def test_a_template_that_fails_or_leaves_the_sandbox(source, message):
 def test_chat_names_an_input_that_it_cannot_read(stdin, cause, bundle, monkeypatch):
     monkeypatch.setattr("sys.stdin", stdin())
     with pytest.raises(EdgellmError, match=cause):
-        talk.chat.main([str(bundle())], standalone_mode=False)
+        generate.chat.main([str(bundle())], standalone_mode=False)

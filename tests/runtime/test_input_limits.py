@@ -13,8 +13,9 @@ import edgellm
 from edgellm import EdgellmError
 from edgellm.devices import host
 from edgellm.errors import NoRoom, TooCostly, TooLong
-from edgellm.runtime import constraints, text
-from edgellm.runtime.matching import client
+from edgellm.runtime.sampling import constraints
+from edgellm.runtime.sampling.matching import client
+from edgellm.runtime.text import tokenizer as text
 from tests.runtime.test_batching import letters
 
 

@@ -5,8 +5,8 @@ import pytest
 
 import edgellm
 from edgellm.bundle.steps import packed_texts
-from edgellm.runtime.libraries import kernel_sets
-from edgellm.runtime.slots import Feed, Slots
+from edgellm.runtime.backends.libraries import kernel_sets
+from edgellm.runtime.cache.slots import Chunk, Slots
 from tests.cases import CASES
 from tests.encoder_cases import ENCODERS
 from tests.support import bundle_logits, pieces, token_ids
@@ -27,9 +27,9 @@ def beside_others(model, ids):
     for turn, part in enumerate(pieces(ids, [1, 3, 40, 1, len(ids) - 45])):
         end = start + len(part)
         feeds = [
-            Feed(0, turn, [9], turn + 1),
-            Feed(2, start, part, end, len(part)),
-            Feed(1, 7 * turn, ids[-7:], 7 * turn + 7),
+            Chunk(0, turn, [9], turn + 1),
+            Chunk(2, start, part, end, len(part)),
+            Chunk(1, 7 * turn, ids[-7:], 7 * turn + 7),
         ]
         logits.append(slots.run(feeds)[1:-1])
         start = end
@@ -38,8 +38,8 @@ def beside_others(model, ids):
 
 def without_early_logits(model, ids):
     slots = Slots(model.engine, 1)
-    assert slots.run([Feed(0, 0, ids[:90], len(ids), wanted=0)]).size == 0
-    return slots.run([Feed(0, 90, ids[90:], len(ids))])[0]
+    assert slots.run([Chunk(0, 0, ids[:90], len(ids), wanted=0)]).size == 0
+    return slots.run([Chunk(0, 90, ids[90:], len(ids))])[0]
 
 
 def assert_invariant(folder):

@@ -16,11 +16,11 @@ from hypothesis import strategies as st
 import edgellm
 from edgellm import EdgellmError
 from edgellm.bundle.generation import GenerationDefaults, Sampling
-from edgellm.models.checkpoint.files import locate
-from edgellm.models.original import read_checkpoint
-from edgellm.runtime.choosing import Chooser, Extras
-from edgellm.runtime.logits_processors import LogitsProcessor
-from edgellm.runtime.options import Rules
+from edgellm.checkpoints.files import locate
+from edgellm.checkpoints.source import read_checkpoint
+from edgellm.runtime.sampling.logits_processors import LogitsProcessor
+from edgellm.runtime.sampling.options import Rules
+from edgellm.runtime.sampling.selector import Extras, TokenSelector
 from tests.support import edit_json
 
 VOCAB, STEPS, STOP = 6, 9, 2
@@ -91,7 +91,7 @@ def test_frequency_and_presence_count_only_the_reply():
 def test_a_reply_with_no_token_left_is_an_error():
     rules = rules_of({"suppress_tokens": [0, 1], "min_new_tokens": 1, "temperature": 1}, [0], 9)
     with pytest.raises(EdgellmError, match="suppress_tokens"):
-        Chooser([0], rules, 0, Extras(), None).choose(np.zeros(3, np.float32))
+        TokenSelector([0], rules, 0, Extras(), None).choose(np.zeros(3, np.float32))
 
 
 def work_of(call):
@@ -123,13 +123,17 @@ def work_of(call):
 )
 def test_the_4000th_token_takes_no_more_work_than_the_400th(options):
     rules = rules_of(options | {"suppress_tokens": [STOP]}, [0], 5000)
-    chooser, logits, work = Chooser([0], rules, 0, Extras(), None), np.zeros(5000, np.float32), []
+    selector, logits, work = (
+        TokenSelector([0], rules, 0, Extras(), None),
+        np.zeros(5000, np.float32),
+        [],
+    )
     for length in (400, 4000):
-        while len(chooser.ids) < length:
-            chooser.choose(logits)
+        while len(selector.ids) < length:
+            selector.choose(logits)
         # The median passes over a step in which a list or a table doubles.
-        work.append(np.median([work_of(lambda: chooser.choose(logits)) for _ in range(9)], axis=0))
-    assert len(set(chooser.ids)) > 2000
+        work.append(np.median([work_of(lambda: selector.choose(logits)) for _ in range(9)], axis=0))
+    assert len(set(selector.ids)) > 2000
     assert (work[1] <= 1.02 * work[0]).all()
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from edgellm import EdgellmError
 from edgellm.bundle.generation import Sampling
-from edgellm.runtime.sampling import Sampler, override
+from edgellm.runtime.sampling.sampler import Sampler, override
 from tests.runtime.test_logits_processors import transformers_processors
 
 

@@ -11,9 +11,9 @@ import edgellm
 from edgellm.bundle.manifest import state_bytes
 from edgellm.devices import host
 from edgellm.errors import NoRoom, RunFailed
-from edgellm.runtime import batching
-from edgellm.runtime import slots as slots_module
-from edgellm.runtime.batching.steps import Stepper
+from edgellm.runtime import scheduling
+from edgellm.runtime.cache import slots as slots_module
+from edgellm.runtime.scheduling.steps import Stepper
 from tests.runtime.test_batching import Guesser, letters, read
 
 
@@ -137,7 +137,7 @@ def test_a_reply_that_nobody_reads_gives_up_its_memory(bundle, monkeypatch):
 
 def interrupted(call, count):
     """Raises KeyboardInterrupt at the scheduler's `count`-th distinct line. Says whether it did."""
-    seen, watched = set(), (str(Path(batching.__file__).parent), slots_module.__file__)
+    seen, watched = set(), (str(Path(scheduling.__file__).parent), slots_module.__file__)
 
     def trace(frame, event, _):
         if not frame.f_code.co_filename.startswith(watched):

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerBase
 
-from edgellm.runtime.streaming import Detokenizer, SpaceCleaner, StopStrings
+from edgellm.runtime.text.detokenizer import Detokenizer, SpaceCleaner, StopStrings
 from tests.support import END, byte_fallback_tokenizer
 
 

@@ -12,8 +12,8 @@ import edgellm
 from benchmarks import overload
 from edgellm import EdgellmError
 from edgellm.devices import host
-from edgellm.runtime.iree.backend import IreeBackend
-from edgellm.server import bodies, encoding, work
+from edgellm.runtime.backends.iree.backend import IreeBackend
+from edgellm.server import encoding, schemas, work
 from edgellm.server.admission import FairSemaphore
 from edgellm.server.errors import Refusal
 from edgellm.server.exchange import Exchange
@@ -46,9 +46,9 @@ def test_64_requests_at_the_body_limit_take_under_600_mb(case, status, server, b
 @pytest.mark.parametrize(
     ("value", "refusal"),
     [
-        ([0] * (bodies.MOST_VALUES - 1), None),
-        ([0] * bodies.MOST_VALUES, "262,144 JSON values"),
-        (['\\"', "\\", '[{,"' * bodies.MOST_VALUES], None),
+        ([0] * (schemas.MOST_VALUES - 1), None),
+        ([0] * schemas.MOST_VALUES, "262,144 JSON values"),
+        (['\\"', "\\", '[{,"' * schemas.MOST_VALUES], None),
         (json.loads("[" * 127 + "]" * 127), None),
         (["\\", json.loads("[" * 127 + "]" * 127)], "128 levels"),
     ],
@@ -58,9 +58,9 @@ def test_a_body_is_measured_before_it_is_parsed(value, refusal):
     content = json.dumps({"a": value}).encode()
     if refusal:
         with pytest.raises(EdgellmError, match=refusal):
-            bodies.parsed_size(content)
+            schemas.parsed_size(content)
     else:
-        assert bodies.parsed_size(content) > len(content)
+        assert schemas.parsed_size(content) > len(content)
 
 
 def test_no_newcomer_passes_a_request_that_waits():

@@ -9,9 +9,9 @@ import pydantic
 import pytest
 
 import edgellm
-from edgellm.runtime.messages import checked_messages
-from edgellm.runtime.tool_prompt import in_plain_messages
-from edgellm.server import bodies, chats, tools
+from edgellm.runtime.text.messages import checked_messages
+from edgellm.runtime.text.tool_prompt import in_plain_messages
+from edgellm.server import chats, schemas, tools
 from tests.server.support import CHAT, HELLO, serving
 
 SAMPLED = {"max_tokens": 12, "temperature": 1.5, "seed": 4}
@@ -146,7 +146,7 @@ CALL = '{"name": "a", "arguments": {"unit": "C"}}'
 def test_calls_that_a_model_chooses_to_make(written, content, calls, model):
     grammar = f"start: {json.dumps(written)}"  # which makes the random model write it
     body = {"model": "m", "messages": HELLO, "tools": TOOLS, "grammar": grammar}
-    (answer,) = chats.chat(model, bodies.parsed(json.dumps(body).encode(), bodies.Chat), bool)
+    (answer,) = chats.chat(model, schemas.parsed(json.dumps(body).encode(), schemas.Chat), bool)
     (choice,) = answer["choices"]
     assert choice["message"]["content"] == content
     called = [call["function"] for call in choice["message"].get("tool_calls", [])]
@@ -226,7 +226,7 @@ def test_errors_name_their_cause(path, body, status, message, server):
 
 def answer_to(model, **changes):
     body = json.dumps({"model": "m", "messages": HELLO} | changes).encode()
-    return next(chats.chat(model, bodies.parsed(body, bodies.Chat), bool))["choices"][0]
+    return next(chats.chat(model, schemas.parsed(body, schemas.Chat), bool))["choices"][0]
 
 
 def test_tools_beside_a_response_format_leave_both_open(model):

@@ -6,8 +6,8 @@ So the length is a shape, and no run waits to read a number back from the device
 import torch
 from torch import Tensor
 
-from edgellm.models.kv_cells import from_cells, to_cells
-from edgellm.models.ops.full import bucket_of
+from edgellm.ops.cache_entries import from_entries, to_entries
+from edgellm.ops.full import bucket_of
 
 _HIDDEN = -1e30  # the score of a key that a query may not see
 
@@ -20,7 +20,7 @@ def store_kv(
 
 def _stored(x: Tensor, cache: Tensor, seen: Tensor, ring: bool) -> Tensor:
     heads, end = cache.shape[1], seen.shape[0]
-    new = to_cells(x.unflatten(1, (heads, -1)), cache.dtype).transpose(0, 1)[None]
+    new = to_entries(x.unflatten(1, (heads, -1)), cache.dtype).transpose(0, 1)[None]
     start = end - x.shape[0]
     if not ring:
         return cache.slice_scatter(new, 2, start, end)
@@ -46,7 +46,7 @@ def attention(
     query_gains: Tensor | None = None,
 ) -> Tensor:
     held = _held(keys, seen) if window else seen
-    k, v = (from_cells(c[0] if window else c[0, :, : seen.shape[0]]) for c in (keys, values))
+    k, v = (from_entries(c[0] if window else c[0, :, : seen.shape[0]]) for c in (keys, values))
     distances = positions[:, None] - held
     visible = distances >= 0
     if window:

@@ -25,8 +25,8 @@ from edgellm.errors import EdgellmError, summary
 from edgellm.exporters.capture import Capture
 from edgellm.exporters.mlir.entries import Entry, entry_point, parameter_lines
 from edgellm.exporters.mlir.functions import Functions
+from edgellm.exporters.mlir.matmuls import Packed
 from edgellm.exporters.mlir.parameters import Parameter, parameters_of
-from edgellm.exporters.mlir.products import Packed
 from edgellm.exporters.mlir.step import Replay, host_lookups, placeholders
 
 # torch-mlir's own pipeline without its inlining, which would write out every layer.

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from edgellm.exporters.mlir.functions import Functions
-from edgellm.exporters.mlir.products import is_single
-from edgellm.models.ops.dense import activate
+from edgellm.exporters.mlir.matmuls import is_single
+from edgellm.ops.dense import activate
 
 # From a state, a token's own rows and the layer's constants, to its output and the next state.
 _Advance = Callable[..., tuple[Tensor, Tensor]]

@@ -9,17 +9,17 @@ from torch import Tensor, fx
 
 from edgellm.bundle.manifest import SEEN, STEP_INPUTS, residual_name, rows_input
 from edgellm.exporters.capture import PARAMETER_PREFIX, Capture
-from edgellm.exporters.mlir import attention, glue, products, scans
+from edgellm.exporters.mlir import attention, glue, matmuls, scans
 from edgellm.exporters.mlir.functions import Functions
-from edgellm.models.ops.registry import DEFINITIONS
+from edgellm.ops.registry import DEFINITIONS
 
 # The other ops' own definitions serve. These name their arguments as the ops do.
 _LOWERINGS: dict[str, Callable[..., Any]] = {
     function.__name__: function
     for function in (
-        products.linear,
-        products.embedding,
-        products.experts,
+        matmuls.linear,
+        matmuls.embedding,
+        matmuls.experts,
         attention.store_kv,
         attention.attention,
         attention.full_attention,

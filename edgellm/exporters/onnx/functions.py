@@ -6,7 +6,7 @@ from collections.abc import Hashable
 import onnx_ir as ir
 import onnxscript
 
-from edgellm.exporters.onnx.bodies import BODIES
+from edgellm.exporters.onnx.fallbacks import FALLBACKS
 from edgellm.exporters.onnx.nodes import INPUTS, find_input, get_input, our_nodes
 from edgellm.exporters.onnx.translate import DOMAIN, OPSET
 
@@ -54,7 +54,7 @@ def _form(node: ir.Node) -> Hashable:
 def _function(node: ir.Node, name: str) -> ir.Function:
     given = {key: find_input(node, key) for key in INPUTS[node.op_type]}
     function = onnxscript.build_function(
-        lambda op, *inputs: BODIES[node.op_type](op, node, *inputs),
+        lambda op, *inputs: FALLBACKS[node.op_type](op, node, *inputs),
         [value and ir.Value(name=key, type=value.type) for key, value in given.items()],
         domain=DOMAIN,
         name=name,

@@ -8,7 +8,7 @@ from onnx_ir.passes import common
 from edgellm.bundle.manifest import StoredTensor
 from edgellm.exporters.capture import Capture
 from edgellm.exporters.onnx.functions import attach_functions
-from edgellm.exporters.onnx.lower import (
+from edgellm.exporters.onnx.passes.lower import (
     attach_weights,
     complete_signatures,
     fix_reshapes,

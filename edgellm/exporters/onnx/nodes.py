@@ -6,7 +6,7 @@ from typing import Any
 import onnx_ir as ir
 
 from edgellm.exporters.onnx.translate import DOMAIN
-from edgellm.models.kv_cells import head_size
+from edgellm.ops.cache_entries import head_size
 
 Value = Any  # a value in a function body, or None for an absent input
 

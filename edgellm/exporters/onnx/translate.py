@@ -11,7 +11,7 @@ import onnxscript
 import torch
 from onnx.defs import OpSchema
 
-from edgellm.models.ops.registry import DEFINITIONS
+from edgellm.ops.registry import DEFINITIONS
 
 DOMAIN = "ai.edgellm"
 # CUDA in ONNX Runtime 1.23 has no kernels for most of what opset 21 revised.

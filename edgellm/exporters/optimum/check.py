@@ -9,26 +9,26 @@ from torch import Tensor
 
 from edgellm.bundle.manifest import BITS, GRAPH, WEIGHTS, Method, StoredTensor
 from edgellm.bundle.steps import packed_texts
+from edgellm.checkpoints.source import SourceModel
 from edgellm.devices import host
 from edgellm.exporters.self_check.verdict import Check, judge
 from edgellm.exporters.self_check.weights import AuditedWeights
 from edgellm.exporters.taps import Values, tapped_graph
-from edgellm.models.original import Original
-from edgellm.models.reference import Reference
-from edgellm.models.streaming import ActivationHook
-from edgellm.quant.blocks import round_activations
-from edgellm.runtime.session import WEIGHTS_FOLDER, open_session, session_options
+from edgellm.models.reference.runner import Reference
+from edgellm.models.reference.streaming import ActivationHook
+from edgellm.quant.blocks import quantize_activations
+from edgellm.runtime.backends.onnx.session import WEIGHTS_FOLDER, open_session, session_options
 
 _TOKENS = 24
 
 
 def check_folder(
-    folder: Path, original: Original, plan: dict[str, StoredTensor], method: Method
+    folder: Path, source_model: SourceModel, plan: dict[str, StoredTensor], method: Method
 ) -> Check:
-    model, encoding = original.model, original.text.encoding
+    model, encoding = source_model.model, source_model.text.encoding
     ids = np.random.default_rng(0).integers(model.vocab_size, size=min(_TOKENS, model.context))
     exported = _run(folder, ids[None], answers=model.task == "question-answering")
-    weights = AuditedWeights(original.weights, folder / WEIGHTS, plan, method)
+    weights = AuditedWeights(source_model.weights, folder / WEIGHTS, plan, method)
     reference = Reference(model, weights)
 
     def in_torch(hook: ActivationHook | None) -> Tensor:
@@ -41,7 +41,7 @@ def check_folder(
         return hidden if model.task == "embedding" else outputs
 
     def quantized(name: str, x: Tensor) -> Tensor:
-        return round_activations(x) if plan[name].format in BITS else x
+        return quantize_activations(x) if plan[name].format in BITS else x
 
     check = judge(model, exported, partial(in_torch, None), partial(in_torch, quantized))
     return weights.or_failure(check)

@@ -7,20 +7,20 @@ import msgspec
 from edgellm.bundle.generation import FILTERS, GenerationDefaults
 from edgellm.bundle.manifest import CHAT_TEMPLATE, TOKENIZER
 from edgellm.bundle.templates import DEFAULT, templates_in
+from edgellm.checkpoints.source import SourceModel
 from edgellm.errors import EdgellmError
-from edgellm.models.anatomy import Anatomy
-from edgellm.models.original import Original
+from edgellm.models.reference.model_stats import ModelStats
 from edgellm.models.weights import matrices
 
 
-def check_fits_optimum(original: Original, anatomy: Anatomy) -> None:
-    model, encoding = original.model, original.text.encoding
+def check_fits_optimum(source_model: SourceModel, stats: ModelStats) -> None:
+    model, encoding = source_model.model, source_model.text.encoding
     reasons = {
         "it is an encoder-decoder": model.task == "text2text",
-        "it keeps recurrent state": anatomy.recurrences,
-        "it has experts, which need our kernels": anatomy.routing,
-        "some layers share another's KV": any(a.writer != a.layer for a in anatomy.attention),
-        "its layers' heads differ": len({a.keys.shape(1) for a in anatomy.attention}) > 1,
+        "it keeps recurrent state": stats.recurrences,
+        "it has experts, which need our kernels": stats.routing,
+        "some layers share another's KV": any(a.writer != a.layer for a in stats.attention),
+        "its layers' heads differ": len({a.keys.shape(1) for a in stats.attention}) > 1,
         "it has a table that stays on disk": any(m.on_host for m in matrices(model).values()),
         "its embedding is a head's output": encoding and encoding.pooling.modes == ("head",),
     }
@@ -31,28 +31,28 @@ def check_fits_optimum(original: Original, anatomy: Anatomy) -> None:
         )
 
 
-def optimum_files(original: Original) -> dict[str, bytes]:
-    text, templates = original.text, templates_in(original.text.files)
+def optimum_files(source_model: SourceModel) -> dict[str, bytes]:
+    text, templates = source_model.text, templates_in(source_model.text.files)
     # transformers would read a default template's file in place of a list of named ones.
     kept = (TOKENIZER,) if templates.keys() - {DEFAULT} else (TOKENIZER, CHAT_TEMPLATE)
     files = {name: text.files[name] for name in kept if name in text.files}
     settings = {}
     if TOKENIZER in files:
         listed = {} if CHAT_TEMPLATE in files else templates
-        settings["tokenizer_config.json"] = _tokenizer_config(original, listed)
+        settings["tokenizer_config.json"] = _tokenizer_config(source_model, listed)
     if not text.encoding:
         settings["generation_config.json"] = _generation_config(text.generation)
     return files | {name: json.dumps(value, indent=1).encode() for name, value in settings.items()}
 
 
-def _tokenizer_config(original: Original, templates: dict[str, bytes]) -> dict[str, object]:
-    text, encoding = original.text, original.text.encoding
+def _tokenizer_config(source_model: SourceModel, templates: dict[str, bytes]) -> dict[str, object]:
+    text, encoding = source_model.text, source_model.text.encoding
     types = ["token_type_ids"] if encoding and encoding.types > 1 and encoding.typed_pairs else []
     config: dict[str, object] = {
         **text.special_tokens,
         "tokenizer_class": "PreTrainedTokenizerFast",
         "model_input_names": ["input_ids", *types, "attention_mask"],
-        "model_max_length": encoding.longest_text if encoding else original.model.context,
+        "model_max_length": encoding.longest_text if encoding else source_model.model.context,
         "clean_up_tokenization_spaces": text.generation.clean_up_tokenization_spaces,
     }
     if encoding:

@@ -7,8 +7,8 @@ import onnx_ir as ir
 
 from edgellm.bundle.encoding import Encoding
 from edgellm.bundle.manifest import BLOCK, HIDDEN, Task
-from edgellm.exporters.onnx.bodies.full import attended, indices, shared_gains
 from edgellm.exporters.onnx.emitter import FLOAT, Emitter
+from edgellm.exporters.onnx.fallbacks.full import attended, indices, shared_gains
 from edgellm.exporters.onnx.gpu.dense import Dense
 from edgellm.exporters.onnx.gpu.lower import dense_lowerings, replace_nodes
 from edgellm.exporters.onnx.nodes import attribute, find_input, get_input, size

@@ -18,28 +18,28 @@ from torch import Tensor
 from edgellm.bundle.folder import Bundle
 from edgellm.bundle.manifest import Manifest, Provider
 from edgellm.bundle.steps import packed_texts
+from edgellm.checkpoints.source import SourceModel
 from edgellm.devices import host
 from edgellm.exporters.self_check.forced import IN_ENCODER
 from edgellm.exporters.self_check.verdict import Check, judge
 from edgellm.exporters.self_check.weights import AuditedWeights
 from edgellm.exporters.taps import TappedEngine, Values
-from edgellm.models.original import Original
-from edgellm.models.reference import Reference
-from edgellm.models.streaming import ActivationHook
+from edgellm.models.reference.runner import Reference
+from edgellm.models.reference.streaming import ActivationHook
 from edgellm.progress import progress
-from edgellm.quant.activations import activation_rounding
-from edgellm.runtime.libraries import kernel_set
-from edgellm.runtime.state import Inputs
+from edgellm.quant.activations import activation_quantization
+from edgellm.runtime.backends.libraries import kernel_set
+from edgellm.runtime.cache.state import Inputs
 
 # Prefill from nothing, prefill on top of a past, and decode.
 _CHUNK_ENDS = (17, 30, 31, 32)
 
 
 def check_bundle(
-    bundle: Bundle, original: Original, provider: Provider = "cpu", seed: int = 0
+    bundle: Bundle, source_model: SourceModel, provider: Provider = "cpu", seed: int = 0
 ) -> Check:
     """An export checks on the CPU, since its machine may have no GPU."""
-    manifest, model = bundle.manifest, original.model
+    manifest, model = bundle.manifest, source_model.model
     ends = sorted({min(end, manifest.context) for end in _CHUNK_ENDS})
     ids = np.random.default_rng(seed).integers(manifest.vocab_size, size=ends[-1]).tolist()
     trial = (_Texts if manifest.encoding else _Sequence)(manifest, ids, ends)
@@ -52,9 +52,9 @@ def check_bundle(
         del engine
         bar.update()
         weights = AuditedWeights(
-            original.weights, bundle.weights, manifest.tensors, manifest.method
+            source_model.weights, bundle.weights, manifest.tensors, manifest.method
         )
-        hook = activation_rounding(manifest, provider, kernel_set(provider))
+        hook = activation_quantization(manifest, provider, kernel_set(provider))
         exact = partial(trial.in_torch, Reference(model, weights), None)
         quantized = partial(trial.in_torch, Reference(model, weights, manifest.kv_dtype), hook)
         noisy = hook or manifest.kv_dtype != "float32"

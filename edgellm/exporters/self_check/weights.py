@@ -11,7 +11,8 @@ from edgellm.quant.blocks import blocked
 from edgellm.quant.weights_file import BundleWeights
 
 _HALF_BITS = 11
-_NEGLIGIBLE = 1e-3  # float16 scales cannot follow weights much smaller than this
+_LEAST_PEAK = 1e-2  # a block of smaller weights has a subnormal float16 scale
+_NEGLIGIBLE = 1e-3
 _SCALE_ERROR = 1.25  # a scale is itself rounded
 _GPTQ_TOLERANCE = 0.35
 
@@ -49,7 +50,7 @@ class AuditedWeights:
 def _largest_change(rows: Tensor, source: Tensor) -> float:
     """As a share of the largest value in its block."""
     changes, peaks = (blocked(x).abs().amax(2) for x in (rows - source, source))
-    return float((changes / peaks.clamp(min=_NEGLIGIBLE)).max())
+    return float((changes / peaks.clamp(min=_LEAST_PEAK)).max())
 
 
 def _lost_share(rows: Tensor, source: Tensor) -> float:

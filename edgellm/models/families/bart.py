@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from transformers import BartConfig
 
-from edgellm.models import ops
+from edgellm import ops
 from edgellm.models.language_model import renames
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.encoder import EncoderAttention, EncoderBlock, Sizes
@@ -76,7 +76,7 @@ class DecoderBlock(EncoderBlock):
 
 class Model(Seq2Seq):
     config_class = BartConfig
-    spellings = renames(
+    key_renames = renames(
         _names("encoder_layers", "encoder")
         | _names("layers", "decoder")
         | {"shared": "decoder.embed_tokens", "decoder.embed_tokens": "encoder.embed_tokens"}

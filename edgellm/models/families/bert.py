@@ -14,7 +14,7 @@ from edgellm.models.layers.heads import SequenceHead
 class Model(Encoder):
     config_class = BertConfig
     key_prefixes = ("bert.", "")
-    spellings = renames(BERT_NAMES)
+    key_renames = renames(BERT_NAMES)
 
     def __init__(self, config: BertConfig) -> None:
         super().__init__(config, Sizes.of(config))

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from transformers import BigBirdConfig
 
-from edgellm.models import ops
+from edgellm import ops
 from edgellm.models.language_model import renames
 from edgellm.models.layers.encoder import BERT_NAMES, Encoder, EncoderAttention, EncoderBlock, Sizes
 from edgellm.models.layers.feeds import rows_of
@@ -48,7 +48,7 @@ class BlockAttention(EncoderAttention):
 class Model(Encoder):
     config_class = BigBirdConfig
     key_prefixes = ("bert.", "")
-    spellings = renames(BERT_NAMES | _NAMES)
+    key_renames = renames(BERT_NAMES | _NAMES)
 
     def __init__(self, config: Any) -> None:
         sizes, kind = Sizes.of(config), config.attention_type

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from transformers import BloomConfig
 
-from edgellm.models import ops
+from edgellm import ops
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.mlp import PlainMlp
@@ -73,7 +73,10 @@ class Model(LanguageModel):
     config_class = BloomConfig
     key_prefixes = ("transformer.", "")
     table_name = "word_embeddings.weight"
-    spellings = ((r"\.mlp\.up\.", ".mlp.dense_h_to_4h."), (r"\.mlp\.down\.", ".mlp.dense_4h_to_h."))
+    key_renames = (
+        (r"\.mlp\.up\.", ".mlp.dense_h_to_4h."),
+        (r"\.mlp\.down\.", ".mlp.dense_4h_to_h."),
+    )
 
     def __init__(self, config: Any) -> None:
         super().__init__()

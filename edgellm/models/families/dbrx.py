@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 from transformers import DbrxConfig
 
-from edgellm.models import ops
+from edgellm import ops
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.experts import ExpertMatrix, Experts, Router
@@ -92,7 +92,7 @@ class Model(LanguageModel):
     config_class = DbrxConfig
     key_prefixes = ("transformer.", "")
     table_name = "wte.weight"
-    spellings = (
+    key_renames = (
         (r"\.(norm_1|attn|norm_2)\.", r".norm_attn_norm.\1."),
         (r"\.router\.", ".ffn.router.layer."),
         (r"\.experts\.", ".ffn.experts."),

@@ -35,7 +35,7 @@ class HeadByHead(Linear):
 
 class Model(Deberta):
     config_class = DebertaConfig
-    spellings = renames(DEBERTA_NAMES)
+    key_renames = renames(DEBERTA_NAMES)
 
     def __init__(self, config: DebertaConfig) -> None:
         def block(sizes: Sizes, layer: int) -> nn.Module:

@@ -81,7 +81,7 @@ def _log_buckets(distance: Tensor, count: int, farthest: int) -> Tensor:
 
 class Model(Deberta):
     config_class = DebertaV2Config
-    spellings = renames(DEBERTA_NAMES | _NAMES)
+    key_renames = renames(DEBERTA_NAMES | _NAMES)
     # With share_att_key, the published checkpoints still keep these.
     unused_keys = rf"{Deberta.unused_keys}|.*\.pos_(key|query)_proj\..*"
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import DeepseekV4Config
 
-from edgellm.models import ops
+from edgellm import ops
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.experts import Experts, check_top, shares_of
 from edgellm.models.layers.mlp import kernel_activation
@@ -272,7 +272,7 @@ class Model(LanguageModel):
     config_class = DeepseekV4Config
     table_name, head_name = "embed.weight", "head.weight"
     unused_keys, integer_keys, reads_fp8 = r"(.*\.)?mtp\..*", r".*\.tid2eid", True
-    spellings = (
+    key_renames = (
         (r"(hc_attn|hc_ffn|hc_head)\.", r"\1_"),
         (r"\.gate_proj\.", ".w1."),
         (r"\.up_proj\.", ".w3."),

@@ -31,7 +31,7 @@ _NAMES = {
 class Model(Encoder):
     config_class = DistilBertConfig
     key_prefixes = ("distilbert.", "")
-    spellings = renames(BERT_NAMES | _NAMES)
+    key_renames = renames(BERT_NAMES | _NAMES)
     unused_keys = rf"{Encoder.unused_keys}|vocab_.*"
 
     def __init__(self, config: DistilBertConfig) -> None:

@@ -15,7 +15,7 @@ _NAMES = {ours: f"bert_model.{theirs}" for ours, theirs in BERT_NAMES.items()}
 class Model(Encoder):
     config_class = DPRConfig
     key_prefixes = ("question_encoder.", "ctx_encoder.", "")
-    spellings = renames(_NAMES | {"embedding_head": "encode_proj"})
+    key_renames = renames(_NAMES | {"embedding_head": "encode_proj"})
     tasks: ClassVar[dict[str, Task]] = {
         "QuestionEncoder": "embedding",
         "ContextEncoder": "embedding",

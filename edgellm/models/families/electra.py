@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import ElectraConfig
 
+from edgellm import ops
 from edgellm.bundle.manifest import Task
-from edgellm.models import ops
 from edgellm.models.language_model import renames
 from edgellm.models.layers.encoder import BERT_NAMES, Encoder, Sizes
 from edgellm.models.layers.heads import SequenceHead
@@ -29,7 +29,7 @@ _NAMES = {
 class Model(Encoder):
     config_class = ElectraConfig
     key_prefixes = ("electra.", "")
-    spellings = renames(BERT_NAMES | _NAMES)
+    key_renames = renames(BERT_NAMES | _NAMES)
     unused_keys = rf"{Encoder.unused_keys}|(discriminator|generator)_.*|.*embeddings_project\..*"
     # A discriminator's own head serves only its training.
     tasks: ClassVar[dict[str, Task]] = {"ForPreTraining": "embedding"}

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 from transformers import Gemma3TextConfig
 
-from edgellm.models import ops
+from edgellm import ops
 from edgellm.models.layers.attention import SelfAttention
 from edgellm.models.layers.decoder import kv_cache, layer_window
 from edgellm.models.layers.mlp import GatedMlp, activation

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from transformers import Gemma4TextConfig
 
-from edgellm.models import ops
+from edgellm import ops
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.decoder import kv_cache, layer_window
 from edgellm.models.layers.experts import Experts, Router

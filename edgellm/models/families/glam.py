@@ -11,8 +11,8 @@ from msgspec import Meta
 from torch import Tensor, nn
 from torch.nn import functional
 
+from edgellm import ops
 from edgellm.bundle.records import Size
-from edgellm.models import ops
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.distances import DistanceBias

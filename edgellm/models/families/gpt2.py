@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 from transformers import GPT2Config
 
-from edgellm.models import ops
+from edgellm import ops
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.mlp import activation

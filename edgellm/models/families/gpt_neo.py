@@ -37,7 +37,7 @@ class Model(LanguageModel):
     key_prefixes = ("transformer.", "")
     unused_keys = r".*\.attention\.(masked_)?bias"  # the causal mask
     table_name = "wte.weight"
-    spellings = (
+    key_renames = (
         (r"\.attn\.", ".attn.attention."),
         (r"\.o_proj\.", ".out_proj."),
         (r"\.mlp\.up\.", ".mlp.c_fc."),

@@ -45,7 +45,7 @@ class Block(nn.Module):
 
 class Model(Decoder):
     config_class = GraniteMoeConfig
-    spellings = (
+    key_renames = (
         (r"\.(router|experts)\.", r".block_sparse_moe.\1."),
         (r"\.router\.", ".router.layer."),
         (r"\.experts\.gate_up_proj$", ".input_linear.weight"),

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import LagunaConfig
 
-from edgellm.models import ops
+from edgellm import ops
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.attention import SelfAttention
 from edgellm.models.layers.decoder import Block, kv_cache, layer_window
@@ -84,7 +84,7 @@ def _block(config: Any, layer: int) -> Block:
 
 class Model(LanguageModel):
     config_class = LagunaConfig
-    spellings = (
+    key_renames = (
         (r"\.shared_experts\.", ".shared_expert."),
         (r"\.gate\.e_score", ".experts.e_score"),
     )

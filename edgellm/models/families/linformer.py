@@ -7,8 +7,8 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
+from edgellm import ops
 from edgellm.bundle.records import Size
-from edgellm.models import ops
 from edgellm.models.layers.mlp import PlainMlp
 from edgellm.models.layers.weighted import Embedding, Linear, parameter
 from edgellm.models.own_config import Layers, OwnConfig
@@ -64,7 +64,7 @@ class Block(nn.Module):
 class Model(TextEncoder):
     config_class = Config
     task, table_name, head_name = "fill-mask", "token_emb.weight", "to_logits.weight"
-    spellings = (
+    key_renames = (
         (r"\.attention_norm\.", ".0.norm."),
         (r"\.attention\.", ".0.fn."),
         (r"\.mlp_norm\.", ".1.norm."),

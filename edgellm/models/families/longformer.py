@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from transformers import LongformerConfig
 
-from edgellm.models import ops
+from edgellm import ops
 from edgellm.models.families import roberta
 from edgellm.models.language_model import renames
 from edgellm.models.layers.encoder import EncoderAttention, EncoderBlock, Sizes
@@ -51,11 +51,11 @@ class Model(roberta.Model):
     config_class = LongformerConfig
     key_prefixes = ("longformer.", "")
     unused_keys = rf"{roberta.Model.unused_keys}|.*_global\.(weight|bias)"
-    spellings = (
+    key_renames = (
         *renames(
             {f"layers.N.attention.{p}": f"encoder.layer.N.attention.self.{p}" for p in _PARTS}
         ),
-        *roberta.Model.spellings,
+        *roberta.Model.key_renames,
     )
 
     def __init__(self, config: Any) -> None:

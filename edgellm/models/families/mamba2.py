@@ -5,9 +5,9 @@ from functools import partial
 from torch import Tensor, nn
 from transformers import Mamba2Config
 
-from edgellm.models import ops
+from edgellm import ops
 from edgellm.models.layers.backbone import Backbone, convolution
-from edgellm.models.layers.recurrent import Memory
+from edgellm.models.layers.recurrent import RecurrentCache
 from edgellm.models.layers.weighted import Linear, RmsNorm, parameter
 from edgellm.models.step import Step, select
 from edgellm.models.unsupported import unsupported
@@ -38,7 +38,7 @@ class Mixer(nn.Module):
         self.conv1d = convolution(config, layer, sum(self.convolved))
         self.dt_bias, self.A_log, self.D = (parameter(heads) for _ in range(3))
         self.low, self.high = map(float, config.time_step_limit)
-        self.memory = Memory(f"scan.{layer}", channels, config.state_size)
+        self.memory = RecurrentCache(f"scan.{layer}", channels, config.state_size)
         self.norm = GroupNorm(channels, groups, config.layer_norm_epsilon)
         self.out_proj = Linear(channels, hidden, bias=config.use_bias)
 

@@ -11,7 +11,7 @@ from edgellm.models.unsupported import refuse_options
 
 class Model(Decoder):
     config_class = MixtralConfig
-    spellings = (
+    key_renames = (
         (r"\.router\.", ".gate."),
         (r"\.mlp\.", ".block_sparse_moe."),
         (r"\.gate_proj\.", ".w1."),

@@ -4,8 +4,8 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
+from edgellm import ops
 from edgellm.bundle.records import Size
-from edgellm.models import ops
 from edgellm.models.language_model import LanguageModel, renames
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.rope import Angles, Rope
@@ -62,7 +62,7 @@ class Model(LanguageModel):
         self.lm_head = None if tied else Linear(config.dim, self.vocab_size, sensitive=True)
         # The checkpoint numbers all its modules in one row.
         numbers = {f"layers.{layer}": f"{layer + 1}.fn" for layer in range(depth)}
-        self.spellings = (
+        self.key_renames = (
             (r"norm\.weight$", "norm.gamma"),
             (r"norm\.bias$", "norm.beta"),
             (r"\.ff_out\.", ".ff_out.1."),

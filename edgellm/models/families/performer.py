@@ -9,12 +9,12 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from edgellm import ops
 from edgellm.bundle.records import Size
-from edgellm.models import ops
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.feeds import rows_of
 from edgellm.models.layers.mlp import PlainMlp
-from edgellm.models.layers.recurrent import Memory
+from edgellm.models.layers.recurrent import RecurrentCache
 from edgellm.models.layers.rope import Angles, Rope, turn_neighbours
 from edgellm.models.layers.weighted import Embedding, Linear, logits
 from edgellm.models.own_config import Layers, OwnConfig
@@ -59,9 +59,11 @@ class Attention(nn.Module):
         self.register_buffer("projection_matrix", torch.empty(features, size))
         self.register_buffer("no_decay", torch.empty(heads, 1))
         self.computed = {"no_decay": torch.zeros(heads, 1, device="cpu")}
-        self.peaks = None if config.generalized_attention else Memory(f"peaks.{layer}", 1, heads)
+        self.peaks = (
+            None if config.generalized_attention else RecurrentCache(f"peaks.{layer}", 1, heads)
+        )
         # A value of 1 follows each head's, and its output is the total of the weights.
-        self.sums = Memory(f"scan.{layer}", heads * (size + 1), features + 1)
+        self.sums = RecurrentCache(f"scan.{layer}", heads * (size + 1), features + 1)
 
     def forward(self, x: Tensor, step: Step, angles: Angles | None) -> Tensor:
         q, k, v = ops.split(self.qkv(x), self.qkv.parts.values())
@@ -109,7 +111,7 @@ class Model(LanguageModel):
     config_class = Config
     table_name, head_name = "token_emb.weight", "to_out.weight"
     unused_keys = r"(layer_)?pos_emb\.emb|performer\.proj_updater\..*"
-    spellings = (
+    key_renames = (
         (r"^pos_emb\.", "pos_emb.emb."),
         (r"\.projection_matrix", ".fast_attention.projection_matrix"),
         (r"\.attention_norm\.", ".0.norm."),

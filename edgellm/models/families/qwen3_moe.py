@@ -24,7 +24,7 @@ def _mlp(config: Qwen3MoeConfig, layer: int) -> nn.Module:
 
 class Model(Decoder):
     config_class = Qwen3MoeConfig
-    spellings = ((r"\.router\.", ".gate."),)
+    key_renames = ((r"\.router\.", ".gate."),)
 
     def __init__(self, config: Qwen3MoeConfig) -> None:
         def block(layer: int) -> Block:

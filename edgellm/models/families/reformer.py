@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from transformers import ReformerConfig
 
-from edgellm.models import ops
+from edgellm import ops
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.mlp import PlainMlp, kernel_activation
@@ -139,7 +139,7 @@ class Model(LanguageModel):
     key_prefixes = ("reformer.", "")
     table_name, head_name, whole_feeds = "words.weight", "head.weight", True
     unused_keys = r"lm_head\.bias|.*mask_value_float\d+"
-    spellings = (
+    key_renames = (
         (r"^words\.", "embeddings.word_embeddings."),
         (r"^positions\.weights", "embeddings.position_embeddings.weights"),
         (r"^positions\.", "embeddings.position_embeddings.embedding."),

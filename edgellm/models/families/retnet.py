@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from edgellm import ops
 from edgellm.bundle.records import Size
-from edgellm.models import ops
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.mlp import activation
-from edgellm.models.layers.recurrent import CONTEXT, Memory
+from edgellm.models.layers.recurrent import CONTEXT, RecurrentCache
 from edgellm.models.layers.weighted import Embedding, Linear
 from edgellm.models.own_config import Layers, OwnConfig
 from edgellm.models.step import Step, select
@@ -50,7 +50,7 @@ class Retention(nn.Module):
         self.register_buffer("log_decays", torch.empty(config.nhead, 1))
         rates = torch.linspace(-math.log(32), -math.log(512), config.nhead, device="cpu").exp()
         self.computed = {"log_decays": (1 - rates).log()[:, None]}
-        self.memory = Memory(f"scan.{layer}", width, self.head_size)
+        self.memory = RecurrentCache(f"scan.{layer}", width, self.head_size)
         self.activate = activation(config, "activation")
 
     def forward(self, x: Tensor, step: Step) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from transformers import PreTrainedConfig, RobertaConfig
 
-from edgellm.models import ops
+from edgellm import ops
 from edgellm.models.language_model import renames
 from edgellm.models.layers.encoder import BERT_NAMES, Encoder, Sizes
 from edgellm.models.layers.heads import SequenceHead
@@ -26,7 +26,7 @@ _NAMES = {
 class Model(Encoder):
     config_class: ClassVar[type[PreTrainedConfig]] = RobertaConfig
     key_prefixes = ("roberta.", "")
-    spellings = renames({k: v for k, v in BERT_NAMES.items() if k != "lm_head"} | _NAMES)
+    key_renames = renames({k: v for k, v in BERT_NAMES.items() if k != "lm_head"} | _NAMES)
 
     def __init__(self, config: Any, block: Callable[[int], nn.Module] | None = None) -> None:
         super().__init__(config, Sizes.of(config), block)

@@ -7,10 +7,10 @@ from msgspec import Meta
 from torch import Tensor, nn
 from torch.nn import functional
 
+from edgellm import ops
 from edgellm.bundle.records import Size
-from edgellm.models import ops
 from edgellm.models.language_model import LanguageModel
-from edgellm.models.layers.recurrent import CONTEXT, Memory
+from edgellm.models.layers.recurrent import CONTEXT, RecurrentCache
 from edgellm.models.layers.weighted import Derived, Linear, logits, parameter, table_and_head
 from edgellm.models.own_config import Layers, OwnConfig
 from edgellm.models.step import Step, select
@@ -77,7 +77,7 @@ class Block(nn.Module):
         self.width = width = config.hidden_size
         self.norm = nn.LayerNorm(width, config.layer_norm_eps)
         self.kernel, self.D = System(config), parameter(width)
-        self.memory = Memory(f"scan.{layer}", width, config.state_size)
+        self.memory = RecurrentCache(f"scan.{layer}", width, config.state_size)
         self.output_linear = Linear(width, 2 * width, bias=True)
 
     def forward(self, x: Tensor, step: Step) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from transformers import SwitchTransformersConfig
 
-from edgellm.models import ops
+from edgellm import ops
 from edgellm.models.families import t5
 from edgellm.models.layers.experts import PlainExperts
 from edgellm.models.layers.feeds import feed_numbers, feed_sums
@@ -53,8 +53,8 @@ class Block(t5.Block):
 class Model(t5.Model):
     config_class = SwitchTransformersConfig
     block, whole_feeds = Block, True
-    spellings = (
-        *t5.Model.spellings,
+    key_renames = (
+        *t5.Model.key_renames,
         (r"\.DenseReluDense\.", ".mlp."),
         (r"^encoder_layers\.(\d+)\.mlp\.", r"encoder.block.\1.layer.1.mlp."),
         (r"^layers\.(\d+)\.mlp\.", r"decoder.block.\1.layer.2.mlp."),

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 from transformers import PreTrainedConfig, T5Config
 
-from edgellm.models import ops
+from edgellm import ops
 from edgellm.models.language_model import renames
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.distances import DistanceBias
@@ -88,7 +88,7 @@ class Block(nn.Module):
 class Model(Seq2Seq):
     config_class: ClassVar[type[PreTrainedConfig]] = T5Config
     block = Block
-    spellings = renames(_NAMES)
+    key_renames = renames(_NAMES)
     unused_keys = r".*\.embed_tokens\.weight|.*EncDecAttention\.relative_attention_bias\.weight"
 
     @classmethod

@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from edgellm import ops
 from edgellm.bundle.records import Count, Size
-from edgellm.models import ops
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.mlp import PlainMlp
@@ -130,7 +130,7 @@ class Model(LanguageModel):
     key_prefixes = ("transformer.", "")
     table_name = "clusters.0.table.weight"
     unused_keys = r".*\.inv_freq|crit\.out_layers\.\d+\.weight"
-    spellings = (
+    key_renames = (
         (r"\.mlp\.up\.", ".pos_ff.CoreNet.0."),
         (r"\.mlp\.down\.", ".pos_ff.CoreNet.3."),
         (r"\.mlp_norm\.", ".pos_ff.layer_norm."),

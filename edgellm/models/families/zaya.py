@@ -6,14 +6,14 @@ import torch
 from torch import Tensor, nn
 from transformers import ZayaConfig
 
+from edgellm import ops
 from edgellm.errors import EdgellmError
-from edgellm.models import ops
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.decoder import kv_cache
 from edgellm.models.layers.experts import Experts
 from edgellm.models.layers.heads import Dense
 from edgellm.models.layers.mlp import kernel_activation
-from edgellm.models.layers.recurrent import Delay, Memory
+from edgellm.models.layers.recurrent import Delay, RecurrentCache
 from edgellm.models.layers.rope import Angles, ropes_by_kind
 from edgellm.models.layers.weighted import Linear, RmsNorm, logits, parameter, table_and_head
 from edgellm.models.step import Step, select
@@ -39,7 +39,7 @@ class Projection(nn.Module):
         self.in_proj = Linear(config.hidden_size, parts)
         self.conv_qk_depthwise = Taps(q + kv, 1, config.cca_time0)
         self.conv_qk_grouped = Taps(q + kv, self.size, config.cca_time1)
-        self.past = Memory(f"inputs.{layer}", config.cca_time0 - 1, q + kv)
+        self.past = RecurrentCache(f"inputs.{layer}", config.cca_time0 - 1, q + kv)
         self.earlier = nn.ModuleList(
             Delay(f"convolved.{layer}.{back}", q + kv, back)
             for back in range(config.cca_time1 - 1, 0, -1)
@@ -148,7 +148,7 @@ class Block(nn.Module):
 
 class Model(LanguageModel):
     config_class = ZayaConfig
-    spellings = (
+    key_renames = (
         (r"\.temp$", ".qk_norm.temp"),
         (r"\.gate\.out_weight", ".gate.router_mlp.out_proj.weight"),
         (r"\.gate\.(norm|fc1|fc2)\.", r".gate.router_mlp.\1."),

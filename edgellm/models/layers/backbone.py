@@ -25,7 +25,7 @@ class MixerBlock(nn.Module):
 class Backbone(LanguageModel):
     key_prefixes = ("backbone.", "")
     table_name = "embeddings.weight"
-    spellings = ((r"^embeddings\.", "embedding."),)
+    key_renames = ((r"^embeddings\.", "embedding."),)
 
     def __init__(self, config: Any, mixer: Callable[[int], nn.Module]) -> None:
         super().__init__()

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
+from edgellm import ops
 from edgellm.bundle.manifest import Task
-from edgellm.models import ops
 from edgellm.models.layers.heads import Dense, MaskedHead, task_of
 from edgellm.models.layers.mlp import PlainMlp, kernel_activation
 from edgellm.models.layers.weighted import Embedding, Linear

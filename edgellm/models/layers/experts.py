@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from torch import Tensor, nn
 
+from edgellm import ops
 from edgellm.bundle.manifest import TILE_ROWS
-from edgellm.models import ops
 from edgellm.models.layers.weighted import Matrix, Piece, parameter
 from edgellm.models.unsupported import unsupported
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from edgellm import ops
 from edgellm.bundle.manifest import Task
-from edgellm.models import ops
 from edgellm.models.layers.weighted import parameter
 from edgellm.models.unsupported import unsupported
 

@@ -6,7 +6,7 @@ from functools import partial
 from torch import Tensor, nn
 from torch.nn import functional
 
-from edgellm.models import ops
+from edgellm import ops
 from edgellm.models.layers.weighted import Linear
 from edgellm.models.unsupported import unsupported
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from edgellm import ops
 from edgellm.bundle.manifest import RecurrentState
-from edgellm.models import ops
 from edgellm.models.layers.weighted import Linear, parameter
 from edgellm.models.step import Step, select
 from edgellm.models.unsupported import unsupported
@@ -15,7 +15,7 @@ from edgellm.models.unsupported import unsupported
 CONTEXT = 1 << 20
 
 
-class Memory(nn.Module):
+class RecurrentCache(nn.Module):
     """Declares a tensor of fixed size that lives in the step's state."""
 
     def __init__(self, name: str, *shape: int) -> None:
@@ -37,7 +37,7 @@ class Delay(nn.Module):
 
     def __init__(self, name: str, channels: int, back: int) -> None:
         super().__init__()
-        self.past = Memory(name, back, channels)
+        self.past = RecurrentCache(name, back, channels)
         self.register_buffer("taps", torch.empty(back + 1, channels))
         self.computed = {"taps": torch.eye(back + 1, 1, device="cpu").repeat(1, channels)}
 
@@ -54,7 +54,10 @@ class CausalConv(nn.Module):
             raise unsupported("the convolution's width", width, "2 or more")
         self.weight = parameter(channels, 1, width)
         self.bias = parameter(channels) if bias else None
-        self.past, self.activation = Memory(f"inputs.{layer}", width - 1, channels), activation
+        self.past, self.activation = (
+            RecurrentCache(f"inputs.{layer}", width - 1, channels),
+            activation,
+        )
 
     def forward(self, x: Tensor, step: Step) -> Tensor:
         taps = self.weight.flatten(1).T
@@ -86,7 +89,7 @@ class MambaMixer(nn.Module):
         self.dt_layernorm, self.b_layernorm, self.c_layernorm = map(norm, self.widths)
         self.A_log, self.D = parameter(channels, size), parameter(channels)
         self.out_proj = Linear(channels, hidden, bias=bias)
-        self.memory = Memory(f"scan.{layer}", channels, size)
+        self.memory = RecurrentCache(f"scan.{layer}", channels, size)
 
     def forward(self, x: Tensor, step: Step, keep: Tensor | None) -> Tensor:
         """Every token advances the state. With `keep`, only those tokens get an output."""

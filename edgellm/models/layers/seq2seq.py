@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from edgellm.models import ops
+from edgellm import ops
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.weighted import Linear
 from edgellm.models.step import Step

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from edgellm import ops
 from edgellm.bundle.manifest import KvDtype, KvState
-from edgellm.models import ops
 from edgellm.models.step import Step
 
 Run = tuple[Tensor, Tensor]  # each token's first cell, and how many it takes from there

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from edgellm.models import ops
+from edgellm import ops
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from edgellm.runtime.encoders.batches import Floats, Item, Run, run_items
 from edgellm.runtime.encoders.pooling import FUNCTIONS, finished, pooled
 from edgellm.runtime.encoders.spans import Answer, Entity, best_answer, entities
 from edgellm.runtime.encoders.tokenizing import EncoderTokenizer, Input, Tokens
-from edgellm.runtime.text import Text, checked_ids
+from edgellm.runtime.text.tokenizer import Text, checked_ids
 
 _GUESSES = 5
 _WINDOWS_AT_ONCE = 64

@@ -9,7 +9,7 @@ from tokenizers import Tokenizer, normalizers
 
 from edgellm.errors import EdgellmError, TooLong
 from edgellm.runtime.encoders.scanning import FIRST_WINDOW, ID, NO_ROWS, Rows, Scanner, rows_of
-from edgellm.runtime.text import check_utf8
+from edgellm.runtime.text.tokenizer import check_utf8
 
 Input = str | tuple[str, str]
 

@@ -12,8 +12,8 @@ import numpy as np
 import onnx_ir as ir
 
 from edgellm.bundle.manifest import Provider
-from edgellm.exporters.onnx.bodies.full import shared_gains
 from edgellm.exporters.onnx.emitter import FLOAT, HALF, Emitter
+from edgellm.exporters.onnx.fallbacks.full import shared_gains
 from edgellm.exporters.onnx.gpu.dense import MICROSOFT
 from edgellm.exporters.onnx.nodes import attribute, find_input, get_input, size
 

@@ -5,8 +5,8 @@ from collections.abc import Collection
 import onnx_ir as ir
 
 from edgellm.bundle.manifest import BLOCK
-from edgellm.exporters.onnx.bodies.dense import activated, gated
 from edgellm.exporters.onnx.emitter import FLOAT, HALF, Emitter, narrow_source
+from edgellm.exporters.onnx.fallbacks.dense import activated, gated
 from edgellm.exporters.onnx.nodes import attribute, find_input, get_input, size
 
 MICROSOFT = "com.microsoft"

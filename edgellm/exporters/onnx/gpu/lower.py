@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from edgellm.bundle.manifest import Provider
 from edgellm.exporters.capture import PARAMETER_PREFIX
-from edgellm.exporters.onnx.bodies.full import full_attention
 from edgellm.exporters.onnx.emitter import Emitter
+from edgellm.exporters.onnx.fallbacks.full import full_attention
 from edgellm.exporters.onnx.gpu import webgpu
 from edgellm.exporters.onnx.gpu.attention import Caches
 from edgellm.exporters.onnx.gpu.dense import Dense

@@ -4,11 +4,11 @@ import numpy as np
 import onnx_ir as ir
 
 from edgellm.bundle.manifest import BLOCK
-from edgellm.exporters.onnx.bodies.dense import activated
 from edgellm.exporters.onnx.emitter import FLOAT, Emitter
+from edgellm.exporters.onnx.fallbacks.dense import activated
 from edgellm.exporters.onnx.gpu.dense import MICROSOFT
 from edgellm.exporters.onnx.nodes import attribute, find_input, get_input, size
-from edgellm.models.ops import SILU
+from edgellm.ops import SILU
 
 
 def causal_conv(op: Emitter, node: ir.Node) -> list[ir.Value]:

@@ -1,0 +1,1 @@
+"""Preparing and running each engine that is compared."""

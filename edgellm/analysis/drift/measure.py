@@ -1,0 +1,83 @@
+"""Running a bundle and its Torch reference on the same text."""
+
+from os import PathLike
+
+import numpy as np
+
+from edgellm.analysis.drift import metrics
+from edgellm.analysis.drift.blame import Blame, CannotBlame, apportioned, blame
+from edgellm.analysis.drift.examples import first_divergence, worst_excerpts
+from edgellm.analysis.drift.passages import choose_passages, documents_of, first_scored
+from edgellm.analysis.drift.report import Drift, TaskDrift
+from edgellm.analysis.drift.tasks import measure_task
+from edgellm.errors import EdgellmError, whole_number
+from edgellm.models.reference.runner import Reference
+from edgellm.progress import progress
+from edgellm.quant.sources import read_model, read_recorded
+from edgellm.runtime.model import Model
+
+_GREEDY_PROMPTS = 4
+
+
+def measure(
+    model: Model, reference: str | None, text: str | PathLike[str] | None, chunks: int, blamed: bool
+) -> Drift | TaskDrift:
+    documents = documents_of(text, whole_number("chunks", chunks, 1))
+    continues = model.manifest.task == "text-generation"
+    passages = choose_passages(model, documents, chunks) if continues else []
+    cut = [passage.ids for passage in passages]
+    source_model = read_model(reference) if reference else read_recorded(model.manifest.source)
+    if source_model.model.vocab_size != model.manifest.vocab_size:
+        raise EdgellmError(
+            f"The reference has {source_model.model.vocab_size:,} tokens in its vocabulary, and "
+            f"the bundle has {model.manifest.vocab_size:,}. Name the model it was exported from."
+        )
+    source = source_model.source
+    name = reference or " with ".join(s.location for s in (source, source.adapter) if s)
+    if not continues:
+        return measure_task(model, source_model, name, documents, chunks)
+    torch_model, scores, greedy = Reference(source_model.model, source_model.weights), [], []
+    with progress("Comparing with Torch", len(cut), "passage") as bar:
+        for index, passage in enumerate(passages):
+            scores.append(_score(model, torch_model, passage.ids))
+            if index % -(-len(cut) // _GREEDY_PROMPTS) == 0:
+                greedy.append(first_divergence(model, torch_model, passage.prompt))
+            bar.update()
+    blames: list[Blame] = []
+    no_blame = None if blamed else "it was turned off"
+    try:
+        blames = blame(model, source_model, cut) if blamed else []
+    except CannotBlame as reason:
+        no_blame = str(reason)
+
+    scored = [own[first_scored(passage) :] for own, passage in zip(scores, cut, strict=True)]
+    figures = metrics.figures(scored)
+    return Drift(
+        bundle=model.bundle.folder.resolve().name,
+        precision=model.manifest.precision,
+        provider=model.engine.provider,
+        reference=name,
+        passages=len(cut),
+        tokens=sum(map(len, scored)),
+        **figures,
+        max_kl=max(float(own["kl"].max()) for own in scored),
+        intervals=metrics.intervals(scored),
+        by_position=metrics.by_position(scores),
+        greedy=sorted(greedy, key=lambda run: (run.bundle_token is None, run.same_tokens)),
+        worst=worst_excerpts(model, cut, scores),
+        blame=apportioned(blames, figures["mean_kl"]),
+        no_blame=no_blame,
+        chats=sum(passage.is_chat for passage in passages),
+    )
+
+
+def _score(model: Model, reference: Reference, passage: list[int]) -> metrics.Scores:
+    """Half a passage at a time, which bounds the logits in memory."""
+    first, sequence, scores = first_scored(passage), model.start(), []
+    halves = [passage[:first], passage[first:-1]]
+    for half, expected in zip(halves, reference.feed(halves), strict=True):
+        targets = passage[sequence.length + 1 :][: len(half)]
+        scores.append(
+            metrics.score(sequence.feed(half, all_logits=True), expected.numpy(), targets)
+        )
+    return np.concatenate(scores)

@@ -1,0 +1,1 @@
+"""PEFT adapters, merged into a checkpoint's tensors as they are read."""

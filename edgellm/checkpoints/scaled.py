@@ -1,0 +1,54 @@
+"""FP8 and FP4 checkpoints, in which a matrix has a scale for each block of its values."""
+
+import re
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from edgellm.checkpoints.shards import Index, Shards
+from edgellm.errors import EdgellmError
+from edgellm.models.unsupported import fp8_block_size
+
+_SCALE = re.compile(r"(.*)\.(scale|weight_scale_inv)")
+_FP4_BLOCK = 32
+_MAGNITUDES = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+_FP4 = torch.cat([_MAGNITUDES, -_MAGNITUDES])  # by code; the first of two is a byte's low half
+
+
+class Scaled:
+    """Reads as a float checkpoint. The scales are not among its tensors."""
+
+    def __init__(self, shards: Shards, quantization: dict[str, Any]) -> None:
+        self._shards, self.shapes = shards, dict(shards.shapes)
+        self._scales: dict[str, tuple[str, tuple[int, int]]] = {}
+        for key in shards.shapes:
+            match = _SCALE.fullmatch(key)
+            if not match or len(shape := self.shapes.get(own := f"{match[1]}.weight", ())) != 2:
+                continue
+            rows, columns = shape
+            block = fp8_block_size(quantization)
+            if not shards.stored(own, slice(1)).is_floating_point():
+                block, columns = (1, _FP4_BLOCK), 2 * columns
+            if self.shapes.pop(key) != (-(-rows // block[0]), -(-columns // block[1])):
+                raise EdgellmError(
+                    f"{key} lacks a scale for each {block[0]} by {block[1]} block of {own}. "
+                    "Use the config that was saved with these weights."
+                )
+            self.shapes[own], self._scales[own] = (rows, columns), (key, block)
+
+    def read(self, key: str, index: Index) -> Tensor:
+        if key not in self._scales:
+            return self._shards.read(key, index)
+        (rows,) = index if isinstance(index, tuple) else (index,)
+        assert isinstance(rows, slice)
+        (count, columns), (name, (height, width)) = self.shapes[key], self._scales[key]
+        codes, (start, stop, _) = self._shards.stored(key, rows), rows.indices(count)
+        if not codes.is_floating_point():
+            codes = codes.view(torch.uint8).int()
+            codes = _FP4[torch.stack([codes & 15, codes >> 4], dim=2).flatten(1)]
+        scales = self._shards.stored(name, slice(start // height, -(-stop // height)))
+        # A byte is an exponent, whether or not its type says so.
+        scales = (scales.float() - 127).exp2() if scales.dtype == torch.uint8 else scales.float()
+        scales = scales[torch.arange(start, stop) // height - start // height]
+        return codes.float() * scales.repeat_interleave(width, dim=1)[:, :columns]

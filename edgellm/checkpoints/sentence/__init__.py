@@ -1,0 +1,1 @@
+"""What a folder says of an encoder's embeddings, scores and labels."""

@@ -1,0 +1,1 @@
+"""A checkpoint's tokenizer, chat templates and generation settings."""

@@ -1,0 +1,1 @@
+"""Running a Torch definition while its weights stay on disk."""

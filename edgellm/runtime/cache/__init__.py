@@ -1,0 +1,1 @@
+"""KV caches and recurrent state, their snapshots, and prefix reuse."""

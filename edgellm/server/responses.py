@@ -1,0 +1,104 @@
+"""What chats and completions share. Each is a stream of chunks, which may be joined into one."""
+
+import secrets
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, field
+
+from edgellm.errors import EdgellmError
+from edgellm.runtime.generation import Generation
+from edgellm.runtime.sampling.selector import Token
+from edgellm.server.admission import Cancelled as Cancelled
+from edgellm.server.admission import FairSemaphore
+from edgellm.server.errors import Json
+from edgellm.server.schemas import Writing
+
+Chunks = Generator[Json, None, None]
+
+# Each of these replies has its own state and uses every core, so more at once would gain nothing.
+_ALONE = FairSemaphore(2)
+_PASSED_ON = (
+    *("max_tokens", "min_tokens", "stop", "num_beams", "speculate", "regex", "grammar"),
+    *("temperature", "top_k", "top_p", "min_p"),
+    *("repetition_penalty", "frequency_penalty", "presence_penalty", "logit_bias"),
+)
+
+
+@dataclass
+class Usage:
+    cancelled: Cancelled
+    prompts: list[Generation] = field(default_factory=list)  # replies whose prompt is counted
+    _prompt_tokens: int = 0
+    _cached_tokens: int = 0
+    _written_tokens: int = 0
+
+    def read(self, reply: Generation) -> Iterator[tuple[str, list[Token]]]:
+        """Each piece of text, and the tokens since the last."""
+        reply.cancelled, told = self.cancelled, 0
+        with _ALONE.held(self.cancelled) if reply.runs_alone else nullcontext(), closing(reply):
+            for piece in reply:
+                tokens, told = reply.tokens[told:], len(reply.tokens)
+                yield piece, tokens
+            if reply.tokens[told:]:
+                yield "", reply.tokens[told:]
+        self._written_tokens += len(reply.tokens)
+        if reply in self.prompts:
+            self._prompt_tokens += len(reply.prompt_ids)
+            self._cached_tokens += reply.reused_tokens
+
+    @property
+    def counts(self) -> Json:
+        return {
+            "prompt_tokens": self._prompt_tokens,
+            "completion_tokens": self._written_tokens,
+            "total_tokens": self._prompt_tokens + self._written_tokens,
+            "prompt_tokens_details": {"cached_tokens": self._cached_tokens},
+        }
+
+
+def options_of(body: Writing, choice: int) -> Json:
+    options = {name: getattr(body, name) for name in _PASSED_ON}
+    options["seed"] = None if body.seed is None else (body.seed + choice) % 2**64
+    if body.top_p == 0:  # OpenAI allows it, and it leaves one token
+        options |= {"top_p": None, "temperature": 0}
+    if (wanted := body.response_format) and wanted.type == "json_object":
+        options["json_schema"] = {"type": "object"}
+    elif wanted and wanted.type == "json_schema":
+        if not wanted.json_schema:
+            raise EdgellmError("A response_format of type json_schema needs its `json_schema`.")
+        options["json_schema"] = wanted.json_schema.schema
+    return options
+
+
+def in_chunks(
+    body: Writing, kind: str, parts: Iterator[Json], usage: Usage, blank: Callable[[], Json]
+) -> Chunks:
+    """`parts` are chunks' choices. `blank` makes a whole choice, to add them to."""
+    is_chat = kind == "chat.completion"
+    head = {
+        "id": ("chatcmpl-" if is_chat else "cmpl-") + secrets.token_hex(12),
+        "object": f"{kind}.chunk" if is_chat and body.stream else kind,
+        "created": int(time.time()),
+        "model": body.model,
+    }
+    choices: dict[int, Json] = {}
+    for part in parts:
+        if body.stream:
+            yield head | {"choices": [{"logprobs": None, "finish_reason": None} | part]}
+            continue
+        if (index := part.pop("index")) not in choices:
+            choices[index] = {"index": index, "logprobs": None} | blank()
+        _add(choices[index], {"message" if key == "delta" else key: part[key] for key in part})
+    if not body.stream or body.stream_options.include_usage:
+        yield head | {"choices": list(choices.values()), "usage": usage.counts}
+
+
+def _add(whole: Json, part: Json) -> None:
+    for key, value in part.items():
+        if isinstance(value, dict) and whole.get(key):
+            _add(whole[key], value)
+        elif whole.get(key) is None:
+            whole[key] = value
+        elif value:
+            whole[key] += value
