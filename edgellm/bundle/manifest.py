@@ -1,14 +1,29 @@
 """`edgellm.json`, which says what a bundle holds and how to run it."""
 
-import math
-from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
 from edgellm.bundle.encoding import Encoding
 from edgellm.bundle.generation import GenerationDefaults
+from edgellm.bundle.graphs import DECODE as DECODE
+from edgellm.bundle.graphs import ENCODE as ENCODE
+from edgellm.bundle.graphs import HIDDEN as HIDDEN
+from edgellm.bundle.graphs import SEEN as SEEN
+from edgellm.bundle.graphs import STEP as STEP
+from edgellm.bundle.graphs import STEP_INPUTS as STEP_INPUTS
+from edgellm.bundle.graphs import InputKinds
+from edgellm.bundle.graphs import is_residual_name as is_residual_name
+from edgellm.bundle.graphs import residual_name as residual_name
+from edgellm.bundle.graphs import rows_input as rows_input
 from edgellm.bundle.records import Count, Record, Size
+from edgellm.bundle.state import KV_DTYPES as KV_DTYPES
+from edgellm.bundle.state import KvDtype as KvDtype
+from edgellm.bundle.state import KvPrecision as KvPrecision
+from edgellm.bundle.state import KvState as KvState
+from edgellm.bundle.state import RecurrentState as RecurrentState
+from edgellm.bundle.state import StateSpec as StateSpec
+from edgellm.bundle.state import state_bytes as state_bytes
 
 FORMAT_VERSION = 6
 
@@ -40,37 +55,13 @@ Provider = Literal["cpu", "cuda", "webgpu"]
 Target = Provider | Literal["optimum", "iree"]  # what reads the weights
 Dialect = Literal["linalg", "torch"]
 Activations = Literal["fp32", "fp16"]
-KvPrecision = Literal["fp32", "fp16", "int8"]
-KvDtype = Literal["float32", "float16", "int8"]
 
 FLOATS = {"fp32": "float32", "fp16": "float16"}
 BITS = {"int8": 8, "int5": 5, "int4": 4}
-KV_DTYPES: dict[KvPrecision, KvDtype] = {"fp32": "float32", "fp16": "float16", "int8": "int8"}
 BLOCK = 32  # values that share a scale, in integer weights and in an int8 cache
 TILE_ROWS = 16  # rows of an integer weight that are stored together
-STEP_TOKENS = 256
-_RESIDUAL = "residual."
-STEP_INPUTS = ("ids", "slots", "positions", "lengths", "wanted", "starts", "spans", "types")
-HIDDEN = "hidden"  # an encoder's second output
-# A module's entry points: for any count of tokens, for one, and for an encoder.
-STEP, DECODE, ENCODE = "step", "decode", "encode"
-SEEN = "seen"  # a module's input: the sequence's positions so far
 PARAMETER_SCOPE = "model"
 ARCHITECTURE = r"^(x86-64-v[23]|aarch64|sm_\d{2,3}|vulkan)$"
-
-
-def residual_name(layers: int) -> str:
-    """The graph's name for the residual stream after this many layers."""
-    return f"{_RESIDUAL}{layers}"
-
-
-def is_residual_name(name: str | None) -> bool:
-    return str(name).startswith(_RESIDUAL)
-
-
-def rows_input(table: str, key: str) -> str:
-    """The graph's name for a host table's rows, at the indices in one of the step's inputs."""
-    return f"{table}.rows" if key == "ids" else f"{table}.rows_at_{key}"
 
 
 class Source(Record, frozen=True):
@@ -95,57 +86,6 @@ class StoredTensor(Record, frozen=True):
     layout: Literal["rows", "tiles"]
     offset: Count
     scales_offset: Count | None = None
-
-
-class KvState(Record, frozen=True, tag="kv", tag_field="kind"):
-    """Keys or values of one layer. With a window it is a ring; without, it grows."""
-
-    name: str
-    dtype: KvDtype
-    heads: Size
-    head_size: Size
-    window: Size | None
-    stride: Size = 1  # tokens to a cell, in a compressed cache
-
-    def shape(self, cells: int) -> tuple[int, ...]:
-        return self.heads, cells, self.cell_size
-
-    def cells(self, tokens: int, step_tokens: int) -> int:
-        """Cells in use after `tokens` tokens, fed at most `step_tokens` at a time."""
-        # A step writes before it reads, so a ring also holds all of the step but its first token.
-        cells = -(-tokens // self.stride)
-        return min(cells, self.window + step_tokens - 1) if self.window else cells
-
-    @property
-    def cell_size(self) -> int:
-        """Values for one head of one token. In int8, each block adds its exponent."""
-        return self.head_size + (-(-self.head_size // BLOCK) if self.dtype == "int8" else 0)
-
-
-class RecurrentState(Record, frozen=True, tag="recurrent", tag_field="kind"):
-    """A tensor of fixed size, which every token rewrites."""
-
-    name: str
-    sizes: Annotated[tuple[Size, ...], Meta(min_length=1, max_length=4)]
-    dtype: Literal["float32"] = "float32"
-
-    def shape(self, cells: int) -> tuple[int, ...]:
-        return self.sizes
-
-    def cells(self, tokens: int, step_tokens: int) -> int:
-        return min(tokens, 1)
-
-
-StateSpec = KvState | RecurrentState
-
-
-def state_bytes(state: Iterable[StateSpec], tokens: int, step_tokens: int) -> int:
-    """What one sequence of this length keeps."""
-    return sum(
-        math.prod(spec.shape(cells)) * {"float32": 4, "float16": 2, "int8": 1}[spec.dtype]
-        for spec in state
-        if (cells := spec.cells(tokens, step_tokens))
-    )
 
 
 class EntryPoint(Record, frozen=True):
@@ -180,13 +120,15 @@ class Manifest(Record, frozen=True, kw_only=True):
     context: Size
     step_tokens: Size  # the most tokens in one run of the graph
     mixed_steps: bool  # whether one run may hold prefill and decode of several sequences
-    optional_logits: bool = False  # whether our kernels can run a step that wants none
-    whole_feeds: bool = False  # whether a token's result depends on the others that are fed with it
-    scratch_per_token: Count = 0  # in bytes, for such a feed
+    optional_logits: bool = False  # whether our kernels can run a step without logits
+    whole_feeds: bool = False  # whether a token's result depends on how its input is chunked
+    scratch_per_token: Count = 0  # in bytes, for a chunk of such a model
+    reusable_state: bool = False  # whether a prefix's state is the same, whatever follows it
     generation: GenerationDefaults
     encoding: Encoding | None = None
     special_tokens: dict[str, str]  # variables of the chat template
     ops: tuple[str, ...]
+    graphs: dict[str, InputKinds] = {}  # noqa: RUF012  # by ONNX file, or by MLIR entry point
     state: tuple[StateSpec, ...]
     host_tables: tuple[str, ...]  # tensors whose rows the runtime reads and feeds to the graph
     tensors: dict[str, StoredTensor]

@@ -1,7 +1,7 @@
 """What a family provides."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, ClassVar
@@ -9,12 +9,17 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 from transformers import PreTrainedConfig
 
-from edgellm.bundle.manifest import STEP_TOKENS, KvDtype, StateSpec, Task
+from edgellm.bundle.manifest import GRAPH, Task
+from edgellm.bundle.state import KvDtype, StateSpec
+from edgellm.models.graphs import Graph, Input, Tensors, state_inputs, step_inputs
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.recurrent import RecurrentCache
+from edgellm.models.layers.rope import Rope
 from edgellm.models.layers.sparse import Cells
 from edgellm.models.own_config import OwnConfig
 from edgellm.models.step import Step
+
+STEP_TOKENS = 256  # the most in a decoder's step, unless its chunks must stay whole
 
 
 def renames(names: dict[str, str]) -> tuple[tuple[str, str], ...]:
@@ -50,7 +55,6 @@ class LanguageModel(nn.Module):
     per_layer_options: ClassVar[tuple[str, ...]] = ()
     table_name: ClassVar[str] = "embed_tokens.weight"
     head_name: ClassVar[str] = "lm_head.weight"
-    step_inputs: ClassVar[tuple[str, ...]] = ("ids", "slots", "positions", "lengths", "wanted")
 
     task: Task = "text-generation"
     # Whether a token's result depends on the others of its feed, which then all take one step.
@@ -77,6 +81,33 @@ class LanguageModel(nn.Module):
         """The most tokens in one run of the graph."""
         whole = self.whole_feeds or self.task not in {"text-generation", "text2text"}
         return self.context if whole else STEP_TOKENS
+
+    @property
+    def chunk_dependent(self) -> bool:
+        return self.whole_feeds
+
+    @property
+    def reusable_state(self) -> bool:
+        """Whether a prefix's state is the same whatever follows it, and so may be cached."""
+        # Dynamic RoPE rotates keys by the length that the sequence has at the end of their chunk.
+        dynamic = any(isinstance(m, Rope) and m.kind == "dynamic" for m in self.modules())
+        return not (self.whole_feeds or dynamic)
+
+    def inputs(self, state: Sequence[StateSpec]) -> dict[str, Input]:
+        """Those of the main graph."""
+        return step_inputs("ids", "slots", "positions", "lengths", "wanted") | state_inputs(state)
+
+    def graphs(self, state: Sequence[StateSpec]) -> dict[str, Graph]:
+        """What is exported, by the name of its file. A decoder is one graph, for one step."""
+        inputs = self.inputs(state)
+
+        def run(given: Tensors) -> list[Tensor]:
+            step = Step.of(given, {n: x for n, x in given.items() if inputs[n].kind != "step"})
+            logits = self(given["ids"], step, given["wanted"])
+            return [logits, *(step.state[spec.name] for spec in state)]
+
+        outputs = ["logits", *(f"{spec.name}.next" for spec in state)]
+        return {GRAPH: Graph(inputs, outputs, run, self.stack())}
 
     def stack(self) -> nn.ModuleList:
         """`layers`, or else the longest list. Each takes the residual first, and returns it."""

@@ -1,12 +1,12 @@
 """What a model is given for one run, beside its token ids."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from edgellm.bundle.manifest import StateSpec
+from edgellm.bundle.state import StateSpec
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,14 @@ class Step:
     spans: Tensor | None = None
     types: Tensor | None = None
     source: "tuple[Tensor, Step] | None" = None  # ids and their step, if not yet encoded
+
+    @classmethod
+    def of(cls, inputs: Mapping[str, Tensor], state: dict[str, Tensor]) -> "Step":
+        """From a graph's inputs. One that a graph lacks is never read, so `positions` stands in."""
+        positions = inputs["positions"]
+        slots, lengths = (inputs.get(name, positions) for name in ("slots", "lengths"))
+        starts, spans, types = map(inputs.get, ("starts", "spans", "types"))
+        return cls(slots, positions, lengths, state, starts, spans, types)
 
     def select(self, rows: Tensor | None) -> "Step":
         """The same step, for some of its tokens."""

@@ -1,10 +1,15 @@
 """What every encoder gives the rest of edgellm."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 from torch import Tensor, nn
 
 from edgellm.bundle.encoding import PoolingMode
+from edgellm.bundle.graphs import HIDDEN
+from edgellm.bundle.manifest import GRAPH
+from edgellm.bundle.state import StateSpec
+from edgellm.models.graphs import Graph, Input, Tensors, step_inputs
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.weighted import Embedding
 from edgellm.models.step import Step
@@ -13,7 +18,6 @@ from edgellm.models.step import Step
 class TextEncoder(LanguageModel):
     """It keeps no state. Without `wanted`, it gives every token's last hidden state."""
 
-    step_inputs = ("ids", "positions", "types", "starts", "spans", "wanted")
     pooling: ClassVar[tuple[PoolingMode, ...]] = ("mean",)  # unless the checkpoint says otherwise
     padding_id: int | None = None  # if positions count on from it
 
@@ -27,6 +31,16 @@ class TextEncoder(LanguageModel):
         for layer in self.layers:
             x = layer(x, step)
         return x if wanted is None else self.head(x.index_select(0, wanted))
+
+    def inputs(self, state: Sequence[StateSpec]) -> dict[str, Input]:
+        return step_inputs("ids", "positions", "types", "starts", "spans", "wanted")
+
+    def graphs(self, state: Sequence[StateSpec]) -> dict[str, Graph]:
+        def run(given: Tensors) -> list[Tensor]:
+            hidden = self(given["ids"], Step.of(given, {}), None)
+            return [self.head(hidden.index_select(0, given["wanted"])), hidden]
+
+        return {GRAPH: Graph(self.inputs(state), ["logits", HIDDEN], run, self.stack())}
 
     def embed(self, ids: Tensor, step: Step) -> Tensor:
         raise NotImplementedError

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from torch import Tensor, nn
 
 from edgellm import ops
-from edgellm.bundle.manifest import KvDtype, KvState
+from edgellm.bundle.state import KvDtype, KvState
 from edgellm.models.layers.rope import Angles
 from edgellm.models.layers.weighted import Linear
 from edgellm.models.step import Step, select

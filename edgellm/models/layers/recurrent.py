@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from edgellm import ops
-from edgellm.bundle.manifest import RecurrentState
+from edgellm.bundle.state import RecurrentState
 from edgellm.models.layers.weighted import Linear, parameter
 from edgellm.models.step import Step, select
 from edgellm.models.unsupported import unsupported

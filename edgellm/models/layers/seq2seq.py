@@ -1,10 +1,14 @@
 """What the encoder-decoders share."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor, nn
 
 from edgellm import ops
+from edgellm.bundle.manifest import ENCODER
+from edgellm.bundle.state import StateSpec
+from edgellm.models.graphs import SOURCE_TOKENS, Graph, Input, Tensors, state_inputs, step_inputs
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.weighted import Linear
 from edgellm.models.step import Step
@@ -33,7 +37,6 @@ class Seq2Seq(LanguageModel):
     """The encoder runs once, and leaves each decoder layer the keys and values of the source."""
 
     task = "text2text"
-    step_inputs = (*LanguageModel.step_inputs, "starts", "spans")
     harmless_options = (("is_encoder_decoder", True),)
     table_name = "shared.weight"
 
@@ -45,6 +48,18 @@ class Seq2Seq(LanguageModel):
         architecture = (config.architectures or ["ForConditionalGeneration"])[0]
         if not architecture.endswith(("ForConditionalGeneration", "WithLMHeadModel")):
             raise unsupported("architectures", architecture, "ForConditionalGeneration")
+
+    def inputs(self, state: Sequence[StateSpec]) -> dict[str, Input]:
+        source = {n: Input("source", (SOURCE_TOKENS, w)) for n, w in self.source_widths().items()}
+        return super().inputs(()) | step_inputs("starts", "spans") | state_inputs(state) | source
+
+    def graphs(self, state: Sequence[StateSpec]) -> dict[str, Graph]:
+        def run(given: Tensors) -> list[Tensor]:
+            return list(self.read_source(given["ids"], Step.of(given, {})).values())
+
+        inputs = step_inputs("ids", "positions", "starts", "spans")
+        encoder = Graph(inputs, list(self.source_widths()), run, self.encoder_layers)
+        return super().graphs(state) | {ENCODER: encoder}
 
     def source_widths(self) -> dict[str, int]:
         return {m.name: len(m.kv.weight) for m in self.modules() if isinstance(m, CrossAttention)}

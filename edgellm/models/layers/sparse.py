@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from edgellm import ops
-from edgellm.bundle.manifest import KvDtype, KvState
+from edgellm.bundle.state import KvDtype, KvState
 from edgellm.models.step import Step
 
 Run = tuple[Tensor, Tensor]  # each token's first cell, and how many it takes from there
