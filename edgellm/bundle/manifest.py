@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from edgellm.bundle.encoding import Encoding
+from edgellm.bundle.formats import Format as Format
+from edgellm.bundle.formats import Layout
 from edgellm.bundle.generation import GenerationDefaults
 from edgellm.bundle.graphs import DECODE as DECODE
 from edgellm.bundle.graphs import ENCODE as ENCODE
@@ -49,7 +51,6 @@ Task = Literal[
     "fill-mask",
 ]
 Precision = Literal["fp32", "fp16", "int8", "int4"]
-Format = Literal["fp32", "fp16", "int8", "int5", "int4"]  # of one tensor
 Method = Literal["gptq", "rtn"]
 Provider = Literal["cpu", "cuda", "webgpu"]
 Target = Provider | Literal["optimum", "iree"]  # what reads the weights
@@ -83,7 +84,7 @@ class StoredTensor(Record, frozen=True):
 
     shape: tuple[Size, ...]
     format: Format
-    layout: Literal["rows", "tiles"]
+    layout: Layout
     offset: Count
     scales_offset: Count | None = None
 
@@ -112,7 +113,7 @@ class Manifest(Record, frozen=True, kw_only=True):
     provider: Provider = "cpu"
     activations: Activations = "fp32"
     fp16_products: tuple[str, ...] = ()  # by their weights; the others would overflow
-    coarse_activations: bool = False  # whether our kernels give INT8 weights 8 bits, and not 16
+    coarse_activations: bool = False  # whether INT8 matmuls may take 8-bit activations, not 16
     required_bytes: Count = 0  # of weights, below which it cannot run without thrashing
     min_onnxruntime: tuple[int, int] | None
     compiled: Compiled | None = None

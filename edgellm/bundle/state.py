@@ -6,12 +6,12 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from edgellm.bundle.formats import KV_GROUP_SIZE
 from edgellm.bundle.records import Record, Size
 
 KvPrecision = Literal["fp32", "fp16", "int8"]
 KvDtype = Literal["float32", "float16", "int8"]
 KV_DTYPES: dict[KvPrecision, KvDtype] = {"fp32": "float32", "fp16": "float16", "int8": "int8"}
-KV_BLOCK = 32  # values that share an exponent in an int8 cache
 
 
 class KvState(Record, frozen=True, tag="kv", tag_field="kind"):
@@ -35,8 +35,9 @@ class KvState(Record, frozen=True, tag="kv", tag_field="kind"):
 
     @property
     def entry_size(self) -> int:
-        """Values for one head of one token. In int8, each block adds its exponent."""
-        return self.head_size + (-(-self.head_size // KV_BLOCK) if self.dtype == "int8" else 0)
+        """Values for one head of one token. In int8, each group adds its exponent."""
+        exponents = -(-self.head_size // KV_GROUP_SIZE) if self.dtype == "int8" else 0
+        return self.head_size + exponents
 
     cells = entries
     cell_size = entry_size

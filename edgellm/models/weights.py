@@ -5,7 +5,7 @@ from typing import Protocol
 
 from torch import Tensor, nn
 
-from edgellm.bundle.manifest import TILE_ROWS
+from edgellm.bundle.formats import TILE_ROWS
 from edgellm.models.layers.weighted import Matrix
 
 _SLICE_VALUES = 1 << 20
