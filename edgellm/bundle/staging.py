@@ -1,15 +1,14 @@
 """Writing a bundle beside its destination, so that a failure leaves the earlier one whole."""
 
-import ctypes
-import fcntl
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
 
+from edgellm import system
 from edgellm.bundle.folder import is_bundle
 from edgellm.bundle.manifest import MANIFEST
 from edgellm.errors import EdgellmError
@@ -52,44 +51,34 @@ def staged(output: Path) -> Iterator[Path]:
     """Yield an empty folder, which becomes `output` if the block succeeds."""
     output = output.resolve()
     work = output.with_name(f".{output.name}.partial")
-    new, old = work / "new", work / "old"
+    new, old, lock = (work / name for name in ("new", "old", "lock"))
+    taken = EdgellmError(f"Another export is writing {output}. Wait for it to end.")
     try:
-        with _locked(work, output):
+        work.mkdir(parents=True, exist_ok=True)
+        with system.locked(lock, taken):
             try:
                 _clean(work, output)
                 new.mkdir()
                 yield new
                 for path in [*new.iterdir(), new]:
-                    _flush(path)
+                    system.flush(path)
                 check_destination(output)
                 if not output.exists():
                     new.rename(output)
-                elif not _exchange(new, output):
+                elif not system.swap_folders(new, output):
                     output.rename(old)
                     new.rename(output)
-                _flush(output.parent)
+                system.flush(output.parent)
             finally:
                 _clean(work, output)
-                work.rmdir()
+                with suppress(OSError):  # the next export may have begun in it
+                    lock.unlink()
+                    work.rmdir()
     except OSError as error:
         raise EdgellmError(
             f"Cannot write {output}: {error.strerror or error}. Free some space or choose another "
             "folder; any earlier bundle there is unchanged."
         ) from error
-
-
-@contextmanager
-def _locked(work: Path, output: Path) -> Iterator[None]:
-    work.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(work, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise EdgellmError(f"Another export is writing {output}. Wait for it to end.") from None
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _clean(work: Path, output: Path) -> None:
@@ -98,18 +87,3 @@ def _clean(work: Path, output: Path) -> None:
         (work / "old").rename(output)
     for name in ("new", "old"):
         shutil.rmtree(work / name, ignore_errors=True)
-
-
-def _exchange(first: Path, second: Path) -> bool:
-    """Swap two folders in one step, where Linux and the file system can."""
-    renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
-    at_cwd, exchange = -100, 2
-    return bool(renameat2 and renameat2(at_cwd, bytes(first), at_cwd, bytes(second), exchange) == 0)
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -3,17 +3,18 @@
 import re
 from pathlib import Path
 
-from edgellm.devices.host import system_file
+from edgellm.system import read_text
 
-_NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
+_NVIDIA_VENDOR = "0x10de"
+_DISPLAY_CLASS = "0x03"
 # Kernel drivers of GPUs that have Vulkan. A server's console and a VM's display have none.
 _VULKAN_DRIVERS = {"amdgpu", "asahi", "i915", "msm", "nouveau", "nvidia", "panthor", "v3d", "xe"}
 
 
 def has_nvidia_gpu(root: Path = Path("/")) -> bool:
     for device in root.glob("sys/bus/pci/devices/*"):
-        vendor, kind = system_file(device / "vendor"), system_file(device / "class")
-        if vendor != _NVIDIA_VENDOR or not kind.startswith(_DISPLAY_CLASS):
+        is_display = read_text(device / "class").startswith(_DISPLAY_CLASS)
+        if read_text(device / "vendor") != _NVIDIA_VENDOR or not is_display:
             continue
         driver = _driver(device)
         # A container lists its host's GPUs, and has the device files only of those it was given.
@@ -30,5 +31,5 @@ def has_vulkan_gpu(root: Path = Path("/")) -> bool:
 
 
 def _driver(device: Path) -> str | None:
-    found = re.search(r"^DRIVER=(.*)", system_file(device / "uevent"), re.MULTILINE)
+    found = re.search(r"^DRIVER=(.*)", read_text(device / "uevent"), re.MULTILINE)
     return found[1] if found else None

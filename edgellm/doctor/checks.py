@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
+from edgellm import system
 from edgellm.bundle.manifest import Provider
 from edgellm.devices import gpus, host
 from edgellm.devices.detection import Machine, detect
@@ -62,7 +63,7 @@ def _webgpu(has_gpu: bool) -> Finding:
     if not find_spec("onnxruntime_ep_webgpu"):
         return Finding("webgpu", "absent", "edgellm's `webgpu` extra adds it.")
     # It is tried even with no GPU in sight, since it finds some that we do not list.
-    return _probed("webgpu", needed=has_gpu or sys.platform != "linux")
+    return _probed("webgpu", needed=has_gpu or not system.IS_LINUX)
 
 
 def _machine(machine: Machine) -> Finding:

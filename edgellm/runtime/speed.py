@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from edgellm.devices import host
+from edgellm import system
 from edgellm.errors import EdgellmError
 from edgellm.progress import progress
 from edgellm.runtime.model import Model
@@ -70,5 +70,5 @@ def measure_speed(model: Model, prompt_tokens: int, new_tokens: int, rounds: int
         new_tokens=new_tokens,
         prefill_tokens_per_second=statistics.median(prefill),
         decode_tokens_per_second=statistics.median(decode),
-        peak_memory_bytes=host.peak_memory(),
+        peak_memory_bytes=system.peak_memory(),
     )

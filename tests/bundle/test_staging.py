@@ -5,7 +5,7 @@ import signal
 import pytest
 
 import edgellm
-from edgellm import EdgellmError
+from edgellm import EdgellmError, system
 from edgellm.bundle import staging
 from edgellm.bundle.folder import open_bundle
 from tests.support import run_python
@@ -48,7 +48,7 @@ def test_running_out_of_space_leaves_the_earlier_bundle(own_bundle, checkpoint):
 
 
 def test_a_swap_in_two_steps_is_undone_if_it_stopped_half_way(own_bundle, monkeypatch):
-    monkeypatch.setattr(staging, "_exchange", lambda *_: False)
+    monkeypatch.setattr(system, "swap_folders", lambda *_: False)
     before, work = contents(own_bundle), own_bundle.with_name(".bundle.partial")
     work.mkdir()
     own_bundle.rename(work / "old")

@@ -3,8 +3,8 @@
 import ctypes
 import os
 import weakref
-from pathlib import Path
 
+from edgellm import system
 from edgellm.bundle.folder import Bundle, digest_file
 from edgellm.errors import RunFailed
 from edgellm.runtime.backends.libraries import cpu_library
@@ -14,9 +14,11 @@ class WeightsGuard:
     """To replace or delete the file is harmless, since the mapping keeps the old one."""
 
     def __init__(self, bundle: Bundle) -> None:
-        self._path, self._digest = bundle.weights, bundle.manifest.files[bundle.weights.name]
+        self._path = bundle.weights
+        self._digest = bundle.manifest.files[bundle.weights.name]
         self._descriptor = os.open(self._path, os.O_RDONLY)
-        self._known, self._overwritten = os.fstat(self._descriptor), False
+        self._known = os.fstat(self._descriptor)
+        self._overwritten = False
         if library := cpu_library():
             library.edgellm_watch_file(self._descriptor)
         weakref.finalize(self, _close, self._descriptor, library)
@@ -28,9 +30,7 @@ class WeightsGuard:
         elif now.st_ctime_ns != known.st_ctime_ns and not self._overwritten:
             # `cp -p` can restore the time, so only the content tells it from `chmod`.
             if now.st_nlink == known.st_nlink:
-                self._overwritten |= (
-                    digest_file(Path(f"/dev/fd/{self._descriptor}")) != self._digest
-                )
+                self._overwritten |= digest_file(system.path_of(self._descriptor)) != self._digest
             self._known = now
         if self._overwritten:
             raise RunFailed(
