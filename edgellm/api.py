@@ -14,7 +14,8 @@ from edgellm.bundle.staging import check_destination
 from edgellm.bundle.trust import trust as vouch_for
 from edgellm.devices.detection import find_profile
 from edgellm.errors import EdgellmError, missing_extra, one_of
-from edgellm.exporters.recipe import FolderFormat, checked_recipe
+from edgellm.exporters.recipe import checked_recipe
+from edgellm.exporters.targets.abilities import FolderFormat, abilities_of
 
 if TYPE_CHECKING:
     from edgellm.analysis.drift.report import Drift, TaskDrift
@@ -37,15 +38,14 @@ def load(
 ) -> Model:
     """Open a bundle. `threads` defaults to the physical cores, within any CPU quota.
 
-    `draft` is a smaller bundle that guesses tokens, `slots` is how many replies advance together,
-    and `cache_bytes` is the memory for prefixes that later prompts may reuse.
+    `draft` is a smaller bundle for speculative decoding, `slots` is how many replies advance
+    together, and `cache_bytes` is the memory for prefixes that later prompts may reuse.
     """
     from edgellm.runtime.model import Model
 
-    own, smaller = open_bundle(Path(bundle).expanduser()), None
-    if draft is not None:
-        smaller = open_bundle(Path(draft).expanduser())
-    return Model(own, provider, threads, smaller, slots, cache_bytes)
+    opened = open_bundle(Path(bundle).expanduser())
+    draft_model = None if draft is None else open_bundle(Path(draft).expanduser())
+    return Model(opened, provider, threads, draft_model, slots, cache_bytes)
 
 
 def trust(bundle: Location) -> None:
@@ -75,19 +75,18 @@ def export(
     PEFT adapter to merge. `source` may itself be an adapter, which names its base.
 
     `device` is a profile's name or file, or "auto" for this machine, and defaults to "cpu". With
-    it, `source` may be a quantized bundle, whose rounded weights are kept. The same holds for
+    it, `source` may be a quantized bundle, whose codes and scales are kept. The same holds for
     the other values of `format`: "mlir" writes a bundle for IREE, in the `dialect` "linalg" or
     "torch", and "optimum" writes a folder for Optimum's ORTModel classes, and no bundle.
     """
-    profile, rebuilds = find_profile(os.fspath(device or "cpu")), False
-    own = open_config(folder)[0] if is_bundle(folder := Path(source).expanduser()) else None
-    if own and (device or format != "onnx" or own.compiled):
-        asked = (precision or own.precision, method or own.method, calibration, max_size)
-        if rebuilds := asked == (own.precision, own.method, None, None):
-            precision, method = own.precision, own.method
-            if own.kv_dtype == "int8" and (
-                format == "mlir" or (format, profile.provider) == ("onnx", "cpu")
-            ):
+    profile = find_profile(os.fspath(device or "cpu"))
+    rebuilds = False
+    stored = open_config(folder)[0] if is_bundle(folder := Path(source).expanduser()) else None
+    if stored and (device or format != "onnx" or stored.compiled):
+        asked = (precision or stored.precision, method or stored.method, calibration, max_size)
+        if rebuilds := asked == (stored.precision, stored.method, None, None):
+            precision, method = stored.precision, stored.method
+            if stored.kv_dtype == "int8" and abilities_of(format, profile.provider).any_kv_type:
                 kv_cache = kv_cache or "int8"
     text = None if calibration is None else Path(calibration).expanduser()
     recipe = checked_recipe(
@@ -95,22 +94,21 @@ def export(
     )
     destination = Path(output).expanduser()
     check_destination(destination)
-    if is_bundle(destination) and destination.resolve() == Path(source).expanduser().resolve():
+    if is_bundle(destination) and destination.resolve() == folder.resolve():
         raise EdgellmError(f"{output} is the model being read. Choose another output folder.")
     with _export_extra():
         from edgellm.data.files import read_documents
+        from edgellm.exporters.targets.registry import target_for
         from edgellm.exporters.write import write_bundle
         from edgellm.quant.sources import read_model
-        from edgellm.runtime.backends.iree.packages import check_can_export
-        from edgellm.runtime.backends.libraries import onnxruntime
 
-    # The self-check needs the runtime, so say so before the long work.
-    (check_can_export if format == "mlir" else onnxruntime)()
+    target = target_for(recipe)
+    target.check_installed()
     documents = read_documents(text) if text else None
     source_model = read_model(
         os.fspath(source), None if adapter is None else os.fspath(adapter), rebuilds
     )
-    return write_bundle(source_model, destination, recipe, documents)
+    return write_bundle(source_model, destination, target, documents)
 
 
 def quantize(

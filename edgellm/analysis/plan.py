@@ -5,24 +5,19 @@ from dataclasses import dataclass
 from typing import get_args
 
 from edgellm.analysis.inspect import read_config
-from edgellm.bundle.manifest import (
-    BITS,
-    KV_DTYPES,
-    KvPrecision,
-    Manifest,
-    Precision,
-    state_bytes,
-)
+from edgellm.bundle.manifest import KV_DTYPES, KvPrecision, Manifest, Precision, state_bytes
 from edgellm.devices import host, nvidia
 from edgellm.devices.detection import available_memory
 from edgellm.devices.profiles import Profile
 from edgellm.errors import EdgellmError, whole_number
-from edgellm.exporters.recipe import FolderFormat, Recipe, checked_recipe
+from edgellm.exporters.recipe import Recipe, checked_recipe
 from edgellm.exporters.residency import residency
+from edgellm.exporters.targets.abilities import FolderFormat, abilities_of
+from edgellm.exporters.targets.registry import target_for
 from edgellm.models.build import build_model
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.seq2seq import Seq2Seq
-from edgellm.models.reference.model_stats import ModelStats, model_stats
+from edgellm.models.reference.model_stats import model_stats
 from edgellm.quant.weights_file import plan_tensors, rtn_formats
 from edgellm.runtime.cache.state import capacity_for
 
@@ -67,14 +62,13 @@ def plan(location: str, device: Profile, context: int | None, kv_cache: KvPrecis
     limit = manifest.context if manifest else model.context
     context = min(limit, _DEFAULT_CONTEXT) if context is None else context
     whole_number("context", context, 1, limit)
-    memory, bandwidth = _memory(device), _bandwidth(device)
+    memory = _memory(device)
+    bandwidth = _bandwidth(device)
     kind: FolderFormat = "mlir" if manifest and manifest.compiled else "onnx"
-    if (
-        manifest
-        and (kind == "mlir" or device.provider == manifest.provider == "cpu")
-        and not kv_cache
-    ):
-        kv_cache = next(name for name, dtype in KV_DTYPES.items() if dtype == manifest.kv_dtype)
+    if manifest and not kv_cache:
+        providers = (manifest.provider, device.provider)
+        if all(abilities_of(kind, provider).any_kv_type for provider in providers):
+            kv_cache = next(name for name, dtype in KV_DTYPES.items() if dtype == manifest.kv_dtype)
 
     options = []
     for precision in [manifest.precision] if manifest else get_args(Precision):
@@ -119,12 +113,13 @@ def _bandwidth(device: Profile) -> float | None:
 
 class _Needs:
     def __init__(self, model: LanguageModel, recipe: Recipe, manifest: Manifest | None) -> None:
-        self._model, self._recipe = model, recipe
+        self._model = model
+        self._target = target_for(recipe)
         self._specs = model.state_specs(KV_DTYPES[recipe.kv_cache])
-        self._stats: ModelStats = model_stats(model, self._specs)
+        self._stats = model_stats(model, self._specs)
         formats = rtn_formats(model, recipe.precision)
         formats |= {name: t.format for name, t in manifest.tensors.items()} if manifest else {}
-        self._weights = residency(model, self._stats, plan_tensors(model, formats, recipe.provider))
+        self._weights = residency(model, self._stats, plan_tensors(model, formats, self._target))
 
     def total(self, context: int) -> int:
         return sum(self.parts(context))
@@ -134,48 +129,31 @@ class _Needs:
 
     def parts(self, context: int) -> tuple[int, int, int, int]:
         """Weights, state, scratch and the runtime itself."""
-        model, recipe, tokens = self._model, self._recipe, min(context, self._model.step_tokens)
-        if self._stats.full_attention:  # it takes a whole text at once
-            tokens = context
+        model = self._model
+        target = self._target
+        device = target.recipe.device
+        # Full attention takes a whole text at once.
+        tokens = context if self._stats.full_attention else min(context, model.step_tokens)
         scratch = tokens * self._stats.scratch_per_token
+        scratch += 4 * target.dequantized_values(self._stats)
         if isinstance(model, Seq2Seq):
             scratch += 4 * context * sum(model.source_widths().values())
-        process = int(_PROCESS_BYTES + _BYTES_PER_WORD * model.vocab_size)
-        weights = self._weights.resident
-        if recipe.provider == "cpu":
-            return (
-                weights,
-                state_bytes(self._specs, context, self._model.step_tokens),
-                scratch,
-                process,
-            )
-
-        capacity = capacity_for(context, model.context)
-        if recipe.provider == "iree":
-            if recipe.precision != "fp32":  # prefill unpacks a whole matrix, even the head
-                scratch += 4 * max(p.read for p in self._stats.products)
-        elif recipe.activations == "fp32":  # what is stored in float16 is widened
-            weights += weights if recipe.precision == "fp16" else self._weights.scales
-        if recipe.provider == "cuda" and recipe.precision in BITS:
-            # Prefill unpacks a whole matrix.
-            scratch += 4 * max(p.read for p in self._stats.products if p.in_prefill)
-        scratch += self._scores(tokens, capacity)
-        runtime = process if recipe.device.shared_memory else 0
-        runtime = process if recipe.device.provider == "cpu" else runtime + int(_GPU_BYTES)
-        return (
-            weights,
-            state_bytes(self._specs, capacity, self._model.step_tokens),
-            scratch,
-            runtime,
-        )
+        capacity = context
+        if not target.pages_state:
+            capacity = capacity_for(context, model.context)
+            scratch += self._scores(tokens, capacity)
+        runtime = int(_PROCESS_BYTES + _BYTES_PER_WORD * model.vocab_size)
+        if device.has_gpu:
+            runtime = int(_GPU_BYTES) + (runtime if device.shared_memory else 0)
+        state = state_bytes(self._specs, capacity, model.step_tokens)
+        return target.weight_memory(self._weights), state, scratch, runtime
 
     def _scores(self, tokens: int, capacity: int) -> int:
         """A mask and two sets of scores, for the layers that flash attention cannot take."""
-        flash = (self._recipe.provider, self._recipe.activations) == ("cuda", "fp16")
         sizes = (
             3 * 4 * a.heads * tokens * a.keys.cells(capacity, self._model.step_tokens)
             for a in self._stats.attention
-            if a.in_prefill and (not flash or a.biased or a.keys.window or a.keys.head_size > 256)
+            if a.in_prefill and not self._target.has_flash_attention(a)
         )
         in_full = (3 * 4 * a.heads * tokens**2 for a in self._stats.full_attention)
         return max([*sizes, *in_full], default=0)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Format = Literal["fp32", "fp16", "int8", "int5", "int4"]
+Formats = dict[str, Format]  # by tensor name
 Layout = Literal["rows", "tiles"]
 Shape = tuple[int, ...]
 

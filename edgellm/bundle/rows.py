@@ -3,51 +3,46 @@
 import math
 import os
 import weakref
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from edgellm.bundle.folder import damaged
-from edgellm.bundle.manifest import BITS, BLOCK, FLOATS, StoredTensor
+from edgellm.bundle.formats import FORMATS, Shape
+from edgellm.bundle.manifest import StoredTensor
 
-Runs = Iterable[tuple[int, int]]  # each a start and a stop
-
-
-def row_shapes(shape: tuple[int, ...], bits: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The shapes of the codes and of the scales, for integers in the `rows` layout."""
-    rows, blocks = shape[0], -(-shape[-1] // BLOCK)
-    return (rows, blocks, BLOCK * bits // 8), (rows, blocks)
+Runs = Sequence[tuple[int, int]]  # each a start and a stop
 
 
 class WeightsReader:
     def __init__(self, path: Path) -> None:
         # Opened once, since an export may replace the folder.
         self._descriptor = os.open(path, os.O_RDONLY)
-        self._path, self._size = path, os.fstat(self._descriptor).st_size
+        self._path = path
+        self._size = os.fstat(self._descriptor).st_size
         weakref.finalize(self, os.close, self._descriptor)
 
     def rows(self, stored: StoredTensor, runs: Runs) -> NDArray[np.float32]:
         """Rows of a tensor in the `rows` layout."""
-        if stored.format in FLOATS:
-            values = self.read(stored.offset, FLOATS[stored.format], stored.shape, runs)
+        format = FORMATS[stored.format]
+        if not format.quantized:
+            values = self._read(stored.offset, format.dtype, stored.shape, runs)
             return values.astype(np.float32, copy=False)
-        runs, bits = list(runs), BITS[stored.format]
-        codes_shape, scales_shape = row_shapes(stored.shape, bits)
-        codes = self.read(stored.offset, np.uint8, codes_shape, runs)
-        scales = self.read(stored.scales_offset or 0, np.float16, scales_shape, runs)
-        if bits == 4:
-            codes = np.stack([codes & 15, codes >> 4], axis=3).reshape(*scales.shape, BLOCK)
-        values = codes.astype(np.float32)
-        values -= 2 ** (bits - 1)
-        values *= scales.astype(np.float32)[..., None]
-        return np.ascontiguousarray(values.reshape(len(values), -1)[:, : stored.shape[-1]])
+        codes, scales = self.packed(stored, runs)
+        values = format.dequantize(format.unpack(codes), scales, stored.shape[-1])
+        return np.ascontiguousarray(values)
 
-    def read(
-        self, offset: int, dtype: DTypeLike, shape: tuple[int, ...], runs: Runs
-    ) -> NDArray[Any]:
+    def packed(self, stored: StoredTensor, runs: Runs) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The codes and the scales of runs of rows, or of tiles, as they are stored."""
+        format = FORMATS[stored.format]
+        codes_shape, scales_shape = format.shapes(stored.shape, stored.layout)
+        codes = self._read(stored.offset, "uint8", codes_shape, runs)
+        return codes, self._read(stored.scales_offset or 0, format.dtype, scales_shape, runs)
+
+    def _read(self, offset: int, dtype: str, shape: Shape, runs: Runs) -> NDArray[Any]:
         """Runs of the first axis of the array at `offset`."""
         row_bytes = math.prod(shape[1:]) * np.dtype(dtype).itemsize
         content = bytearray()

@@ -9,7 +9,7 @@ import click
 from edgellm import api
 from edgellm.bundle.manifest import Dialect, KvPrecision, Method, Precision
 from edgellm.cli.options import combined, json_option, print_json, print_table
-from edgellm.exporters.recipe import FolderFormat
+from edgellm.exporters.targets.abilities import FolderFormat
 
 if TYPE_CHECKING:
     from edgellm.exporters.write import Exported
@@ -36,7 +36,7 @@ _shared_options = combined(
     click.option(
         "--method",
         type=click.Choice(get_args(Method)),
-        help="How integer weights are chosen: gptq calibrates, and rtn is quick plain rounding.  "
+        help="How weights are quantized: gptq calibrates, and rtn is quick round-to-nearest.  "
         "[default: gptq for int4, rtn for int8]",
     ),
     click.option(

@@ -47,12 +47,16 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         if any(unicodedata.category(character) in _NOT_TEXT for character in self.name):
             raise ValueError("its name must be one line, with no tabs or control codes")
-        if self.provider == "cpu" and self.activations != "fp32":
+        if not self.has_gpu and self.activations != "fp32":
             raise ValueError("the CPU has only fp32 activations")
         if self.architecture and _RUNS_ON.get(self.architecture[:2], "cpu") != self.provider:
             raise ValueError(f"{self.provider} does not run {self.architecture}")
         if self.oldest_onnxruntime < (oldest := _OLDEST[self.provider]):
             raise ValueError(f"{self.provider} needs onnxruntime {oldest[0]}.{oldest[1]} or later")
+
+    @property
+    def has_gpu(self) -> bool:
+        return self.provider != "cpu"
 
     @property
     def oldest_onnxruntime(self) -> tuple[int, int]:

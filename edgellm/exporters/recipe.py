@@ -4,13 +4,14 @@ import re
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
-from typing import Literal, get_args
+from typing import get_args
 
-from edgellm.bundle.manifest import Activations, Dialect, KvPrecision, Method, Precision, Target
+from edgellm.bundle.formats import FORMATS
+from edgellm.bundle.manifest import Activations, Dialect, KvPrecision, Method, Precision
 from edgellm.devices.profiles import Profile
 from edgellm.errors import EdgellmError, one_of, whole_number
+from edgellm.exporters.targets.abilities import Abilities, FolderFormat, abilities_of
 
-FolderFormat = Literal["onnx", "mlir", "optimum"]
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 
 
@@ -21,22 +22,13 @@ class Recipe:
     kv_cache: KvPrecision
     max_bytes: int | None  # of the whole folder
     device: Profile
-    format: FolderFormat
+    abilities: Abilities
+    activations: Activations
     dialect: Dialect
 
     @property
-    def provider(self) -> Target:
-        if self.format == "onnx":
-            return self.device.provider
-        return "iree" if self.format == "mlir" else "optimum"
-
-    @property
-    def activations(self) -> Activations:
-        return "fp32" if self.format == "mlir" else _activations(self.precision, self.device)
-
-
-def _activations(precision: Precision, device: Profile) -> Activations:
-    return "fp32" if precision == "fp32" else device.activations
+    def quantized(self) -> bool:
+        return FORMATS[self.precision].quantized
 
 
 def checked_recipe(
@@ -49,33 +41,27 @@ def checked_recipe(
     folder_format: FolderFormat = "onnx",
     dialect: Dialect | None = None,
 ) -> Recipe:
-    one_of("format", folder_format, get_args(FolderFormat))
+    abilities = abilities_of(folder_format, device.provider)
     one_of("dialect", dialect or "linalg", get_args(Dialect))
-    if dialect and folder_format != "mlir":
+    if dialect and not abilities.dialects:
         raise EdgellmError("Only MLIR has a dialect. Add --format mlir, or leave out --dialect.")
-    if folder_format == "optimum":
-        if device.provider != "cpu" or (kv_cache or "fp32") != "fp32":
-            raise EdgellmError(
-                "An Optimum folder has fp32 activations and KV, on any device. Leave out --device "
-                "and --kv-cache."
-            )
-        kv_cache = "fp32"
-    if device.provider != "cpu" and folder_format == "onnx":
-        activations = _activations(precision, device)
+    activations = device.activations if abilities.fp16_activations else "fp32"
+    activations = "fp32" if precision == "fp32" else activations
+    if not abilities.any_kv_type:
         if kv_cache and kv_cache != activations:
             raise EdgellmError(
-                f"On {device.name}, the KV cache has the activations' type, {activations}, and "
-                f"cannot be {kv_cache}. Leave out --kv-cache."
+                f"For {folder_format} on {device.name}, the KV cache has the activations' type, "
+                f"{activations}, and cannot be {kv_cache}. Leave out --kv-cache."
             )
         kv_cache = activations
     kv_cache = kv_cache or ("fp32" if precision == "fp32" else "fp16")
-    # Plain rounding to 8 bits already drifts very little, and takes seconds.
+    # Round-to-nearest in 8 bits already drifts very little, and takes seconds.
     calibrated = precision == "int4" or (precision == "int8" and calibration is not None)
     method = method or ("gptq" if calibrated else "rtn")
     one_of("kv_cache", kv_cache, get_args(KvPrecision))
     one_of("precision", precision, get_args(Precision))
     one_of("method", method, get_args(Method))
-    if precision in {"fp32", "fp16"} and (method == "gptq" or calibration):
+    if not FORMATS[precision].quantized and (method == "gptq" or calibration):
         raise EdgellmError(f"{precision} weights need no calibration. Choose int4 or int8.")
     if calibration and method != "gptq":
         raise EdgellmError("The method rtn reads no calibration text. Leave out one of the two.")
@@ -86,7 +72,7 @@ def checked_recipe(
         )
     max_bytes = None if max_size is None else parse_size(max_size)
     return Recipe(
-        precision, method, kv_cache, max_bytes, device, folder_format, dialect or "linalg"
+        precision, method, kv_cache, max_bytes, device, abilities, activations, dialect or "linalg"
     )
 
 

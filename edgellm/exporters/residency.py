@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-from edgellm.bundle.manifest import StoredTensor
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.reference.model_stats import ModelStats
 from edgellm.models.weights import matrices
-from edgellm.quant.weights_file import stored_bytes
+from edgellm.quant.weights_file import Plan, stored_bytes
 
 
 @dataclass(frozen=True)
@@ -14,15 +13,16 @@ class Residency:
     """In bytes. A table that is only looked up stays on disk."""
 
     resident: int
-    per_token: int  # of the experts, only the chosen ones
+    per_token: int  # of the experts, only those that it is routed to
     scales: int
 
 
-def residency(model: LanguageModel, stats: ModelStats, plan: dict[str, StoredTensor]) -> Residency:
-    own, read = matrices(model), {id(p.weight): p.read for p in stats.products}
+def residency(model: LanguageModel, stats: ModelStats, plan: Plan) -> Residency:
+    named = matrices(model)
+    read = {id(matmul.weight): matmul.read for matmul in stats.products}
     resident = per_token = scales = 0
     for name, stored in plan.items():
-        share = read.get(id(own[name].weight), 0) / own[name].size if name in own else 1
+        share = read.get(id(named[name].weight), 0) / named[name].size if name in named else 1
         sizes = stored_bytes(stored) if share else (0, 0)
         resident += sum(sizes)
         per_token += int(sum(sizes) * share)

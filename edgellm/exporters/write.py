@@ -4,43 +4,37 @@ import hashlib
 import shutil
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 from pathlib import Path
 
-from edgellm.bundle.folder import digest_file, open_bundle
+from edgellm.bundle.folder import digest_file
+from edgellm.bundle.formats import FORMATS, Formats
 from edgellm.bundle.manifest import (
-    BITS,
     TOKENIZER,
     WEIGHTS,
     Activations,
-    Format,
     KvPrecision,
     KvState,
     Method,
     Precision,
     Provider,
-    StoredTensor,
 )
 from edgellm.bundle.staging import staged
-from edgellm.bundle.trust import stamps_folder, trust
 from edgellm.checkpoints.source import SourceModel
 from edgellm.data.layouts import Document
 from edgellm.devices import host
-from edgellm.devices.architectures import architecture_of
-from edgellm.exporters.budget import Budget
+from edgellm.exporters.budget import check_budget, plan_within_budget
 from edgellm.exporters.contents import Contents
 from edgellm.exporters.identity import exporter_identity
-from edgellm.exporters.mlir.parameters import safetensors_header
-from edgellm.exporters.optimum.check import check_folder
-from edgellm.exporters.recipe import Recipe
-from edgellm.exporters.self_check.bundles import check_bundle
 from edgellm.exporters.self_check.verdict import Check
+from edgellm.exporters.targets.base import Target
 from edgellm.quant.calibration.bit_widths import int8_formats
 from edgellm.quant.calibration.calibrate import calibrate
 from edgellm.quant.calibration.int8_costs import int8_costs
 from edgellm.quant.calibration.passages import Passages, choose_passages
 from edgellm.quant.calibration.resume_state import ResumeState
-from edgellm.quant.weights_file import file_bytes, plan_tensors, rtn_formats, write_weights
+from edgellm.quant.weights_file import Plan, file_bytes, plan_tensors, rtn_formats, write_weights
 
 
 @dataclass(frozen=True)
@@ -66,7 +60,7 @@ class Exported:
     weight_bytes: int
     folder_bytes: int
     parameters: dict[str, int]  # how many are in each format
-    left_in_float: tuple[str, ...]  # the tensors of an integer bundle that are not quantized
+    left_in_float: tuple[str, ...]  # the tensors of a quantized bundle that stay in float
     kept_in_fp16: tuple[str, ...]  # those of them that are matrices, and would drift too much
     towers_left_out: tuple[str, ...]
     self_check: Check
@@ -75,84 +69,65 @@ class Exported:
         return self.path
 
 
-def _uncalibrated_formats(
-    source_model: SourceModel, precision: Precision, scratch: Path
-) -> dict[str, Format]:
+def _uncalibrated_formats(source: SourceModel, precision: Precision, scratch: Path) -> Formats:
     # A KL needs predictions, on real text.
-    if (
-        precision != "int8"
-        or source_model.text.encoding
-        or TOKENIZER not in source_model.text.files
-    ):
-        return rtn_formats(source_model.model, precision)
-    costs = int8_costs(source_model, choose_passages(source_model, None).ids, scratch)
-    return int8_formats(source_model.model, costs)
+    if precision != "int8" or source.text.encoding or TOKENIZER not in source.text.files:
+        return rtn_formats(source.model, precision)
+    costs = int8_costs(source, choose_passages(source, None).ids, scratch)
+    return int8_formats(source.model, costs)
 
 
 def _write_files(
-    folder: Path,
-    source_model: SourceModel,
-    recipe: Recipe,
-    passages: Passages | None,
-    resume_state: ResumeState,
-) -> tuple[dict[str, StoredTensor], Calibrated | None]:
-    model, contents, calibrated = source_model.model, Contents(source_model, recipe), None
-    weights = folder / contents.weights_file
+    folder: Path, source: SourceModel, target: Target, passages: Passages | None, saved: ResumeState
+) -> tuple[Plan, Calibrated | None]:
+    contents = Contents(source, target.recipe)
+    target.check_ops(contents)
+    weights = folder / target.weights_file
+    calibrated = None
     if passages:
-        budget = Budget(model, recipe, contents)
-        job = (exporter_identity(), source_model.identity, passages.ids)
-        resumed = resume_state.begin(hashlib.sha256(repr(job).encode()).hexdigest())
+        check_budget(contents, target)
+        job = (exporter_identity(), source.identity, passages.ids)
+        resumed = saved.begin(hashlib.sha256(repr(job).encode()).hexdigest())
         calibrated = Calibrated(passages.origin, passages.tokens, resumed)
-        plan = calibrate(source_model, passages.ids, budget.plan, resume_state)
+        plan = calibrate(source, passages.ids, partial(plan_within_budget, contents, target), saved)
         # A copy, so that the work outlives a failure from here on.
-        shutil.copyfile(resume_state.folder / WEIGHTS, weights)
+        shutil.copyfile(saved.folder / WEIGHTS, weights)
     else:
-        formats = source_model.formats or _uncalibrated_formats(
-            source_model, recipe.precision, folder
-        )
-        plan = plan_tensors(model, formats, recipe.provider)
-        write_weights(weights, model, source_model.weights, plan)
-    if recipe.format == "mlir":
-        with weights.open("r+b") as file:
-            file.write(safetensors_header(plan))
-    for name, content in contents.files(plan, digest_file(weights)).items():
+        formats = source.formats or _uncalibrated_formats(source, target.recipe.precision, folder)
+        plan = plan_tensors(source.model, formats, target)
+        write_weights(weights, source.model, source.weights, plan)
+    with weights.open("r+b") as file:
+        file.write(target.header(plan))
+    for name, content in target.files(contents, plan, digest_file(weights)).items():
         (folder / name).write_bytes(content)
     return plan, calibrated
 
 
 def write_bundle(
-    source_model: SourceModel, output: Path, recipe: Recipe, documents: list[Document] | None
+    source_model: SourceModel, output: Path, target: Target, documents: list[Document] | None
 ) -> Exported:
-    if recipe.format == "mlir":
-        stamps_folder()  # a refusal comes before the long work
+    recipe = target.recipe
     resume_state = ResumeState(output)
     calibrates = recipe.method == "gptq" and not source_model.formats
     passages = choose_passages(source_model, documents) if calibrates else None
     with staged(output) as folder:
-        plan, calibrated = _write_files(folder, source_model, recipe, passages, resume_state)
+        plan, calibrated = _write_files(folder, source_model, target, passages, resume_state)
         host.release_freed_memory()
-        if recipe.format == "optimum":
-            check = check_folder(folder, source_model, plan, recipe.method).enforced()
-        else:
-            bundle = open_bundle(folder)
-            trust(bundle)
-            check = check_bundle(bundle, source_model).enforced()
+        check = target.self_check(folder, source_model, plan).enforced()
         folder_bytes = sum(path.stat().st_size for path in folder.iterdir())
     resume_state.discard()
 
-    method, state = (
-        recipe.method if recipe.precision in BITS else None,
-        source_model.model.state_specs("float32"),
-    )
+    method = recipe.method if recipe.quantized else None
+    state = source_model.model.state_specs("float32")
     parameters: Counter[str] = Counter()
     for stored in plan.values():
         parameters[stored.format] += prod(stored.shape)
-    floats = tuple(name for name, t in plan.items() if method and t.format not in BITS)
+    floats = tuple(name for name, t in plan.items() if method and not FORMATS[t.format].quantized)
     return Exported(
         path=str(output),
         device=recipe.device.name,
         provider=recipe.device.provider,
-        architecture=architecture_of(recipe.device) if recipe.format == "mlir" else None,
+        architecture=target.architecture(),
         activations=recipe.activations,
         precision=recipe.precision,
         method=method,

@@ -1,23 +1,56 @@
-"""Activations as a bundle's products see them."""
+"""How each kernel set quantizes the activations of a matmul."""
+
+from dataclasses import dataclass
 
 from torch import Tensor
 
+from edgellm.bundle.formats import FORMATS, WeightFormat
 from edgellm.bundle.manifest import Manifest
 from edgellm.models.reference.streaming import ActivationHook
-from edgellm.quant.blocks import as_multiplied
+from edgellm.quant.blocks import quantize_activations
 
 
-def activation_quantization(
-    manifest: Manifest, provider: str, kernels: str | None
-) -> ActivationHook | None:
-    """None if there is none. Only our CPU kernels and their function bodies round to integers."""
-    tiled = {name: t.format for name, t in manifest.tensors.items() if t.layout == "tiles"}
-    tiled = {} if manifest.compiled or (provider == "cuda" and kernels) else tiled
-    narrow = set(manifest.fp16_products)
+@dataclass(frozen=True)
+class _Limits:
+    """The largest integer that an activation becomes, by the weights that it meets."""
 
-    def rounded(name: str, x: Tensor) -> Tensor:
+    below_8_bits: int = 127
+    int8: int = 32767
+    coarse_int8: int = 127  # in a bundle that allows byte activations
+
+
+_LIMITS: dict[str | None, _Limits | None] = {  # every other CPU set has the defaults
+    "avx2": _Limits(coarse_int8=64),  # its byte multiply-add would overflow past this
+    None: _Limits(int8=127),  # the ONNX fallbacks
+    "cuda": None,  # it multiplies floats
+}
+
+
+def matmul_input(
+    x: Tensor, format: WeightFormat, kernels: str | None = "portable", coarse: bool = False
+) -> Tensor:
+    """`x` as these kernels multiply it with tiled weights of this format."""
+    limits = _LIMITS.get(kernels, _Limits())
+    if not limits or not format.quantized:
+        return x
+    int8 = limits.coarse_int8 if coarse else limits.int8
+    return quantize_activations(x, limits.below_8_bits if format.bits < 8 else int8)
+
+
+def activation_hook(manifest: Manifest, kernels: str | None) -> ActivationHook | None:
+    """Makes Torch treat activations as the bundle does. None if they all stay in float32."""
+    quantizes = not manifest.compiled and _LIMITS.get(kernels, _Limits())
+    tensors = manifest.tensors.items() if quantizes else ()
+    tiled = {name: FORMATS[stored.format] for name, stored in tensors if stored.layout == "tiles"}
+    in_fp16 = set(manifest.fp16_products)
+
+    def hook(name: str, x: Tensor) -> Tensor:
         if name in tiled:
-            return as_multiplied(x, tiled[name], kernels, manifest.coarse_activations)
-        return x.half().float() if name in narrow else x
+            return matmul_input(x, tiled[name], kernels, manifest.coarse_activations)
+        return x.half().float() if name in in_fp16 else x
 
-    return rounded if tiled or narrow else None
+    return hook if tiled or in_fp16 else None
+
+
+def activation_quantization(m: Manifest, _: str, kernels: str | None) -> ActivationHook | None:
+    return activation_hook(m, kernels)

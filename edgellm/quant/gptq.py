@@ -1,6 +1,6 @@
-"""Rounding a matrix so that its outputs, and not its weights, stay close (Frantar et al., 2022).
+"""GPTQ: quantizing a matrix so that its outputs stay close, not its weights (Frantar et al., 2022).
 
-Columns are rounded one at a time, and each takes over what it can of the errors before it.
+Columns are quantized one at a time, and each makes up for what it can of the errors before it.
 """
 
 from dataclasses import dataclass
@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from edgellm.bundle.manifest import BLOCK
-from edgellm.quant.blocks import Blocks, blocked, rtn_scales
+from edgellm.bundle.formats import WeightFormat
+from edgellm.quant.blocks import Blocks, _of, blocked, rtn_scales
 
 # Correlations seen in a few thousand tokens are partly chance, so they are shrunk by this much.
 _DAMPING = 0.05
@@ -20,7 +20,7 @@ _SCALE_FACTORS = (0.82, 0.86, 0.9, 0.94, 0.97, 1.0, 1.03, 1.07, 1.12)
 
 @dataclass(frozen=True)
 class Factored:
-    """The mean of x x^T over a matrix's inputs, as lower @ lower.T, weakest input first."""
+    """The damped Hessian of a matrix's inputs, as lower @ lower.T, weakest input first."""
 
     order: Tensor
     lower: Tensor
@@ -41,40 +41,45 @@ class Factored:
         return self.lower.diagonal().square()[self.order.argsort()]
 
 
-def searched_scales(weight: Tensor, bits: int, costs: Tensor) -> Tensor:
-    """For each block, the scale that gives the least squared error, weighted by `costs`."""
-    zero, costs, found = 2 ** (bits - 1), blocked(costs[None] / costs.max()), []
-    factors = weight.new_tensor(_SCALE_FACTORS if bits < 8 else (1.0, 1.01))
-    for blocks in blocked(weight).split(max(1, _SEARCHED_VALUES // weight.shape[1])):
-        plain = rtn_scales(blocks, bits)
-        unit = blocks / torch.where(plain == 0, 1, plain)[..., None]
+def searched_scales(weight: Tensor, format: WeightFormat, costs: Tensor) -> Tensor:
+    """For each group, the scale that gives the least squared error, weighted by `costs`."""
+    low, high = format.values[0], format.values[-1]
+    costs = blocked(costs[None] / costs.max(), format.group_size)
+    factors = weight.new_tensor(_SCALE_FACTORS if format.bits < 8 else (1.0, 1.01))
+    found = []
+    rows_at_once = max(1, _SEARCHED_VALUES // weight.shape[1])
+    for groups in blocked(weight, format.group_size).split(rows_at_once):
+        plain = rtn_scales(groups, format)
+        unit = groups / torch.where(plain == 0, 1, plain)[..., None]
         errors = [
-            (
-                (unit / f).round_().clamp_(-zero, zero - 1).mul_(f).sub_(unit).square_().mul_(costs)
-            ).sum(2)
+            (unit / f).round_().clamp_(low, high).mul_(f).sub_(unit).square_().mul_(costs).sum(2)
             for f in factors
         ]
         found.append(plain * factors[torch.stack(errors, dim=2).argmin(2)])
-    return torch.cat(found).half()
+    return torch.cat(found).to(getattr(torch, format.dtype))
 
 
-def gptq_quantize(weight: Tensor, bits: int, inputs: Factored) -> Blocks:
-    zero, order, lower = 2 ** (bits - 1), inputs.order, inputs.lower
-    scales = searched_scales(weight, bits, inputs.pivots)
+def gptq_quantize(weight: Tensor, format: WeightFormat | int, inputs: Factored) -> Blocks:
+    format = _of(format)
+    low, high = format.values[0], format.values[-1]
+    order, lower = inputs.order, inputs.lower
+    scales = searched_scales(weight, format, inputs.pivots)
     steps = scales.float().T.contiguous()
     inverses = torch.where(steps == 0, 0, 1 / steps)
     # Each column of the weight is a row here. `errors` holds the column itself until it is done.
-    errors, block_of = weight.T[order], (order // BLOCK).tolist()
-    codes = torch.empty_like(errors, memory_format=torch.contiguous_format)
-    errors = errors.contiguous()
+    errors = weight.T[order].contiguous()
+    group_of = (order // format.group_size).tolist()
+    codes = torch.empty_like(errors)
     for end in range(len(order), 0, -_COLUMNS_AT_ONCE):
         first = max(0, end - _COLUMNS_AT_ONCE)
         feedback = (lower[first:, first:end] / lower.diagonal()[first:end]).T.contiguous()
         targets = torch.addmm(errors[first:end], feedback[:, end - first :], errors[end:])
         for at in reversed(range(end - first)):
-            column, recent = first + at, feedback[at, at + 1 : end - first]
+            column = first + at
+            recent = feedback[at, at + 1 : end - first]
             target = targets[at].addmv_(errors[column + 1 : end].T, recent)
-            target.mul_(inverses[block_of[column]]).round_().clamp_(-zero, zero - 1)
-            errors[column].addcmul_(target, steps[block_of[column]], value=-1)
+            target.mul_(inverses[group_of[column]]).round_().clamp_(low, high)
+            errors[column].addcmul_(target, steps[group_of[column]], value=-1)
         codes[order[first:end]] = targets
-    return Blocks(blocked(codes.T).add(zero).to(torch.uint8).cpu(), scales.cpu(), bits)
+    codes = blocked(codes.T, format.group_size).add(format.zero_point)
+    return Blocks(codes.to(torch.uint8).cpu(), scales.cpu(), format)

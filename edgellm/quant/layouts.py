@@ -1,33 +1,24 @@
-"""Which layout each provider reads a matrix in."""
+"""What quantization needs to know of a target."""
+
+from typing import Any, Protocol
 
 from torch import nn
 
-from edgellm import ops
-from edgellm.bundle.manifest import BLOCK, Format, Target
-from edgellm.models.layers.experts import ExpertMatrix, Experts
-from edgellm.models.weights import matrices
+from edgellm.bundle.formats import Formats
 
 
-def stock_experts(model: nn.Module, formats: dict[str, Format], provider: Target) -> set[str]:
-    """The weights of the experts that ONNX Runtime's own operators run."""
-    found: set[str] = set()
-    for path, module in model.named_modules():
-        if provider != "webgpu" or not isinstance(module, Experts) or module.activation != ops.SILU:
-            continue
-        own = {f"{path}.{name}": matrix for name, matrix in matrices(module).items()}
-        # With 8 bits, WebGPU's QMoE gives wrong results once an expert has several tokens.
-        if all(
-            formats[name] in {"fp32", "fp16", "int4"} and matrix.weight.shape[1] % BLOCK == 0
-            for name, matrix in own.items()
-        ):
-            found.update(own)
-    return found
+class WeightLayout(Protocol):
+    """What a target asks of its weights file."""
+
+    def tiled(self, model: nn.Module, formats: Formats) -> set[str]:
+        """The matrices that are stored in tiles, if they are quantized. The others are in rows."""
+
+    def fixed_formats(self, model: nn.Module, formats: Formats) -> set[str]:
+        """The matrices that calibration may not widen."""
+
+    def header_bytes(self, model: nn.Module) -> int:
+        """The room to leave before the first tensor."""
 
 
-def for_our_kernels(model: nn.Module, formats: dict[str, Format], provider: Target) -> set[str]:
-    """These are in tiles, if they are integers. ONNX Runtime's operators and the host read rows."""
-    own = matrices(model).items()
-    if provider in {"cpu", "iree"}:
-        return {name for name, module in own if not module.on_host}
-    experts = {name for name, module in own if isinstance(module, ExpertMatrix)}
-    return experts - stock_experts(model, formats, provider)
+def stock_experts(model: nn.Module, formats: Formats, target: Any) -> Any:
+    return target.fixed_formats(model, formats)

@@ -4,7 +4,8 @@ import json
 from pathlib import Path
 
 from edgellm.bundle.folder import Bundle, damaged, is_bundle, open_bundle
-from edgellm.bundle.manifest import BITS, CONFIG, Source
+from edgellm.bundle.formats import FORMATS
+from edgellm.bundle.manifest import CONFIG, Source
 from edgellm.checkpoints.origin import locate_model, locate_recorded
 from edgellm.checkpoints.source import SourceModel, read_checkpoint
 from edgellm.checkpoints.text.assets import TextAssets
@@ -14,8 +15,8 @@ from edgellm.models.weights import tensors
 from edgellm.quant.weights_file import BundleWeights
 
 
-def read_model(location: str, adapter: str | None = None, rounded: bool = False) -> SourceModel:
-    """`rounded` allows an integer bundle."""
+def read_model(location: str, adapter: str | None = None, quantized: bool = False) -> SourceModel:
+    """`quantized` allows a bundle whose weights are quantized already."""
     folder = Path(location).expanduser()
     if not is_bundle(folder):
         return read_checkpoint(*locate_model(location, adapter))
@@ -24,9 +25,9 @@ def read_model(location: str, adapter: str | None = None, rounded: bool = False)
             f"An adapter merges into a checkpoint, and {location} is a bundle. Name its source."
         )
     bundle = open_bundle(folder)
-    if bundle.manifest.precision in BITS and not rounded:
+    if FORMATS[bundle.manifest.precision].quantized and not quantized:
         raise EdgellmError(
-            f"{location} is already {bundle.manifest.precision}, so its weights are rounded. "
+            f"{location} is already {bundle.manifest.precision}, so it is quantized. "
             f"Use its source, {bundle.manifest.source.location}, or give only --device."
         )
     return read_bundle(bundle)

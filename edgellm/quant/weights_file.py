@@ -2,68 +2,61 @@
 
 import math
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, Protocol, runtime_checkable
 
-import numpy as np
 import torch
-from msgspec.structs import replace
 from torch import Tensor, nn
 
-from edgellm.bundle.manifest import (
-    BITS,
-    FLOATS,
-    TILE_ROWS,
-    Format,
-    Precision,
-    StoredTensor,
-    Target,
-)
-from edgellm.bundle.rows import WeightsReader, row_shapes
+from edgellm.bundle.formats import FORMATS, TILE_ROWS, Formats, Layout, Shape, quantized_formats
+from edgellm.bundle.manifest import Precision, StoredTensor
+from edgellm.bundle.rows import WeightsReader
 from edgellm.errors import EdgellmError
 from edgellm.models.weights import Weights, matrices, row_slices, tensors
 from edgellm.progress import progress
 from edgellm.quant.blocks import Blocks, round_to_nearest
-from edgellm.quant.layouts import for_our_kernels
-from edgellm.quant.tiles import from_tiles, tiled_shapes, to_tiles
+from edgellm.quant.layouts import WeightLayout
+from edgellm.quant.tiles import from_tiles, to_tiles
+
+Plan = dict[str, StoredTensor]
 
 _ALIGNMENT = 64  # a cache line
-_HEADER_ENTRY = 128  # the most bytes that safetensors takes to describe a tensor, beside its name
 
 
-def rtn_formats(model: nn.Module, precision: Precision) -> dict[str, Format]:
+@runtime_checkable
+class QuantizedWeights(Protocol):
+    """A weight source whose codes and scales are copied as they are, and not quantized again."""
+
+    def blocks(self, name: str, start: int, stop: int) -> Blocks | None:
+        """Those rows, or None for a tensor of floats."""
+
+
+def rtn_formats(model: nn.Module, precision: Precision) -> Formats:
     return {
         name: "int8" if precision == "int4" and module.sensitive else precision
         for name, module in matrices(model).items()
     }
 
 
-def stored_shapes(stored: StoredTensor) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """Of an integer tensor's codes, and of its scales."""
-    shapes = tiled_shapes if stored.layout == "tiles" else row_shapes
-    return shapes(stored.shape, BITS[stored.format])
+def stored_shapes(stored: StoredTensor) -> tuple[Shape, Shape]:
+    return FORMATS[stored.format].shapes(stored.shape, stored.layout)
 
 
 def stored_bytes(stored: StoredTensor) -> tuple[int, int]:
-    """Of its values or codes, and of its scales."""
-    if stored.format in FLOATS:
-        return math.prod(stored.shape) * np.dtype(FLOATS[stored.format]).itemsize, 0
-    codes, scales = stored_shapes(stored)
-    return math.prod(codes), 2 * math.prod(scales)
+    return FORMATS[stored.format].sizes(stored.shape, stored.layout)
 
 
-def file_bytes(plan: dict[str, StoredTensor]) -> int:
+def file_bytes(plan: Plan) -> int:
     last = next(reversed(plan.values()))
     values, scales = stored_bytes(last)
     return last.scales_offset + scales if last.scales_offset else last.offset + values
 
 
-def plan_tensors(
-    model: nn.Module, formats: dict[str, Format], provider: Target
-) -> dict[str, StoredTensor]:
+def plan_tensors(model: nn.Module, formats: Formats, target: Any) -> Plan:
     """Each tensor's place. All but the matrices stay in fp32: they are small and sensitive."""
-    stored, end, ours = {}, 0, for_our_kernels(model, formats, provider)
-    if provider == "iree":  # room to describe each tensor's codes and scales, and a gap before both
-        end = sum(2 * len(name) + 4 * _HEADER_ENTRY for name in tensors(model))
+    plan = {}
+    _: WeightLayout = target
+    end = target.header_bytes(model)
+    tiled = target.tiled(model, formats)
 
     def place(size: int) -> int:
         nonlocal end
@@ -72,39 +65,36 @@ def plan_tensors(
         return start
 
     for name, tensor in tensors(model).items():
-        chosen = formats.get(name, "fp32")
-        tiled = chosen in BITS and name in ours
-        if chosen == "int5" and not tiled:
-            chosen = "int8"  # MatMulNBits lacks 5 bits, and 8 hold the same values
-        unplaced = StoredTensor(tuple(tensor.shape), chosen, "tiles" if tiled else "rows", 0)
-        values, scales = stored_bytes(unplaced)
-        offsets = {"offset": place(values), "scales_offset": place(scales) if scales else None}
-        stored[name] = replace(unplaced, **offsets)
-    return stored
+        format = FORMATS[formats.get(name, "fp32")]
+        layout: Layout = "tiles" if format.quantized and name in tiled else "rows"
+        if layout not in format.layouts:  # more bits hold the same values
+            format = next(wider for wider in quantized_formats(layout) if wider.bits > format.bits)
+        shape = tuple(tensor.shape)
+        values, scales = format.sizes(shape, layout)
+        offsets = place(values), place(scales) if scales else None
+        plan[name] = StoredTensor(shape, format.name, layout, *offsets)
+    return plan
 
 
-def write_weights(
-    path: Path, model: nn.Module, weights: Weights, plan: dict[str, StoredTensor]
-) -> None:
-    own = tensors(model)
-    total = sum(tensor.numel() for tensor in own.values())
+def write_weights(path: Path, model: nn.Module, weights: Weights, plan: Plan) -> None:
+    named = tensors(model)
+    total = sum(tensor.numel() for tensor in named.values())
     with path.open("wb") as file, progress("Writing weights", total, " weights") as bar:
         for name, stored in plan.items():
-            for start, stop in row_slices(own[name]):
+            for start, stop in row_slices(named[name]):
                 _write_rows(file, weights, name, stored, start, stop)
-                bar.update(own[name][start:stop].numel())
+                bar.update(named[name][start:stop].numel())
 
 
 def _write_rows(
     file: BinaryIO, weights: Weights, name: str, stored: StoredTensor, start: int, stop: int
 ) -> None:
-    if stored.format in BITS:
-        bits = BITS[stored.format]
-        rounded = weights.blocks(name, start, stop) if isinstance(weights, BundleWeights) else None
-        rounded = rounded or round_to_nearest(finite_rows(weights, name, start, stop), bits)
-        return write_blocks(file, name, stored, start, rounded.widened(bits))
-    rows = finite_rows(weights, name, start, stop)
-    rows = rows.half() if stored.format == "fp16" else rows
+    format = FORMATS[stored.format]
+    if format.quantized:
+        given = weights.blocks(name, start, stop) if isinstance(weights, QuantizedWeights) else None
+        blocks = given or round_to_nearest(finite_rows(weights, name, start, stop), format)
+        return write_blocks(file, name, stored, start, blocks.widened(format))
+    rows = finite_rows(weights, name, start, stop).to(getattr(torch, format.dtype))
     _check_range(name, stored, rows)
     _write_at(file, stored.offset, start, rows)
 
@@ -119,7 +109,8 @@ def finite_rows(weights: Weights, name: str, start: int, stop: int) -> Tensor:
 def write_blocks(file: BinaryIO, name: str, stored: StoredTensor, start: int, rows: Blocks) -> None:
     _check_range(name, stored, rows.scales)
     if stored.layout == "tiles":
-        (codes, scales), start = to_tiles(rows), start // TILE_ROWS
+        codes, scales = to_tiles(rows)
+        start //= TILE_ROWS
     else:
         codes, scales = rows.packed(), rows.scales
     _write_at(file, stored.offset, start, codes)
@@ -141,10 +132,11 @@ def _finite(values: Tensor) -> bool:
 
 
 class BundleWeights:
-    """The values that a bundle computes with, rounding included."""
+    """The values that a bundle computes with, after quantization."""
 
-    def __init__(self, path: Path, plan: dict[str, StoredTensor]) -> None:
-        self._tensors, self._reader = plan, WeightsReader(path)
+    def __init__(self, path: Path, plan: Plan) -> None:
+        self._tensors = plan
+        self._reader = WeightsReader(path)
 
     def rows(self, name: str, start: int, stop: int) -> Tensor:
         stored = self._tensors[name]
@@ -153,18 +145,12 @@ class BundleWeights:
         return torch.from_numpy(self._reader.rows(stored, [(start, stop)]))
 
     def blocks(self, name: str, start: int, stop: int) -> Blocks | None:
-        """None for a tensor of floats."""
         stored = self._tensors[name]
-        if stored.format not in BITS:
+        if not (format := FORMATS[stored.format]).quantized:
             return None
         height = TILE_ROWS if stored.layout == "tiles" else 1
-        runs, (codes_shape, scales_shape) = (
-            [(start // height, -(-stop // height))],
-            stored_shapes(stored),
-        )
-        codes = self._reader.read(stored.offset, np.uint8, codes_shape, runs)
-        scales = self._reader.read(stored.scales_offset or 0, np.float16, scales_shape, runs)
-        read = from_tiles if stored.layout == "tiles" else Blocks.unpacked
-        whole = read(torch.from_numpy(codes), torch.from_numpy(scales))
-        own = slice(start % height, start % height + stop - start)
-        return Blocks(whole.codes[own], whole.scales[own], whole.bits)
+        unpack = from_tiles if stored.layout == "tiles" else Blocks.unpacked
+        codes, scales = self._reader.packed(stored, [(start // height, -(-stop // height))])
+        whole = unpack(torch.from_numpy(codes), torch.from_numpy(scales), format)
+        rows = slice(start % height, start % height + stop - start)
+        return Blocks(whole.codes[rows], whole.scales[rows], format)

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -6,42 +7,54 @@ from hypothesis import strategies as st
 import edgellm
 from edgellm import EdgellmError
 from edgellm.bundle.folder import open_bundle
+from edgellm.bundle.formats import FORMATS, quantized_formats
 from edgellm.quant.blocks import round_to_nearest
 from edgellm.quant.sources import read_bundle, read_model
 from edgellm.quant.tiles import from_tiles, to_tiles
 from edgellm.quant.weights_file import write_weights
 from tests.cases import VOCAB
 
-widths = st.sampled_from([4, 5, 8])
-
 
 def test_int4_gives_the_spare_code_to_the_extreme():
-    blocks = round_to_nearest(torch.tensor([[4.0, -4.0 + 1e-3, 1.2, 0.0], [0, 0, 0, 0]]), 4)
+    weight = torch.tensor([[4.0, -4.0 + 1e-3, 1.2, 0.0], [0, 0, 0, 0]])
+    blocks = round_to_nearest(weight, FORMATS["int4"])
     assert blocks.values(4).tolist() == [[4.0, -3.5, 1.0, 0.0], [0, 0, 0, 0]]
 
 
-@given(rows=st.integers(1, 40), columns=st.integers(1, 100), bits=widths)
-def test_tiles_lose_nothing(rows, columns, bits):
+@pytest.mark.parametrize("format", quantized_formats("tiles"), ids=lambda format: format.name)
+@given(rows=st.integers(1, 40), columns=st.integers(1, 100))
+def test_tiles_lose_nothing_and_have_the_shapes_of_the_table(format, rows, columns):
     torch.manual_seed(rows)
-    blocks = round_to_nearest(torch.randn(rows, columns), bits)
-    assert torch.equal(from_tiles(*to_tiles(blocks)).values(columns)[:rows], blocks.values(columns))
+    blocks = round_to_nearest(torch.randn(rows, columns), format)
+    codes, scales = to_tiles(blocks)
+    assert (codes.shape, scales.shape) == format.shapes((rows, columns), "tiles")
+    assert (codes.nbytes, scales.nbytes) == format.sizes((rows, columns), "tiles")
+    restored = from_tiles(codes, scales, format)
+    assert torch.equal(restored.values(columns)[:rows], blocks.values(columns))
 
 
-@pytest.mark.parametrize(("bits", "limit"), [(4, 0.09), (5, 0.045), (8, 0.006)])
+def test_five_bit_codes_are_packed_as_the_format_documents():
+    codes = np.zeros(32, np.uint8)
+    codes[8 * 2 + 2 * 3 + 1] = 16 + 9
+    assert FORMATS["int5"].pack(codes).tolist() == [0] * 11 + [9 << 4] + [0] * 7 + [1 << 5]
+
+
+@pytest.mark.parametrize(("name", "limit"), [("int4", 0.09), ("int5", 0.045), ("int8", 0.006)])
 @pytest.mark.parametrize("columns", [64, 72, 200])
-def test_a_partial_block_rounds_as_well_as_a_whole_one(bits, limit, columns):
+def test_a_partial_group_quantizes_as_well_as_a_whole_one(name, limit, columns):
     torch.manual_seed(0)
     weight = torch.randn(200, columns)
-    assert (round_to_nearest(weight, bits).values(columns) - weight).std() < limit
+    assert (round_to_nearest(weight, FORMATS[name]).values(columns) - weight).std() < limit
 
 
 @pytest.mark.parametrize(("precision", "limit"), [("fp16", 1e-3), ("int8", 0.006), ("int4", 0.09)])
-def test_a_bundle_reads_back_as_its_rounded_source(precision, limit, checkpoint, bundle):
+def test_a_bundle_reads_back_as_its_quantized_source(precision, limit, checkpoint, bundle):
     source = read_model(str(checkpoint("llama-mha-odd"))).weights
     opened = open_bundle(bundle("llama-mha-odd", precision))
+    weights = read_bundle(opened).weights
     for name, stored in opened.manifest.tensors.items():
         expected = source.rows(name, 3, stored.shape[0])
-        actual = read_bundle(opened).weights.rows(name, 3, stored.shape[0])
+        actual = weights.rows(name, 3, stored.shape[0])
         assert (actual - expected).norm() / expected.norm() < limit, name
 
 
@@ -72,7 +85,7 @@ def test_quantizing_a_float_bundle_equals_exporting_the_checkpoint(bundle, tmp_p
     }
 
 
-def test_rounded_weights_are_not_rounded_again(bundle, tmp_path):
+def test_quantized_weights_are_not_quantized_again(bundle, tmp_path):
     with pytest.raises(EdgellmError, match="already int8"):
         edgellm.quantize(bundle(precision="int8"), tmp_path / "int4", "int4")
 

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from edgellm.bundle.manifest import BITS, GRAPH, WEIGHTS, Method, StoredTensor
+from edgellm.bundle.formats import FORMATS
+from edgellm.bundle.manifest import GRAPH, WEIGHTS, Method
 from edgellm.bundle.steps import packed_texts
 from edgellm.checkpoints.source import SourceModel
 from edgellm.devices import host
@@ -16,16 +17,16 @@ from edgellm.exporters.self_check.weights import AuditedWeights
 from edgellm.exporters.taps import Values, tapped_graph
 from edgellm.models.reference.runner import Reference
 from edgellm.models.reference.streaming import ActivationHook
-from edgellm.quant.blocks import quantize_activations
+from edgellm.quant.activations import matmul_input
+from edgellm.quant.weights_file import Plan
 from edgellm.runtime.backends.onnx.session import WEIGHTS_FOLDER, open_session, session_options
 
 _TOKENS = 24
 
 
-def check_folder(
-    folder: Path, source_model: SourceModel, plan: dict[str, StoredTensor], method: Method
-) -> Check:
-    model, encoding = source_model.model, source_model.text.encoding
+def check_folder(folder: Path, source_model: SourceModel, plan: Plan, method: Method) -> Check:
+    model = source_model.model
+    encoding = source_model.text.encoding
     ids = np.random.default_rng(0).integers(model.vocab_size, size=min(_TOKENS, model.context))
     exported = _run(folder, ids[None], answers=model.task == "question-answering")
     weights = AuditedWeights(source_model.weights, folder / WEIGHTS, plan, method)
@@ -35,13 +36,13 @@ def check_folder(
         if not encoding:
             return reference.logits(ids.tolist(), hook=hook)
         # A classifier has outputs for the first token alone.
-        wanted = np.arange(1 if model.task == "sequence-classification" else len(ids))
-        step = packed_texts([ids.tolist()], encoding.padding_id) | {"wanted": wanted}
+        logit_indices = np.arange(1 if model.task == "sequence-classification" else len(ids))
+        step = packed_texts([ids.tolist()], encoding.padding_id) | {"wanted": logit_indices}
         outputs, hidden = reference.encode(step, hook)
         return hidden if model.task == "embedding" else outputs
 
     def quantized(name: str, x: Tensor) -> Tensor:
-        return quantize_activations(x) if plan[name].format in BITS else x
+        return matmul_input(x, FORMATS[plan[name].format], kernels=None)
 
     check = judge(model, exported, partial(in_torch, None), partial(in_torch, quantized))
     return weights.or_failure(check)

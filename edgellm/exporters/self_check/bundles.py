@@ -1,17 +1,9 @@
 """The self-check of a bundle: random tokens through its runtime, and through Torch."""
 
-import ctypes
-import mmap
-import sys
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
 
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
@@ -27,7 +19,7 @@ from edgellm.exporters.taps import TappedEngine, Values
 from edgellm.models.reference.runner import Reference
 from edgellm.models.reference.streaming import ActivationHook
 from edgellm.progress import progress
-from edgellm.quant.activations import activation_quantization
+from edgellm.quant.activations import activation_hook
 from edgellm.runtime.backends.libraries import kernel_set
 from edgellm.runtime.cache.state import Inputs
 
@@ -39,22 +31,21 @@ def check_bundle(
     bundle: Bundle, source_model: SourceModel, provider: Provider = "cpu", seed: int = 0
 ) -> Check:
     """An export checks on the CPU, since its machine may have no GPU."""
-    manifest, model = bundle.manifest, source_model.model
+    manifest = bundle.manifest
+    model = source_model.model
     ends = sorted({min(end, manifest.context) for end in _CHUNK_ENDS})
     ids = np.random.default_rng(seed).integers(manifest.vocab_size, size=ends[-1]).tolist()
     trial = (_Texts if manifest.encoding else _Sequence)(manifest, ids, ends)
 
     with progress("Checking against Torch", 2, "stage") as bar:
-        threads = max(1, host.default_threads() - 1)  # a core is left to release pages
-        engine = TappedEngine(bundle, provider, threads, copy_weights=False)
-        with _releasing_pages(bundle.weights):
-            exported = trial.on_engine(engine)
+        engine = TappedEngine(bundle, provider, host.default_threads(), copy_weights=False)
+        exported = trial.on_engine(engine)
         del engine
         bar.update()
         weights = AuditedWeights(
             source_model.weights, bundle.weights, manifest.tensors, manifest.method
         )
-        hook = activation_quantization(manifest, provider, kernel_set(provider))
+        hook = activation_hook(manifest, kernel_set(provider))
         exact = partial(trial.in_torch, Reference(model, weights), None)
         quantized = partial(trial.in_torch, Reference(model, weights, manifest.kv_dtype), hook)
         noisy = hook or manifest.kv_dtype != "float32"
@@ -65,7 +56,8 @@ class _Sequence:
     """One sequence, fed in chunks. An encoder-decoder has the first chunk as its source."""
 
     def __init__(self, manifest: Manifest, ids: list[int], ends: list[int]) -> None:
-        self._ids, self._ends = ids, ends
+        self._ids = ids
+        self._ends = ends
         self._source = ids[: ends[0]] if manifest.task == "text2text" else None
 
     def on_engine(self, engine: TappedEngine) -> Values:
@@ -101,28 +93,3 @@ def _encoded(engine: TappedEngine, step: Inputs) -> Values:
     return {
         name: torch.from_numpy(x) for name, x in engine.encoder_outputs(step, taps=True).items()
     }
-
-
-@contextmanager
-def _releasing_pages(path: Path) -> Iterator[None]:
-    """Keep unmapping the pages of `path` that the engine reads, or all would be resident."""
-    if sys.platform != "linux":
-        yield
-        return
-    maps = [m for m in psutil.Process().memory_maps(grouped=False) if m.path == str(path.resolve())]
-    ranges = [[int(address, 16) for address in m.addr.split("-")] for m in maps]
-    madvise, done = ctypes.CDLL(None).madvise, threading.Event()
-    madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
-
-    def release() -> None:
-        while not done.wait(0.002):
-            for start, end in ranges:
-                madvise(start, end - start, mmap.MADV_DONTNEED)
-
-    thread = threading.Thread(target=release)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()

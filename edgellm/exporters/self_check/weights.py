@@ -4,14 +4,15 @@ from pathlib import Path
 
 from torch import Tensor
 
-from edgellm.bundle.manifest import BITS, Method, StoredTensor
+from edgellm.bundle.formats import FORMATS
+from edgellm.bundle.manifest import Method
 from edgellm.exporters.self_check.verdict import Check
 from edgellm.models.weights import Weights
 from edgellm.quant.blocks import blocked
-from edgellm.quant.weights_file import BundleWeights
+from edgellm.quant.weights_file import BundleWeights, Plan
 
-_HALF_BITS = 11
-_LEAST_PEAK = 1e-2  # a block of smaller weights has a subnormal float16 scale
+_FP16_STEP = 2.0**-10
+_LEAST_PEAK = 1e-2  # a group of smaller weights has a subnormal float16 scale
 _NEGLIGIBLE = 1e-3
 _SCALE_ERROR = 1.25  # a scale is itself rounded
 _GPTQ_TOLERANCE = 0.35
@@ -21,23 +22,23 @@ class AuditedWeights:
     """Float32 tensors come from the source. The others come from the export, and are compared with
     the source's as they are read."""
 
-    def __init__(
-        self, source: Weights, path: Path, plan: dict[str, StoredTensor], method: Method | None
-    ) -> None:
+    def __init__(self, source: Weights, path: Path, plan: Plan, method: Method | None) -> None:
         self._calibrated = method == "gptq"
-        self._source, self._stored, self._plan = source, BundleWeights(path, plan), plan
+        self._source = source
+        self._stored = BundleWeights(path, plan)
+        self._plan = plan
         self._checks: dict[tuple[str, int, int], Check] = {}
 
     def rows(self, name: str, start: int, stop: int) -> Tensor:
-        if (stored_as := self._plan[name].format) == "fp32":
+        if (format := FORMATS[self._plan[name].format]).bits == 32:
             return self._source.rows(name, start, stop)
         rows = self._stored.rows(name, start, stop)
         if (name, start, stop) not in self._checks:
             source = self._source.rows(name, start, stop)
             if self._calibrated:
                 error, limit = _lost_share(rows, source), _GPTQ_TOLERANCE
-            else:  # rounding to nearest moves no value by more than a step
-                step = 2.0 ** (1 - BITS.get(stored_as, _HALF_BITS))
+            else:  # round-to-nearest moves no value by more than a step
+                step = 1 / format.zero_point if format.quantized else _FP16_STEP
                 error, limit = _largest_change(rows, source), _SCALE_ERROR * step
             self._checks[name, start, stop] = Check(error, limit, f"the tensor {name}")
         return rows
@@ -48,7 +49,7 @@ class AuditedWeights:
 
 
 def _largest_change(rows: Tensor, source: Tensor) -> float:
-    """As a share of the largest value in its block."""
+    """As a share of the largest value in its group."""
     changes, peaks = (blocked(x).abs().amax(2) for x in (rows - source, source))
     return float((changes / peaks.clamp(min=_LEAST_PEAK)).max())
 

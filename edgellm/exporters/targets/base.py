@@ -1,0 +1,80 @@
+"""What every target provides. The defaults are those of a bundle that ONNX Runtime runs."""
+
+from pathlib import Path
+
+from torch import nn
+
+from edgellm.bundle.folder import open_bundle
+from edgellm.bundle.formats import Formats
+from edgellm.bundle.manifest import WEIGHTS, FileDigest
+from edgellm.bundle.trust import trust
+from edgellm.checkpoints.source import SourceModel
+from edgellm.errors import EdgellmError
+from edgellm.exporters.contents import Contents
+from edgellm.exporters.recipe import Recipe
+from edgellm.exporters.residency import Residency
+from edgellm.exporters.self_check.bundles import check_bundle
+from edgellm.exporters.self_check.verdict import Check
+from edgellm.models.reference.model_stats import Attending, ModelStats
+from edgellm.models.weights import matrices
+from edgellm.quant.weights_file import Plan
+from edgellm.runtime.backends.libraries import onnxruntime
+
+_ONLY_FOR_THE_CPU = {"sparse_attention", "projected_attention", "running_max"}
+
+
+class Target:
+    """It is also the `WeightLayout` that quantization plans with."""
+
+    weights_file = WEIGHTS
+    pages_state = False  # whether state costs memory only as it is used, and attention no scratch
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+
+    def architecture(self) -> str | None:
+        """What the export is compiled for, if it is compiled."""
+        return None
+
+    def check_installed(self) -> None:
+        """The self-check needs the runtime, so say so before the long work."""
+        onnxruntime()
+
+    def check_ops(self, contents: Contents) -> None:
+        """Refuse a model that this target cannot run, before any weights are written."""
+        if missing := sorted(contents.stats.ops & _ONLY_FOR_THE_CPU):
+            raise EdgellmError(
+                f"This model needs {' and '.join(missing)}, which edgellm has only for ONNX "
+                "Runtime on a CPU. Leave out --format, and any --device with a GPU."
+            )
+
+    def tiled(self, model: nn.Module, formats: Formats) -> set[str]:
+        return {name for name, matrix in matrices(model).items() if not matrix.on_host}
+
+    def fixed_formats(self, model: nn.Module, formats: Formats) -> set[str]:
+        return set()
+
+    def header_bytes(self, model: nn.Module) -> int:
+        return 0
+
+    def header(self, plan: Plan) -> bytes:
+        return b""
+
+    def files(self, contents: Contents, plan: Plan, weights: FileDigest) -> dict[str, bytes]:
+        """All of the folder but its weights file."""
+        raise NotImplementedError
+
+    def self_check(self, folder: Path, source_model: SourceModel, plan: Plan) -> Check:
+        bundle = open_bundle(folder)
+        trust(bundle)
+        return check_bundle(bundle, source_model)
+
+    def weight_memory(self, weights: Residency) -> int:
+        return weights.resident
+
+    def dequantized_values(self, stats: ModelStats) -> int:
+        """The most weights that prefill holds in float32 at once."""
+        return 0
+
+    def has_flash_attention(self, layer: Attending) -> bool:
+        return False

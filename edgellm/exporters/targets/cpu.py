@@ -1,0 +1,40 @@
+"""ONNX Runtime on a CPU, with our kernels or their fallbacks."""
+
+import onnx_ir as ir
+
+from edgellm.bundle.manifest import GRAPH, FileDigest
+from edgellm.exporters.contents import Contents
+from edgellm.exporters.onnx.passes.empty_steps import runs_without_logits
+from edgellm.exporters.onnx.passes.fuse import fuse
+from edgellm.exporters.onnx.passes.invariance import make_batch_invariant
+from edgellm.exporters.targets.base import Target
+from edgellm.quant.weights_file import Plan
+
+
+class Cpu(Target):
+    pages_state = True
+
+    def check_ops(self, contents: Contents) -> None:
+        _ = contents.steps
+
+    def files(self, contents: Contents, plan: Plan, weights: FileDigest) -> dict[str, bytes]:
+        model = contents.source_model.model
+        # An encoder is bound by arithmetic, where a decoder waits for memory. A masked LM predicts
+        # tokens as a decoder does, and 8-bit activations would multiply its KL by three to seven.
+        coarse = bool(contents.source_model.text.encoding) and model.task != "fill-mask"
+
+        def lower(graph: ir.Graph) -> None:
+            fuse(graph, coarse=coarse, quantized=self.recipe.quantized)
+            if not model.whole_feeds:
+                make_batch_invariant(graph)
+
+        graphs = contents.lowered(plan, contents.host_tables, lower)
+        return contents.onnx_bundle(
+            graphs,
+            plan,
+            weights,
+            host_tables=contents.host_tables,
+            coarse_activations=coarse,
+            mixed_steps=not model.whole_feeds or not contents.state,
+            optional_logits=runs_without_logits(graphs[GRAPH].graph),
+        )

@@ -1,0 +1,64 @@
+"""An MLIR module, compiled by IREE for any provider."""
+
+from torch import nn
+
+from edgellm.bundle.manifest import MLIR, MODULE, PARAMETERS, Compiled, FileDigest
+from edgellm.bundle.trust import stamps_folder
+from edgellm.devices.architectures import architecture_of
+from edgellm.errors import EdgellmError
+from edgellm.exporters.contents import Contents
+from edgellm.exporters.mlir.parameters import safetensors_header
+from edgellm.exporters.targets.base import Target
+from edgellm.models.reference.model_stats import ModelStats
+from edgellm.models.weights import tensors
+from edgellm.progress import progress
+from edgellm.quant.weights_file import Plan
+from edgellm.runtime.backends.iree.compiler import compile_module, compiler_version
+from edgellm.runtime.backends.iree.packages import check_can_export
+
+_HEADER_ENTRY = 128  # the most bytes that safetensors takes to describe a tensor, beside its name
+
+
+class Iree(Target):
+    weights_file = PARAMETERS
+
+    def architecture(self) -> str:
+        return architecture_of(self.recipe.device)
+
+    def check_installed(self) -> None:
+        check_can_export()
+        stamps_folder()  # where the export will be marked as trusted
+
+    def check_ops(self, contents: Contents) -> None:
+        super().check_ops(contents)
+        if contents.stats.sorts:
+            raise EdgellmError(
+                "This model sorts its tokens, which our MLIR cannot. Leave out --format."
+            )
+        _ = contents.captures
+
+    def header_bytes(self, model: nn.Module) -> int:
+        """Room to describe each tensor's codes and scales, and a gap before both."""
+        return sum(2 * len(name) + 4 * _HEADER_ENTRY for name in tensors(model))
+
+    def header(self, plan: Plan) -> bytes:
+        return safetensors_header(plan)
+
+    def files(self, contents: Contents, plan: Plan, weights: FileDigest) -> dict[str, bytes]:
+        from edgellm.exporters.mlir.module import build_module  # it needs the `mlir` extra
+
+        dialect = self.recipe.dialect
+        tables = contents.host_tables
+        with progress("Building the module", 1, "module"):
+            text, entries = build_module(contents.captures, contents.state, plan, tables, dialect)
+        return contents.bundle(
+            {MLIR: text.encode(), MODULE: compile_module(text.encode(), self.architecture())},
+            plan,
+            {PARAMETERS: weights},
+            host_tables=tables,
+            compiled=Compiled(dialect, self.architecture(), compiler_version(), entries),
+        )
+
+    def dequantized_values(self, stats: ModelStats) -> int:
+        """Any whole matrix, even the head."""
+        return 0 if self.recipe.precision == "fp32" else max(m.read for m in stats.products)
