@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 from edgellm.bundle.folder import is_bundle, open_bundle, open_config
-from edgellm.bundle.manifest import Dialect, KvPrecision, Method, Precision
+from edgellm.bundle.manifest import Dialect, Method, Precision
 from edgellm.bundle.staging import check_destination
+from edgellm.bundle.state import KvPrecision
 from edgellm.bundle.trust import trust as vouch_for
 from edgellm.devices.detection import find_profile
 from edgellm.errors import EdgellmError, missing_extra, one_of

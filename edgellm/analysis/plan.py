@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import get_args
 
 from edgellm.analysis.inspect import read_config
-from edgellm.bundle.manifest import KV_DTYPES, KvPrecision, Manifest, Precision, state_bytes
+from edgellm.bundle.manifest import Manifest, Precision
+from edgellm.bundle.state import KV_DTYPES, KvPrecision, state_bytes
 from edgellm.devices import host, nvidia
 from edgellm.devices.detection import available_memory
 from edgellm.devices.profiles import Profile
@@ -151,7 +152,7 @@ class _Needs:
     def _scores(self, tokens: int, capacity: int) -> int:
         """A mask and two sets of scores, for the layers that flash attention cannot take."""
         sizes = (
-            3 * 4 * a.heads * tokens * a.keys.cells(capacity, self._model.step_tokens)
+            3 * 4 * a.heads * tokens * a.keys.entries(capacity, self._model.step_tokens)
             for a in self._stats.attention
             if a.in_prefill and not self._target.has_flash_attention(a)
         )

@@ -3,7 +3,7 @@
 import math
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from edgellm.bundle.folder import damaged
 from edgellm.bundle.formats import FORMATS, Shape
 from edgellm.bundle.manifest import StoredTensor
 
-Runs = Sequence[tuple[int, int]]  # each a start and a stop
+Runs = Iterable[tuple[int, int]]  # each a start and a stop
 
 
 class WeightsReader:
@@ -38,6 +38,7 @@ class WeightsReader:
     def packed(self, stored: StoredTensor, runs: Runs) -> tuple[NDArray[Any], NDArray[Any]]:
         """The codes and the scales of runs of rows, or of tiles, as they are stored."""
         format = FORMATS[stored.format]
+        runs = list(runs)
         codes_shape, scales_shape = format.shapes(stored.shape, stored.layout)
         codes = self._read(stored.offset, "uint8", codes_shape, runs)
         return codes, self._read(stored.scales_offset or 0, format.dtype, scales_shape, runs)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, get_args
 import click
 
 from edgellm import api
-from edgellm.bundle.manifest import Dialect, KvPrecision, Method, Precision
+from edgellm.bundle.manifest import Dialect, Method, Precision
+from edgellm.bundle.state import KvPrecision
 from edgellm.cli.options import combined, json_option, print_json, print_table
 from edgellm.exporters.targets.abilities import FolderFormat
 

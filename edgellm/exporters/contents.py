@@ -2,24 +2,17 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
 import onnx_ir as ir
 
 from edgellm.bundle.folder import manifest_bytes
-from edgellm.bundle.manifest import (
-    CONFIG,
-    KV_DTYPES,
-    MANIFEST,
-    WEIGHTS,
-    FileDigest,
-    Manifest,
-    StateSpec,
-)
+from edgellm.bundle.manifest import CONFIG, MANIFEST, WEIGHTS, FileDigest, Manifest
+from edgellm.bundle.state import KV_DTYPES, StateSpec
 from edgellm.checkpoints.source import SourceModel
-from edgellm.exporters.capture import Capture, capture
+from edgellm.exporters.capture import Capture, capture, input_kinds
 from edgellm.exporters.onnx.graph import lowered, translated_step
 from edgellm.exporters.ranges import fp16_matmuls
 from edgellm.exporters.recipe import Recipe
@@ -73,10 +66,16 @@ class Contents:
         fields["ops"] = tuple(dict.fromkeys(ops))
         fields["min_onnxruntime"] = self._recipe.device.oldest_onnxruntime
         files = {name: ir.to_proto(graph).SerializeToString() for name, graph in graphs.items()}
-        return self.bundle(files, plan, {WEIGHTS: weights}, **fields)
+        inputs = {name: [str(x.name) for x in model.graph.inputs] for name, model in graphs.items()}
+        return self.bundle(files, inputs, plan, {WEIGHTS: weights}, **fields)
 
     def bundle(
-        self, graphs: dict[str, bytes], plan: Plan, weights: dict[str, FileDigest], **fields: Any
+        self,
+        graphs: dict[str, bytes],
+        inputs: Mapping[str, Iterable[str]],
+        plan: Plan,
+        weights: dict[str, FileDigest],
+        **fields: Any,
     ) -> dict[str, bytes]:
         """The bundle's files, but for its weights. `fields` are a target's part of the manifest."""
         recipe = self._recipe
@@ -100,12 +99,14 @@ class Contents:
             vocab_size=model.vocab_size,
             context=model.context,
             step_tokens=model.step_tokens,
-            whole_feeds=model.whole_feeds,
-            scratch_per_token=self.stats.scratch_per_token if model.whole_feeds else 0,
+            whole_feeds=model.chunk_dependent,
+            scratch_per_token=self.stats.scratch_per_token if model.chunk_dependent else 0,
             generation=text.generation,
             encoding=text.encoding,
             special_tokens=text.special_tokens,
             state=self.state,
+            reusable_state=model.reusable_state,
+            graphs=input_kinds(model, self.state, fields["host_tables"], inputs),
             tensors=plan,
             files=dict(sorted((digests | weights).items())),
             **fields,

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import get_args
 
 from edgellm.bundle.formats import FORMATS
-from edgellm.bundle.manifest import Activations, Dialect, KvPrecision, Method, Precision
+from edgellm.bundle.manifest import Activations, Dialect, Method, Precision
+from edgellm.bundle.state import KvPrecision
 from edgellm.devices.profiles import Profile
 from edgellm.errors import EdgellmError, one_of, whole_number
 from edgellm.exporters.targets.abilities import Abilities, FolderFormat, abilities_of

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from edgellm.bundle.folder import Bundle
-from edgellm.bundle.manifest import ENCODER, GRAPH, STEP, Provider, is_residual_name
+from edgellm.bundle.graphs import STEP, is_residual_name
+from edgellm.bundle.manifest import ENCODER, GRAPH, Provider
 from edgellm.runtime.cache.state import Source
 from edgellm.runtime.engine import Engine, Step
 

@@ -10,17 +10,9 @@ from pathlib import Path
 
 from edgellm.bundle.folder import digest_file
 from edgellm.bundle.formats import FORMATS, Formats
-from edgellm.bundle.manifest import (
-    TOKENIZER,
-    WEIGHTS,
-    Activations,
-    KvPrecision,
-    KvState,
-    Method,
-    Precision,
-    Provider,
-)
+from edgellm.bundle.manifest import TOKENIZER, WEIGHTS, Activations, Method, Precision, Provider
 from edgellm.bundle.staging import staged
+from edgellm.bundle.state import KvPrecision, KvState
 from edgellm.checkpoints.source import SourceModel
 from edgellm.data.layouts import Document
 from edgellm.devices import host

@@ -11,7 +11,8 @@ import torch
 import edgellm
 from edgellm import EdgellmError
 from edgellm.bundle.folder import open_bundle
-from edgellm.bundle.manifest import ENCODER, GRAPH, residual_name
+from edgellm.bundle.graphs import residual_name
+from edgellm.bundle.manifest import ENCODER, GRAPH
 from edgellm.exporters import contents
 from edgellm.exporters.onnx.nodes import get_input, our_nodes, set_attributes, set_inputs, size
 from edgellm.exporters.self_check.bundles import check_bundle

@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from edgellm.bundle.manifest import residual_name
+from edgellm.bundle.graphs import residual_name
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.seq2seq import CrossAttention, Seq2Seq
 

@@ -64,7 +64,7 @@ def judge(
     exact = run_forced(model, exported, run_exact)
     quantized = run_forced(model, exported, run_quantized) if run_quantized else exact
     checks = [
-        Check(*_compare(exported.get(a.name), a, b, model.whole_feeds), a.label)
+        Check(*_compare(exported.get(a.name), a, b, model.chunk_dependent), a.label)
         for a, b in zip(exact, quantized, strict=True)
     ]
     failed = (check for check in checks if not check.passed)
@@ -72,7 +72,7 @@ def judge(
 
 
 def _compare(
-    actual: Tensor | None, exact: Part, quantized: Part, whole_feeds: bool
+    actual: Tensor | None, exact: Part, quantized: Part, chunk_dependent: bool
 ) -> tuple[float, float]:
     """The error and the limit of the part's worst token."""
     if actual is None or actual.shape != exact.output.shape or not actual.isfinite().all():
@@ -89,7 +89,7 @@ def _compare(
     # One token's noise is a single draw, which may happen to be small.
     noise = noise.clamp(min=noise.median())
     limits, tied = _FLOAT_TOLERANCE + _NOISE_FACTOR * noise, _near_ties(exact, quantized)
-    if exact.choices.joint or (whole_feeds and tied.any()):
+    if exact.choices.joint or (chunk_dependent and tied.any()):
         tied[:] = True
     # Near ties excuse at most half of the tokens, since a fault would show in the others too.
     ratios = errors / limits

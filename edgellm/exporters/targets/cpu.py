@@ -25,7 +25,7 @@ class Cpu(Target):
 
         def lower(graph: ir.Graph) -> None:
             fuse(graph, coarse=coarse, quantized=self.recipe.quantized)
-            if not model.whole_feeds:
+            if not model.chunk_dependent:
                 make_batch_invariant(graph)
 
         graphs = contents.lowered(plan, contents.host_tables, lower)
@@ -35,6 +35,6 @@ class Cpu(Target):
             weights,
             host_tables=contents.host_tables,
             coarse_activations=coarse,
-            mixed_steps=not model.whole_feeds or not contents.state,
+            mixed_steps=not model.chunk_dependent or not contents.state,
             optional_logits=runs_without_logits(graphs[GRAPH].graph),
         )

@@ -53,6 +53,7 @@ class Iree(Target):
             text, entries = build_module(contents.captures, contents.state, plan, tables, dialect)
         return contents.bundle(
             {MLIR: text.encode(), MODULE: compile_module(text.encode(), self.architecture())},
+            {name: entry.inputs for name, entry in entries.items()},
             plan,
             {PARAMETERS: weights},
             host_tables=tables,
