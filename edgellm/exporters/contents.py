@@ -3,13 +3,13 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import onnx_ir as ir
 
 from edgellm.bundle.folder import manifest_bytes
-from edgellm.bundle.manifest import CONFIG, MANIFEST, WEIGHTS, FileDigest, Manifest
+from edgellm.bundle.manifest import CONFIG, MANIFEST, Compiled, FileDigest, Manifest
 from edgellm.bundle.state import KV_DTYPES, StateSpec
 from edgellm.checkpoints.source import SourceModel
 from edgellm.exporters.capture import Capture, capture, input_kinds
@@ -28,6 +28,27 @@ def step_graphs(source_model: SourceModel, state: tuple[StateSpec, ...]) -> dict
         captures = capture(source_model.model, state)
         bar.update()
         return {name: translated_step(captured) for name, captured in captures.items()}
+
+
+@dataclass(frozen=True)
+class Graphs:
+    """A target's part of a bundle: its graph files, and its fields of the manifest."""
+
+    files: dict[str, bytes]
+    inputs: Mapping[str, Iterable[str]]
+    host_tables: tuple[str, ...]
+    ops: tuple[str, ...] = ()
+    coarse_activations: bool = False
+    mixed_steps: bool = False
+    optional_logits: bool = False
+    compiled: Compiled | None = None
+
+
+def onnx_graphs(models: dict[str, ir.Model], host_tables: tuple[str, ...]) -> Graphs:
+    files = {name: ir.to_proto(model).SerializeToString() for name, model in models.items()}
+    inputs = {name: [str(x.name) for x in model.graph.inputs] for name, model in models.items()}
+    ops = (function.name for model in models.values() for function in model.functions.values())
+    return Graphs(files, inputs, host_tables, tuple(dict.fromkeys(ops)))
 
 
 class Contents:
@@ -59,32 +80,15 @@ class Contents:
     ) -> dict[str, ir.Model]:
         return {name: lowered(step, plan, host_tables, lower) for name, step in self.steps.items()}
 
-    def onnx_bundle(
-        self, graphs: dict[str, ir.Model], plan: Plan, weights: FileDigest, **fields: Any
+    def bundle_files(
+        self, graphs: Graphs, plan: Plan, weights: dict[str, FileDigest]
     ) -> dict[str, bytes]:
-        ops = (function.name for graph in graphs.values() for function in graph.functions.values())
-        fields["ops"] = tuple(dict.fromkeys(ops))
-        fields["min_onnxruntime"] = self._recipe.device.oldest_onnxruntime
-        files = {name: ir.to_proto(graph).SerializeToString() for name, graph in graphs.items()}
-        inputs = {name: [str(x.name) for x in model.graph.inputs] for name, model in graphs.items()}
-        return self.bundle(files, inputs, plan, {WEIGHTS: weights}, **fields)
-
-    def bundle(
-        self,
-        graphs: dict[str, bytes],
-        inputs: Mapping[str, Iterable[str]],
-        plan: Plan,
-        weights: dict[str, FileDigest],
-        **fields: Any,
-    ) -> dict[str, bytes]:
-        """The bundle's files, but for its weights. `fields` are a target's part of the manifest."""
         recipe = self._recipe
         model = self.source_model.model
         text = self.source_model.text
         memory = residency(model, self.stats, plan)
-        files = self.config | text.files | graphs
+        files = self.config | text.files | graphs.files
         digests = {n: FileDigest(len(b), hashlib.sha256(b).hexdigest()) for n, b in files.items()}
-        fields = {"mixed_steps": not self.state, "ops": (), "min_onnxruntime": None} | fields
         manifest = Manifest(
             source=self.source_model.source,
             task=model.task,
@@ -106,9 +110,15 @@ class Contents:
             special_tokens=text.special_tokens,
             state=self.state,
             reusable_state=model.reusable_state,
-            graphs=input_kinds(model, self.state, fields["host_tables"], inputs),
+            graphs=input_kinds(model, self.state, graphs.host_tables, graphs.inputs),
             tensors=plan,
             files=dict(sorted((digests | weights).items())),
-            **fields,
+            host_tables=graphs.host_tables,
+            ops=graphs.ops,
+            coarse_activations=graphs.coarse_activations,
+            mixed_steps=graphs.mixed_steps or not self.state,
+            optional_logits=graphs.optional_logits,
+            compiled=graphs.compiled,
+            min_onnxruntime=None if graphs.compiled else recipe.device.oldest_onnxruntime,
         )
         return files | {MANIFEST: manifest_bytes(manifest)}

@@ -1,4 +1,5 @@
 import shutil
+import sys
 
 import numpy as np
 import onnx
@@ -22,12 +23,23 @@ from tests.support import (
     token_ids,
 )
 
+# Prints the peak of anonymous memory. Mapped files do not count, since the system can drop them.
 EXPORT = """
-import sys, edgellm
-from edgellm.devices import host
+import sys, threading, time, psutil, edgellm
+peak, process = 0, psutil.Process()
+def watch():
+    global peak
+    while True:
+        memory = process.memory_info()
+        peak = max(peak, memory.rss - memory.shared)
+        time.sleep(0.002)
+threading.Thread(target=watch, daemon=True).start()
 edgellm.export(*sys.argv[1:])
-print(host.peak_memory())
+print(peak)
 """
+on_linux = pytest.mark.skipif(
+    sys.platform != "linux", reason="only Linux counts mapped pages apart"
+)
 
 
 def test_the_graph_is_valid_onnx_with_no_weights_or_paths_inside(bundle):
@@ -47,35 +59,48 @@ def test_a_residual_past_the_range_of_fp16(
     name, loud, precision, bundle, checkpoint, tmp_path, monkeypatch
 ):
     """It drifts no more than the same model does with an ordinary residual."""
-    own_checkpoint = shutil.copytree(checkpoint(name), tmp_path / "source")
+    source = shutil.copytree(checkpoint(name), tmp_path / "source")
     ids = token_ids(60)
 
-    def drift(folder):
-        actual = bundle_logits(edgellm.load(folder), ids)
-        return token_errors(actual, reference_logits(own_checkpoint, ids)).mean()
+    def drift(folder, expected):
+        return token_errors(bundle_logits(edgellm.load(folder), ids), expected).mean()
 
-    ordinary = drift(bundle(name, precision))
+    ordinary = drift(bundle(name, precision), reference_logits(source, ids))
     edit_tensors(
-        own_checkpoint,
+        source,
         lambda t: t[f"model.layers.0.{loud}.weight"].mul_(1e5 if "norm" in loud else 5e4),
     )
-    model = AutoModelForCausalLM.from_pretrained(own_checkpoint)
-    assert model(torch.tensor([ids]), output_hidden_states=True).hidden_states[1].abs().max() > 1e5
+    model = AutoModelForCausalLM.from_pretrained(source)
+    with torch.no_grad():
+        expected = model(torch.tensor([ids]), output_hidden_states=True)
+    assert expected.hidden_states[1].abs().max() > 1e5
 
-    exported = edgellm.export(own_checkpoint, tmp_path / "out", precision, "rtn")
+    exported = edgellm.export(source, tmp_path / "out", precision, "rtn")
     for kernels in ("1", "0"):
         monkeypatch.setenv("EDGELLM_KERNELS", kernels)
-        assert drift(exported) < 1.5 * ordinary
+        assert drift(exported, expected.logits[0].numpy()) < 1.5 * ordinary
+
+
+@pytest.fixture(scope="module")
+def wide_checkpoints(tmp_path_factory):
+    """By their count of layers."""
+    config = SMALL | {"hidden_size": 1024, "intermediate_size": 2048}
+    folder = tmp_path_factory.mktemp("wide")
+    sources = {layers: folder / str(layers) for layers in (4, 16)}
+    for layers, source in sources.items():
+        random_model("llama", config | {"num_hidden_layers": layers}).save_pretrained(source)
+    yield sources
+    shutil.rmtree(folder)
 
 
 @pytest.mark.large
+@on_linux
 @pytest.mark.parametrize(("precision", "kernels"), [("int4", "1"), ("fp32", "1"), ("fp32", "0")])
-def test_export_memory_does_not_grow_with_the_layers(precision, kernels, tmp_path):
-    config = SMALL | {"hidden_size": 1024, "intermediate_size": 2048}
+def test_export_memory_does_not_grow_with_the_layers(
+    precision, kernels, wide_checkpoints, tmp_path
+):
     peaks = {}
-    for layers in (4, 16):
-        source = tmp_path / "source"
-        random_model("llama", config | {"num_hidden_layers": layers}).save_pretrained(source)
+    for layers, source in wide_checkpoints.items():
         done = run_python(
             EXPORT, source, tmp_path / "out", precision, "rtn", EDGELLM_KERNELS=kernels
         )
@@ -86,6 +111,7 @@ def test_export_memory_does_not_grow_with_the_layers(precision, kernels, tmp_pat
 
 
 @pytest.mark.large
+@on_linux
 def test_calibration_memory_does_not_grow_with_the_layers(tmp_path):
     config = SMALL | {"hidden_size": 256, "intermediate_size": 256, "num_key_value_heads": 4}
     peaks = {}

@@ -10,7 +10,7 @@ from edgellm.bundle.manifest import WEIGHTS, FileDigest
 from edgellm.bundle.trust import trust
 from edgellm.checkpoints.source import SourceModel
 from edgellm.errors import EdgellmError
-from edgellm.exporters.contents import Contents
+from edgellm.exporters.contents import Contents, Graphs
 from edgellm.exporters.recipe import Recipe
 from edgellm.exporters.residency import Residency
 from edgellm.exporters.self_check.bundles import check_bundle
@@ -60,9 +60,14 @@ class Target:
     def header(self, plan: Plan) -> bytes:
         return b""
 
+    def graphs(self, contents: Contents, plan: Plan) -> Graphs:
+        raise NotImplementedError
+
     def files(self, contents: Contents, plan: Plan, weights: FileDigest) -> dict[str, bytes]:
         """All of the folder but its weights file."""
-        raise NotImplementedError
+        return contents.bundle_files(
+            self.graphs(contents, plan), plan, {self.weights_file: weights}
+        )
 
     def self_check(self, folder: Path, source_model: SourceModel, plan: Plan) -> Check:
         bundle = open_bundle(folder)

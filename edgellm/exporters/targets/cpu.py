@@ -1,9 +1,11 @@
 """ONNX Runtime on a CPU, with our kernels or their fallbacks."""
 
+from dataclasses import replace
+
 import onnx_ir as ir
 
-from edgellm.bundle.manifest import GRAPH, FileDigest
-from edgellm.exporters.contents import Contents
+from edgellm.bundle.manifest import GRAPH
+from edgellm.exporters.contents import Contents, Graphs, onnx_graphs
 from edgellm.exporters.onnx.passes.empty_steps import runs_without_logits
 from edgellm.exporters.onnx.passes.fuse import fuse
 from edgellm.exporters.onnx.passes.invariance import make_batch_invariant
@@ -17,7 +19,7 @@ class Cpu(Target):
     def check_ops(self, contents: Contents) -> None:
         _ = contents.steps
 
-    def files(self, contents: Contents, plan: Plan, weights: FileDigest) -> dict[str, bytes]:
+    def graphs(self, contents: Contents, plan: Plan) -> Graphs:
         model = contents.source_model.model
         # An encoder is bound by arithmetic, where a decoder waits for memory. A masked LM predicts
         # tokens as a decoder does, and 8-bit activations would multiply its KL by three to seven.
@@ -28,13 +30,10 @@ class Cpu(Target):
             if not model.chunk_dependent:
                 make_batch_invariant(graph)
 
-        graphs = contents.lowered(plan, contents.host_tables, lower)
-        return contents.onnx_bundle(
-            graphs,
-            plan,
-            weights,
-            host_tables=contents.host_tables,
+        models = contents.lowered(plan, contents.host_tables, lower)
+        return replace(
+            onnx_graphs(models, contents.host_tables),
             coarse_activations=coarse,
-            mixed_steps=not model.chunk_dependent or not contents.state,
-            optional_logits=runs_without_logits(graphs[GRAPH].graph),
+            mixed_steps=not model.chunk_dependent,
+            optional_logits=runs_without_logits(models[GRAPH].graph),
         )

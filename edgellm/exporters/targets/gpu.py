@@ -7,8 +7,7 @@ from torch import nn
 
 from edgellm import ops
 from edgellm.bundle.formats import FORMATS, Formats
-from edgellm.bundle.manifest import FileDigest
-from edgellm.exporters.contents import Contents
+from edgellm.exporters.contents import Contents, Graphs, onnx_graphs
 from edgellm.exporters.onnx.gpu.lower import lower_for_gpu
 from edgellm.exporters.residency import Residency
 from edgellm.exporters.targets.base import Target
@@ -31,13 +30,13 @@ class _Gpu(Target):
         experts = {name for name, m in matrices(model).items() if isinstance(m, ExpertMatrix)}
         return experts - self.fixed_formats(model, formats)
 
-    def files(self, contents: Contents, plan: Plan, weights: FileDigest) -> dict[str, bytes]:
+    def graphs(self, contents: Contents, plan: Plan) -> Graphs:
         # The host does every lookup, so that no table takes GPU memory or meets a limit on size.
         looked_up = set(map(id, contents.stats.lookups))
         named = matrices(contents.source_model.model).items()
         host_tables = tuple(name for name, m in named if m.on_host or id(m.weight) in looked_up)
-        graphs = contents.lowered(plan, host_tables, partial(self.lower, contents, plan))
-        return contents.onnx_bundle(graphs, plan, weights, host_tables=host_tables)
+        models = contents.lowered(plan, host_tables, partial(self.lower, contents, plan))
+        return onnx_graphs(models, host_tables)
 
     def weight_memory(self, weights: Residency) -> int:
         if self.recipe.precision == "fp32" or self.recipe.activations == "fp16":

@@ -2,11 +2,11 @@
 
 from torch import nn
 
-from edgellm.bundle.manifest import MLIR, MODULE, PARAMETERS, Compiled, FileDigest
+from edgellm.bundle.manifest import MLIR, MODULE, PARAMETERS, Compiled
 from edgellm.bundle.trust import stamps_folder
 from edgellm.devices.architectures import architecture_of
 from edgellm.errors import EdgellmError
-from edgellm.exporters.contents import Contents
+from edgellm.exporters.contents import Contents, Graphs
 from edgellm.exporters.mlir.parameters import safetensors_header
 from edgellm.exporters.targets.base import Target
 from edgellm.models.reference.model_stats import ModelStats
@@ -44,21 +44,16 @@ class Iree(Target):
     def header(self, plan: Plan) -> bytes:
         return safetensors_header(plan)
 
-    def files(self, contents: Contents, plan: Plan, weights: FileDigest) -> dict[str, bytes]:
+    def graphs(self, contents: Contents, plan: Plan) -> Graphs:
         from edgellm.exporters.mlir.module import build_module  # it needs the `mlir` extra
 
         dialect = self.recipe.dialect
         tables = contents.host_tables
         with progress("Building the module", 1, "module"):
             text, entries = build_module(contents.captures, contents.state, plan, tables, dialect)
-        return contents.bundle(
-            {MLIR: text.encode(), MODULE: compile_module(text.encode(), self.architecture())},
-            {name: entry.inputs for name, entry in entries.items()},
-            plan,
-            {PARAMETERS: weights},
-            host_tables=tables,
-            compiled=Compiled(dialect, self.architecture(), compiler_version(), entries),
-        )
+        files = {MLIR: text.encode(), MODULE: compile_module(text.encode(), self.architecture())}
+        compiled = Compiled(dialect, self.architecture(), compiler_version(), entries)
+        return Graphs(files, {n: e.inputs for n, e in entries.items()}, tables, compiled=compiled)
 
     def dequantized_values(self, stats: ModelStats) -> int:
         """Any whole matrix, even the head."""
