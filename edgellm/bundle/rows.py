@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edgellm import system
 from edgellm.bundle.folder import damaged
 from edgellm.bundle.formats import FORMATS, Shape
 from edgellm.bundle.manifest import StoredTensor
@@ -51,7 +52,7 @@ class WeightsReader:
             if not 0 <= start <= stop <= shape[0] or offset + stop * row_bytes > self._size:
                 raise damaged(self._path.parent, f"a tensor lies outside {self._path.name}")
             size = (stop - start) * row_bytes
-            piece = os.pread(self._descriptor, size, offset + start * row_bytes)
+            piece = system.read_at(self._descriptor, offset + start * row_bytes, size)
             if len(piece) != size:
                 raise damaged(self._path.parent, f"{self._path.name} was cut short while in use")
             content += piece

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from edgellm import system
 from edgellm.bundle.manifest import Provider
 from edgellm.devices import host, nvidia
 from edgellm.devices.profiles import Profile, built_in, read_profile
@@ -24,10 +25,10 @@ class Machine:
 
 def detect(root: Path = Path("/")) -> Machine:
     board, chips = (
-        host.system_file(root / "proc/device-tree" / name) for name in ("model", "compatible")
+        system.read_text(root / "proc/device-tree" / name) for name in ("model", "compatible")
     )
     release = re.search(
-        r"R(\d+) .*?REVISION: ([\d.]+)", host.system_file(root / "etc/nv_tegra_release")
+        r"R(\d+) .*?REVISION: ([\d.]+)", system.read_text(root / "etc/nv_tegra_release")
     )
     try:
         gpu = nvidia.first_gpu()

@@ -8,6 +8,7 @@ from functools import partial
 from math import prod
 from pathlib import Path
 
+from edgellm import system
 from edgellm.bundle.folder import digest_file
 from edgellm.bundle.formats import FORMATS, Formats
 from edgellm.bundle.manifest import TOKENIZER, WEIGHTS, Activations, Method, Precision, Provider
@@ -15,7 +16,6 @@ from edgellm.bundle.staging import staged
 from edgellm.bundle.state import KvPrecision, KvState
 from edgellm.checkpoints.source import SourceModel
 from edgellm.data.layouts import Document
-from edgellm.devices import host
 from edgellm.exporters.budget import check_budget, plan_within_budget
 from edgellm.exporters.contents import Contents
 from edgellm.exporters.identity import exporter_identity
@@ -104,7 +104,7 @@ def write_bundle(
     passages = choose_passages(source_model, documents) if calibrates else None
     with staged(output) as folder:
         plan, calibrated = _write_files(folder, source_model, target, passages, resume_state)
-        host.release_freed_memory()
+        system.release_freed_memory()
         check = target.self_check(folder, source_model, plan).enforced()
         folder_bytes = sum(path.stat().st_size for path in folder.iterdir())
     resume_state.discard()

@@ -1,5 +1,4 @@
 import shutil
-import sys
 
 import numpy as np
 import onnx
@@ -9,6 +8,7 @@ from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM
 
 import edgellm
+from edgellm import system
 from tests.cases import SMALL
 from tests.support import (
     CLI,
@@ -25,21 +25,19 @@ from tests.support import (
 
 # Prints the peak of anonymous memory. Mapped files do not count, since the system can drop them.
 EXPORT = """
-import sys, threading, time, psutil, edgellm
-peak, process = 0, psutil.Process()
+import sys, threading, time, edgellm
+from edgellm import system
+peak = 0
 def watch():
     global peak
     while True:
-        memory = process.memory_info()
-        peak = max(peak, memory.rss - memory.shared)
+        peak = max(peak, system.anonymous_memory())
         time.sleep(0.002)
 threading.Thread(target=watch, daemon=True).start()
 edgellm.export(*sys.argv[1:])
 print(peak)
 """
-on_linux = pytest.mark.skipif(
-    sys.platform != "linux", reason="only Linux counts mapped pages apart"
-)
+on_linux = pytest.mark.skipif(not system.IS_LINUX, reason="only Linux counts mapped pages apart")
 
 
 def test_the_graph_is_valid_onnx_with_no_weights_or_paths_inside(bundle):
