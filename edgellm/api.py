@@ -12,7 +12,7 @@ from edgellm.bundle.folder import is_bundle, open_bundle, open_config
 from edgellm.bundle.manifest import Dialect, Method, Precision
 from edgellm.bundle.staging import check_destination
 from edgellm.bundle.state import KvPrecision
-from edgellm.bundle.trust import trust as vouch_for
+from edgellm.bundle.trust import trust as mark_trusted
 from edgellm.devices.detection import find_profile
 from edgellm.errors import EdgellmError, missing_extra, one_of
 from edgellm.exporters.recipe import checked_recipe
@@ -51,7 +51,7 @@ def load(
 
 def trust(bundle: Location) -> None:
     """Allow an MLIR bundle from another machine to run here. It holds machine code."""
-    vouch_for(open_bundle(Path(bundle).expanduser()))
+    mark_trusted(open_bundle(Path(bundle).expanduser()))
 
 
 def export(

@@ -24,7 +24,8 @@ from edgellm.runtime.cache.state import capacity_for
 
 _DEFAULT_CONTEXT = 4096
 # Measured on the CPU: Python with ONNX Runtime, a tokenizer, and a step's activations.
-_PROCESS_BYTES, _BYTES_PER_WORD = 86e6, 450
+_PROCESS_BYTES = 86e6
+_BYTES_PER_VOCAB_ENTRY = 450
 # An allowance for a GPU's context and libraries. Only an H100 was measured, and it takes more.
 _GPU_BYTES = 500e6
 
@@ -74,7 +75,7 @@ def plan(location: str, device: Profile, context: int | None, kv_cache: KvPrecis
     options = []
     for precision in [manifest.precision] if manifest else get_args(Precision):
         recipe = checked_recipe(precision, None, kv_cache, None, None, device, kind)
-        needs = _Needs(model, recipe, manifest)
+        needs = _MemoryModel(model, recipe, manifest)
         parts = needs.parts(context)
         longest = bisect_right(range(1, limit + 1), memory, key=needs.total)
         ceiling = bandwidth and bandwidth / needs.read_per_token(context)
@@ -112,7 +113,7 @@ def _bandwidth(device: Profile) -> float | None:
     return host.read_bandwidth(host.default_threads(), 1 << 27) if at_hand else None
 
 
-class _Needs:
+class _MemoryModel:
     def __init__(self, model: LanguageModel, recipe: Recipe, manifest: Manifest | None) -> None:
         self._model = model
         self._target = target_for(recipe)
@@ -143,7 +144,7 @@ class _Needs:
         if not target.pages_state:
             capacity = capacity_for(context, model.context)
             scratch += self._scores(tokens, capacity)
-        runtime = int(_PROCESS_BYTES + _BYTES_PER_WORD * model.vocab_size)
+        runtime = int(_PROCESS_BYTES + _BYTES_PER_VOCAB_ENTRY * model.vocab_size)
         if device.has_gpu:
             runtime = int(_GPU_BYTES) + (runtime if device.shared_memory else 0)
         state = state_bytes(self._specs, capacity, model.step_tokens)

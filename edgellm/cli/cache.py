@@ -50,7 +50,7 @@ def bundle_for(model: str, precision: Precision | None, provider: str) -> Path:
     precision = precision or DEFAULT_PRECISION
     device = "cpu" if provider == "auto" else cast(Provider, provider)
     check_provider(device)  # before the long work
-    cached = _place(model, precision if device == "cpu" else f"{precision}-{device}")
+    cached = _cache_path(model, precision if device == "cpu" else f"{precision}-{device}")
     source = _intact_source(cached)
     reason = _why_outdated(source, _read_receipt(cached)) if source else f"{model} is not a bundle"
     if reason is None:
@@ -80,13 +80,13 @@ def bundle_for(model: str, precision: Precision | None, provider: str) -> Path:
     return cached
 
 
-def _place(model: str, form: str) -> Path:
-    """One for each model and form, so that a new export replaces the outdated one."""
+def _cache_path(model: str, variant: str) -> Path:
+    """One for each model and variant, so that a new export replaces the outdated one."""
     path = Path(model).expanduser()
     location = path.resolve() if path.is_dir() else Path(model)
     digest = hashlib.sha256(repr((str(location), _NAMING)).encode()).hexdigest()[:12]
     name = re.sub(r"[^\w.-]", "-", location.name)[:80]
-    return cache_folder() / "bundles" / f"{name}-{form}-{digest}"
+    return cache_folder() / "bundles" / f"{name}-{variant}-{digest}"
 
 
 def _export(model: str, cached: Path, precision: Precision, device: str, reason: str) -> None:

@@ -51,19 +51,10 @@ def plan(
 
 def _print_plan(result: Plan) -> None:
     shared = ", shared by the CPU and the GPU" if result.shared_memory else ""
-    print_table(
-        {
-            "Model": f"{result.model_type}, at {result.context:,} tokens",
-            "Device": f"{result.device} ({result.provider}), {result.memory / 1e6:,.0f} MB{shared}",
-        }
-    )
-    titles = (
-        "Precision",
-        *(f"{s.title():>8}" for s in _SIZES),
-        "Fits",
-        "Longest context",
-        "Tokens/s",
-    )
+    device = f"{result.device} ({result.provider}), {result.memory / 1e6:,.0f} MB{shared}"
+    print_table({"Model": f"{result.model_type}, at {result.context:,} tokens", "Device": device})
+    sizes = (f"{size.title():>8}" for size in _SIZES)
+    titles = ("Precision", *sizes, "Fits", "Longest context", "Tokens/s")
     click.echo("\n" + "  ".join(titles))
     for option in result.options:
         cells = (
@@ -92,8 +83,6 @@ def doctor(as_json: bool) -> None:
     if as_json:
         print_json(findings)
     else:
-        print_table(
-            {finding.subject: f"{finding.status:<6}  {finding.detail}" for finding in findings}
-        )
+        print_table({found.subject: f"{found.status:<6}  {found.detail}" for found in findings})
     if faults := [finding.subject for finding in findings if finding.status == "fault"]:
         raise EdgellmError(f"To mend: {', '.join(faults)}.")

@@ -36,8 +36,8 @@ def why_not_here(architecture: str) -> str | None:
             gpu = nvidia.first_gpu()
         except nvidia.NoGpu as error:
             return str(error)
-        own = 10 * gpu.capability[0] + gpu.capability[1]
-        return None if own >= int(architecture[3:]) else f"{gpu.name} is only sm_{own}"
+        found = 10 * gpu.capability[0] + gpu.capability[1]
+        return None if found >= int(architecture[3:]) else f"{gpu.name} is only sm_{found}"
     if architecture == "vulkan" or architecture in host_architectures():
         return None
     return f"this CPU is {host_architectures()[0]}"

@@ -22,9 +22,9 @@ def residency(model: LanguageModel, stats: ModelStats, plan: Plan) -> Residency:
     read = {id(matmul.weight): matmul.read for matmul in stats.products}
     resident = per_token = scales = 0
     for name, stored in plan.items():
-        share = read.get(id(named[name].weight), 0) / named[name].size if name in named else 1
-        sizes = stored_bytes(stored) if share else (0, 0)
+        fraction = read.get(id(named[name].weight), 0) / named[name].size if name in named else 1
+        sizes = stored_bytes(stored) if fraction else (0, 0)
         resident += sum(sizes)
-        per_token += int(sum(sizes) * share)
+        per_token += int(sum(sizes) * fraction)
         scales += sizes[1]
     return Residency(resident, per_token, scales)

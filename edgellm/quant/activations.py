@@ -19,18 +19,19 @@ class _Limits:
     coarse_int8: int = 127  # in a bundle that allows byte activations
 
 
-_LIMITS: dict[str | None, _Limits | None] = {  # every other CPU set has the defaults
-    "avx2": _Limits(coarse_int8=64),  # its byte multiply-add would overflow past this
-    None: _Limits(int8=127),  # the ONNX fallbacks
-    "cuda": None,  # it multiplies floats
-}
+def _limits(kernels: str | None) -> _Limits | None:
+    return {
+        "avx2": _Limits(coarse_int8=64),  # its byte multiply-add would overflow past this
+        None: _Limits(int8=127),  # the ONNX fallbacks
+        "cuda": None,  # it multiplies floats
+    }.get(kernels, _Limits())
 
 
 def matmul_input(
     x: Tensor, format: WeightFormat, kernels: str | None = "portable", coarse: bool = False
 ) -> Tensor:
     """`x` as these kernels multiply it with tiled weights of this format."""
-    limits = _LIMITS.get(kernels, _Limits())
+    limits = _limits(kernels)
     if not limits or not format.quantized:
         return x
     int8 = limits.coarse_int8 if coarse else limits.int8
@@ -39,7 +40,7 @@ def matmul_input(
 
 def activation_hook(manifest: Manifest, kernels: str | None) -> ActivationHook | None:
     """Makes Torch treat activations as the bundle does. None if they all stay in float32."""
-    quantizes = not manifest.compiled and _LIMITS.get(kernels, _Limits())
+    quantizes = not manifest.compiled and _limits(kernels)
     tensors = manifest.tensors.items() if quantizes else ()
     tiled = {name: FORMATS[stored.format] for name, stored in tensors if stored.layout == "tiles"}
     in_fp16 = set(manifest.fp16_products)

@@ -62,7 +62,8 @@ def searched_scales(weight: Tensor, format: WeightFormat, costs: Tensor) -> Tens
 def gptq_quantize(weight: Tensor, format: WeightFormat | int, inputs: Factored) -> Blocks:
     format = _of(format)
     low, high = format.values[0], format.values[-1]
-    order, lower = inputs.order, inputs.lower
+    order = inputs.order
+    lower = inputs.lower
     scales = searched_scales(weight, format, inputs.pivots)
     steps = scales.float().T.contiguous()
     inverses = torch.where(steps == 0, 0, 1 / steps)

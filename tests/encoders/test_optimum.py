@@ -56,10 +56,8 @@ def test_optimum_loads_our_folders_and_gives_our_outputs(checkpoint, bundle, tmp
     run_python(IN_OPTIMUM, json.dumps(jobs), PYTHONPATH=str(overlay))
 
     for (name, precision, kind), (folder, *_) in zip(ROWS, jobs, strict=True):
-        model, (outputs, *written) = (
-            edgellm.load(bundle(name, precision)),
-            np.load(f"{folder}.npz").values(),
-        )
+        model = edgellm.load(bundle(name, precision))
+        outputs, *written = np.load(f"{folder}.npz").values()
         for row, text in enumerate(texts):
             if kind == "CausalLM":
                 ours = bundle_logits(model, text + written[0][row, :-1].tolist())[-6:]
@@ -70,7 +68,7 @@ def test_optimum_loads_our_folders_and_gives_our_outputs(checkpoint, bundle, tmp
                 np.testing.assert_allclose(theirs, ours, atol=2e-4, err_msg=name)
             elif kind == "SequenceClassification":  # too few outputs to have a spread
                 np.testing.assert_allclose(theirs, ours, atol=0.1, err_msg=name)
-            else:  # the two round their activations in different ways
+            else:  # the two quantize their activations in different ways
                 assert error_of(theirs, ours) < 0.05, name
 
 

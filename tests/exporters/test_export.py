@@ -40,6 +40,22 @@ print(peak)
 on_linux = pytest.mark.skipif(not system.IS_LINUX, reason="only Linux counts mapped pages apart")
 
 
+def test_a_target_refuses_an_option_before_torch_is_imported(tmp_path):
+    code = """
+import sys, edgellm, pytest
+for options, message in [
+    ({"format": "optimum", "device": "cuda"}, "Leave out --device"),
+    ({"format": "optimum", "kv_cache": "fp16"}, "Leave out --kv-cache"),
+    ({"device": "webgpu", "kv_cache": "int8"}, "Leave out --kv-cache"),
+    ({"dialect": "torch"}, "Only MLIR has a dialect"),
+    ({"format": "gguf"}, "gguf"),
+]:
+    with pytest.raises(edgellm.EdgellmError, match=message):
+        edgellm.export("model", sys.argv[1], **options)
+assert "torch" not in sys.modules"""
+    run_python(code, tmp_path / "out")
+
+
 def test_the_graph_is_valid_onnx_with_no_weights_or_paths_inside(bundle):
     path = bundle(precision="int4") / "model.onnx"
     onnx.checker.check_model(path)

@@ -109,15 +109,15 @@ def test_a_layer_that_the_graph_lacks_is_a_failure(checkpoint, refusal):
     assert "layer 1 has no valid output" in refusal(checkpoint("llama-gqa-tied"), "fp32", unnamed)
 
 
-def checked(folder, seed=0):
+def checked(folder):
     bundle = open_bundle(folder)
-    return check_bundle(bundle, read_bundle(bundle), seed=seed)
+    return check_bundle(bundle, read_bundle(bundle))
 
 
 @pytest.mark.parametrize("precision", ["fp32", "int4"])
 def test_one_wrong_expert_is_found(precision, bundle, monkeypatch):
-    def faulty(multiply, x, chosen, shares, *rest):
-        return mix(multiply, x, chosen, shares * (chosen != 2), *rest)
+    def faulty(multiply, x, expert_ids, routing_weights, *rest):
+        return mix(multiply, x, expert_ids, routing_weights * (expert_ids != 2), *rest)
 
     folder = bundle("mixtral", precision)
     monkeypatch.setattr("edgellm.models.reference.streaming.mix", faulty)
@@ -127,7 +127,9 @@ def test_one_wrong_expert_is_found(precision, bundle, monkeypatch):
 
 @pytest.mark.parametrize("name", ["mixtral", "zaya"])
 def test_near_ties_between_experts_need_no_second_draw(name, bundle):
-    assert all(checked(bundle(name, "int4"), seed).passed for seed in range(8))
+    opened = open_bundle(bundle(name, "int4"))
+    source = read_bundle(opened)
+    assert all(check_bundle(opened, source, seed=seed).passed for seed in range(8))
 
 
 @pytest.mark.parametrize(

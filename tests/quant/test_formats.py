@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ import edgellm
 from edgellm import EdgellmError
 from edgellm.bundle.folder import open_bundle
 from edgellm.bundle.formats import FORMATS, quantized_formats
+from edgellm.quant.activations import matmul_input
 from edgellm.quant.blocks import round_to_nearest
 from edgellm.quant.sources import read_bundle, read_model
 from edgellm.quant.tiles import from_tiles, to_tiles
@@ -83,6 +86,34 @@ def test_quantizing_a_float_bundle_equals_exporting_the_checkpoint(bundle, tmp_p
     assert set(exported.left_in_float) == {
         n for n, t in direct.tensors.items() if len(t.shape) == 1
     }
+
+
+def test_any_source_can_give_rows_that_are_already_quantized(bundle, tmp_path):
+    opened = open_bundle(bundle(precision="int4"))
+    stored = read_bundle(opened)
+    source = SimpleNamespace(
+        blocks=stored.weights.blocks,
+        rows=lambda name, *run: (
+            None if stored.weights.blocks(name, *run) else stored.weights.rows(name, *run)
+        ),
+    )
+    write_weights(tmp_path / "weights", stored.model, source, opened.manifest.tensors)
+    assert (tmp_path / "weights").read_bytes() == opened.weights.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("kernels", "name", "coarse", "limit"),
+    [
+        ("avx2", "int4", True, 127),
+        ("avx2", "int8", False, 32767),
+        ("avx2", "int8", True, 64),
+        ("avx512", "int8", True, 127),
+        (None, "int8", False, 127),
+    ],
+)
+def test_each_kernel_set_chooses_its_activations(kernels, name, coarse, limit):
+    x = torch.tensor([[limit, 1.25, 0.25]])
+    assert matmul_input(x, FORMATS[name], kernels, coarse).tolist() == [[limit, 1, 0]]
 
 
 def test_quantized_weights_are_not_quantized_again(bundle, tmp_path):

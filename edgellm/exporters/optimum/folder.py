@@ -14,7 +14,8 @@ from edgellm.models.weights import matrices
 
 
 def check_fits_optimum(source_model: SourceModel, stats: ModelStats) -> None:
-    model, encoding = source_model.model, source_model.text.encoding
+    model = source_model.model
+    encoding = source_model.text.encoding
     reasons = {
         "it is an encoder-decoder": model.task == "text2text",
         "it keeps recurrent state": stats.recurrences,
@@ -32,7 +33,8 @@ def check_fits_optimum(source_model: SourceModel, stats: ModelStats) -> None:
 
 
 def optimum_files(source_model: SourceModel) -> dict[str, bytes]:
-    text, templates = source_model.text, templates_in(source_model.text.files)
+    text = source_model.text
+    templates = templates_in(text.files)
     # transformers would read a default template's file in place of a list of named ones.
     kept = (TOKENIZER,) if templates.keys() - {DEFAULT} else (TOKENIZER, CHAT_TEMPLATE)
     files = {name: text.files[name] for name in kept if name in text.files}
@@ -46,7 +48,8 @@ def optimum_files(source_model: SourceModel) -> dict[str, bytes]:
 
 
 def _tokenizer_config(source_model: SourceModel, templates: dict[str, bytes]) -> dict[str, object]:
-    text, encoding = source_model.text, source_model.text.encoding
+    text = source_model.text
+    encoding = text.encoding
     types = ["token_type_ids"] if encoding and encoding.types > 1 and encoding.typed_pairs else []
     config: dict[str, object] = {
         **text.special_tokens,

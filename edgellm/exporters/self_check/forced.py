@@ -14,13 +14,13 @@ from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.seq2seq import CrossAttention, Seq2Seq
 
 IN_ENCODER = "encoder:"  # before the names of an encoder-decoder's first graph
-# Choices that one token's last bits can change for other tokens too.
+# Ops in which one token's rounding error can change the choice made for other tokens.
 _JOINT_CHOICES = {"sort", "argmax", "top_cells.default"}
 
 
 @dataclass
 class Choices:
-    """Where a layer's output jumps with its input."""
+    """A layer's discrete choices, where a tiny change of input can change its output a lot."""
 
     top_k: list[tuple[Tensor, int]] = field(default_factory=list)  # [tokens, experts], and k
     joint: bool = False
@@ -58,7 +58,8 @@ def run_forced(
 class _Recorder(TorchFunctionMode):
     def __init__(self, exported: Mapping[str, Tensor]) -> None:
         super().__init__()
-        self._exported, self._choices = exported, Choices()
+        self._exported = exported
+        self._choices = Choices()
         self._last: Tensor | None = None
         self.parts: list[Part] = []
 
@@ -77,6 +78,7 @@ class _Recorder(TorchFunctionMode):
 
     def swap(self, label: str, name: str, x: Tensor, given: Tensor | None) -> Tensor:
         self.parts.append(Part(label, name, x, given, self._choices))
-        theirs = self._exported.get(name, x)
-        self._last, self._choices = theirs if theirs.shape == x.shape else x, Choices()
+        actual = self._exported.get(name, x)
+        self._last = actual if actual.shape == x.shape else x
+        self._choices = Choices()
         return self._last

@@ -23,7 +23,7 @@ _TIE_FACTOR = 5
 class Check:
     """The first part that is past its limit, or else the one that is nearest to it.
 
-    `error` and `tolerance` are shares of what that part adds to its input, at its worst token.
+    `error` and `tolerance` are relative to what that part adds to its input, at its worst token.
     """
 
     error: float
@@ -50,8 +50,8 @@ class Check:
         return self
 
 
-def _percent(share: float) -> str:
-    return f"{float(f'{100 * share:.2g}'):.6f}".rstrip("0").rstrip(".") + "%"
+def _percent(fraction: float) -> str:
+    return f"{float(f'{100 * fraction:.2g}'):.6f}".rstrip("0").rstrip(".") + "%"
 
 
 def judge(
@@ -79,16 +79,17 @@ def _compare(
         return math.inf, _FLOAT_TOLERANCE
     expected = exact.output
     if exact.input is None:
-        scale = _lengths(expected - expected.mean()).mean().expand(len(expected))
+        scale = _norms(expected - expected.mean()).mean().expand(len(expected))
     else:
-        scale = _lengths(expected - exact.input)
-    floor = _FLOAT_RESOLUTION / _FLOAT_TOLERANCE * _lengths(expected)
+        scale = _norms(expected - exact.input)
+    floor = _FLOAT_RESOLUTION / _FLOAT_TOLERANCE * _norms(expected)
     scale = scale.maximum(floor).clamp(min=1e-30)
-    errors = _lengths(actual - expected).minimum(_lengths(actual - quantized.output)) / scale
-    noise = _lengths(quantized.output - expected) / scale
+    errors = _norms(actual - expected).minimum(_norms(actual - quantized.output)) / scale
+    noise = _norms(quantized.output - expected) / scale
     # One token's noise is a single draw, which may happen to be small.
     noise = noise.clamp(min=noise.median())
-    limits, tied = _FLOAT_TOLERANCE + _NOISE_FACTOR * noise, _near_ties(exact, quantized)
+    limits = _FLOAT_TOLERANCE + _NOISE_FACTOR * noise
+    tied = _near_ties(exact, quantized)
     if exact.choices.joint or (chunk_dependent and tied.any()):
         tied[:] = True
     # Near ties excuse at most half of the tokens, since a fault would show in the others too.
@@ -105,13 +106,13 @@ def _near_ties(exact: Part, quantized: Part) -> Tensor:
     tied = torch.zeros(len(exact.output), dtype=torch.bool)
     for (scores, k), (noisy, _) in zip(exact.choices.top_k, quantized.choices.top_k, strict=True):
         if k < scores.shape[1]:
-            rivals = scores.topk(k + 1).indices[:, k - 1 :]
-            gap, noisy_gap = (-x.gather(1, rivals).diff()[:, 0] for x in (scores, noisy))
+            boundary = scores.topk(k + 1).indices[:, k - 1 :]
+            gap, noisy_gap = (-x.gather(1, boundary).diff()[:, 0] for x in (scores, noisy))
             noise = (noisy_gap - gap).abs()
             noise = noise.clamp(min=noise.square().mean().sqrt())
             tied |= gap <= _TIE_FACTOR * noise + _FLOAT_TOLERANCE * scores.std(1)
     return tied
 
 
-def _lengths(x: Tensor) -> Tensor:
+def _norms(x: Tensor) -> Tensor:
     return x.flatten(1).norm(dim=1)

@@ -35,11 +35,10 @@ class AuditedWeights:
         rows = self._stored.rows(name, start, stop)
         if (name, start, stop) not in self._checks:
             source = self._source.rows(name, start, stop)
-            if self._calibrated:
-                error, limit = _lost_share(rows, source), _GPTQ_TOLERANCE
-            else:  # round-to-nearest moves no value by more than a step
-                step = 1 / format.zero_point if format.quantized else _FP16_STEP
-                error, limit = _largest_change(rows, source), _SCALE_ERROR * step
+            # Round-to-nearest moves no value by more than a step.
+            step = 1 / format.zero_point if format.quantized else _FP16_STEP
+            limit = _GPTQ_TOLERANCE if self._calibrated else _SCALE_ERROR * step
+            error = (_lost_fraction if self._calibrated else _largest_change)(rows, source)
             self._checks[name, start, stop] = Check(error, limit, f"the tensor {name}")
         return rows
 
@@ -49,16 +48,17 @@ class AuditedWeights:
 
 
 def _largest_change(rows: Tensor, source: Tensor) -> float:
-    """As a share of the largest value in its group."""
+    """Relative to the largest value in its group."""
     changes, peaks = (blocked(x).abs().amax(2) for x in (rows - source, source))
     return float((changes / peaks.clamp(min=_LEAST_PEAK)).max())
 
 
-def _lost_share(rows: Tensor, source: Tensor) -> float:
+def _lost_fraction(rows: Tensor, source: Tensor) -> float:
     """How much of the source is missing, in the worst run of 32 rows or of 32 columns.
 
     GPTQ may move a weight far, but not along the source. A wrong order or scale does that.
     """
-    lost, whole = (source - rows) * source, source.square() + _NEGLIGIBLE**2
+    lost = (source - rows) * source
+    whole = source.square() + _NEGLIGIBLE**2
     sums = [[blocked(x.sum(axis)[None]).sum(2) for x in (lost, whole)] for axis in (0, 1)]
     return max(float((part / total).abs().max()) for part, total in sums)
