@@ -20,7 +20,7 @@ from edgellm.checkpoints.source import SourceModel
 from edgellm.exporters.taps import TappedEngine
 from edgellm.models.reference.gradients import backpropagate
 from edgellm.models.reference.runner import Reference
-from edgellm.models.reference.streaming import ActivationHook, Streamed
+from edgellm.models.reference.streaming import ActivationHook, WeightProvider
 from edgellm.models.weights import tensors
 from edgellm.progress import progress
 from edgellm.quant.activations import activation_quantization
@@ -148,13 +148,9 @@ def _gradients(source_model: SourceModel, ids: list[int]) -> dict[int, Tensor]:
         x.register_hook(partial(found.__setitem__, layers))
         return x
 
+    provider = WeightProvider(source_model.model, source_model.weights)
     with source_model.model.tapped(watch):
-        backpropagate(
-            Streamed(source_model.model, source_model.weights),
-            ids,
-            lambda *_: None,
-            first=first_scored(ids),
-        )
+        backpropagate(provider, ids, first=first_scored(ids))
     return found
 
 

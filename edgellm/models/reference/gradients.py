@@ -12,113 +12,56 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
-from torch.utils.checkpoint import checkpoint
 
-from edgellm.models.reference.packing import every_output, pack
-from edgellm.models.reference.streaming import Streamed
-from edgellm.models.step import empty_state
-from edgellm.models.weights import row_slices
-from edgellm.ops.moe import mix
-from edgellm.ops.registry import DEFINITIONS
+from edgellm.models.reference.packing import all_logit_indices, pack_sequence
+from edgellm.models.reference.streaming import Observer, WeightProvider
 
-# Told a matrix's name, the first of its rows in a product (None for a lookup), and g at the result.
-Listener = Callable[[str, int | None, Tensor], None]
-
-# Run again when needed, or they would save a whole state, or many cells, for every token.
-_RUN_AGAIN = {
-    getattr(torch.ops.edgellm, name).default
-    for name in ("selective_scan", "modal_scan", "sparse_attention")
-}
-_KEPT_VALUES = 4096  # smaller tensors are not worth a trip to disk
+_LEAST_OFFLOADED = 4096  # tensors with fewer values are not worth a trip to disk
 
 
 def backpropagate(
-    weights: Streamed,
+    provider: WeightProvider,
     ids: Sequence[int],
-    listener: Listener,
+    observer: Observer | None = None,
     scratch: Path | None = None,
     first: int = 0,
 ) -> None:
-    """What the backward pass needs waits in a file in `scratch`, so memory does not grow.
+    """Saved activations wait in a file in `scratch`, so memory does not grow with the model.
 
     Only the predictions from the index `first` on count.
     """
-    tokens, step = pack(weights.model, [ids], device=weights.device)
-    with torch.device(weights.device):
-        step.state.update(empty_state(weights.model.state_specs("float32"), 1, len(ids)))
-    wanted, random = every_output(weights.model, tokens), torch.Generator().manual_seed(sum(ids))
-    with torch.enable_grad(), _saving_to_disk(scratch):
-        with _Differentiable(weights, listener):
-            outputs = weights.call(tokens, step, wanted)
-        if wanted is None:
+    tokens, step = pack_sequence(provider.model, ids, device=provider.device)
+    logit_indices = all_logit_indices(provider.model, tokens)
+    random = torch.Generator().manual_seed(sum(ids))
+    with torch.enable_grad(), _offload_activations(scratch):
+        outputs = provider.run(tokens, step, logit_indices, observer=observer)
+        if logit_indices is None:
             return outputs.backward(torch.randn(outputs.shape, generator=random).to(outputs))
         gradient = outputs.detach().softmax(1)
         draws = torch.rand(len(ids), 1, generator=random)
-        drawn = torch.searchsorted(gradient.cumsum(1), draws.to(gradient.device))
-        gradient[wanted, drawn[:, 0].clamp(max=gradient.shape[1] - 1)] -= 1
+        sampled = torch.searchsorted(gradient.cumsum(1), draws.to(gradient.device))
+        gradient[logit_indices, sampled[:, 0].clamp(max=gradient.shape[1] - 1)] -= 1
         gradient[:first] = 0
         outputs.backward(gradient)
 
 
-class _Product(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, forward: Any, backward: Any) -> Tensor:
-        ctx.transposed = backward
-        return forward(x)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return ctx.transposed(gradient), None, None
-
-
-class _Differentiable(TorchFunctionMode):
-    def __init__(self, weights: Streamed, listener: Listener) -> None:
-        super().__init__()
-        self._weights, self._listener = weights, listener
-
-    def __torch_function__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        ours, names = torch.ops.edgellm, self._weights.names
-        if op is ours.linear.default and id(args[1]) in names:
-            x, weight, bias = args
-            y = self._multiply(x, weight, 0, len(weight))
-            return y if bias is None else y + bias
-        if op is ours.experts.default:
-            return mix(self._multiply, *args)
-        if op is ours.embedding.default:
-            rows = self._weights.look_up(*args).requires_grad_()
-            rows.register_hook(partial(self._listener, names[id(args[1])], None))
-            return rows
-        if op in _RUN_AGAIN:
-            return checkpoint(DEFINITIONS[op], *args, use_reentrant=False)
-        return DEFINITIONS.get(op, op)(*args, **(kwargs or {}))
-
-    def _multiply(self, x: Tensor, weight: Tensor, first: int, end: int) -> Tensor:
-        name = self._weights.names[id(weight)]
-
-        def backward(gradient: Tensor) -> Tensor:
-            self._listener(name, first, gradient)
-            total = gradient.new_zeros(len(gradient), weight.shape[1])
-            for start, stop in row_slices(weight[first:end]):
-                rows = self._weights.rows(name, first + start, first + stop)
-                total.addmm_(gradient[:, start:stop], rows)
-            return total
-
-        forward = partial(self._weights.multiply, weight=weight, first=first, end=end)
-        return _Product.apply(x, forward, backward)
+def on_gradient(y: Tensor, callback: Callable[..., None], *arguments: object) -> None:
+    """Pass the gradient at `y` after `arguments`. What depends on no token has no gradient."""
+    if y.requires_grad:
+        y.register_hook(partial(callback, *arguments))
 
 
 @contextmanager
-def _saving_to_disk(folder: Path | None) -> Iterator[None]:
+def _offload_activations(folder: Path | None) -> Iterator[None]:
     def save(tensor: Tensor) -> Callable[[], Tensor]:
         tensor = tensor.detach()
-        if tensor.numel() < _KEPT_VALUES:
+        if tensor.numel() < _LEAST_OFFLOADED:
             return lambda: tensor
-        offset, shape, dtype, device = file.seek(0, 2), tensor.shape, tensor.dtype, tensor.device
+        offset = file.seek(0, 2)
+        shape, dtype, device = tensor.shape, tensor.dtype, tensor.device
         file.write(tensor.cpu().contiguous().numpy().data)
 
         def load() -> Tensor:

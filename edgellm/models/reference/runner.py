@@ -1,4 +1,4 @@
-"""Running a Torch definition while its weights stay on disk."""
+"""The float32 reference, with which bundles are compared."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,20 +10,19 @@ from torch import Tensor
 
 from edgellm.bundle.manifest import KvDtype
 from edgellm.models.language_model import LanguageModel
-from edgellm.models.reference.packing import pack
-from edgellm.models.reference.streaming import ActivationHook, Streamed, StreamingMode
+from edgellm.models.reference.packing import pack_sequence
+from edgellm.models.reference.streaming import ActivationHook, WeightProvider
 from edgellm.models.step import Step, empty_state
 from edgellm.models.weights import Weights
 
 
 class Reference:
-    """The model in float32."""
-
     def __init__(
         self, model: LanguageModel, weights: Weights, kv_dtype: KvDtype = "float32"
     ) -> None:
-        self._model, self._weights = model, weights
-        self._state = model.state_specs(kv_dtype)
+        self._model = model
+        self._weights = weights
+        self._kv_dtype = kv_dtype
 
     def logits(
         self,
@@ -36,34 +35,32 @@ class Reference:
     ) -> Tensor:
         """Logits for the tokens from index `first`, as if `ids` were fed in these `chunks`."""
         sizes = torch.tensor(chunks or [len(ids)])
-        tokens, step = pack(self._model, [ids], [source] if source else None)
-        lengths, state = (
-            sizes.cumsum(0).repeat_interleave(sizes),
-            empty_state(self._state, 1, len(ids)),
-        )
-        step = replace(step, lengths=lengths, state=state)
+        tokens, step = pack_sequence(self._model, ids, source, self._kv_dtype)
+        step = replace(step, lengths=sizes.cumsum(0).repeat_interleave(sizes))
         return self._run(tokens, step, torch.arange(first, len(ids)), hook)
 
     def encode(
         self, inputs: dict[str, NDArray[np.int64]], hook: ActivationHook | None = None
     ) -> tuple[Tensor, Tensor]:
-        """An encoder's outputs for the wanted tokens, and the hidden state of every token."""
+        """An encoder's outputs at the logit indices, and the hidden state of every token."""
         given = {name: torch.from_numpy(array) for name, array in inputs.items()}
-        ids, wanted, states = given.pop("ids"), given.pop("wanted"), list[Tensor]()
-        last = self._model.stack()[-1]
-        with last.register_forward_hook(lambda _layer, _inputs, x: states.append(x)):
-            return self._run(ids, Step(state={}, source=None, **given), wanted, hook), states[0]
+        ids = given.pop("ids")
+        logit_indices = given.pop("wanted")
+        step = Step(state={}, source=None, **given)
+        hidden: list[Tensor] = []
+        with self._model.stack()[-1].register_forward_hook(lambda _m, _in, x: hidden.append(x)):
+            return self._run(ids, step, logit_indices, hook), hidden[0]
 
     def feed(self, chunks: Sequence[Sequence[int]]) -> Iterator[Tensor]:
         """The logits of each chunk of one sequence in turn."""
-        state, end = empty_state(self._state, 1, sum(map(len, chunks))), 0
+        state = empty_state(self._model.state_specs(self._kv_dtype), 1, sum(map(len, chunks)))
+        end = 0
         for chunk in chunks:
             rows = torch.arange(len(chunk))
             start, end = end, end + len(chunk)
             step = Step(torch.zeros_like(rows), start + rows, torch.full_like(rows, end), state)
             yield self._run(torch.tensor(chunk), step, rows, None)
 
-    def _run(self, ids: Tensor, step: Step, wanted: Tensor, hook: ActivationHook | None) -> Tensor:
-        weights = Streamed(self._model, self._weights, hook)
-        with torch.no_grad(), StreamingMode(weights):
-            return weights.call(ids, step, wanted)
+    @torch.no_grad()
+    def _run(self, ids: Tensor, step: Step, rows: Tensor, hook: ActivationHook | None) -> Tensor:
+        return WeightProvider(self._model, self._weights, hook).run(ids, step, rows)

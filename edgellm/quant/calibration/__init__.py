@@ -1,1 +1,1 @@
-"""Choosing integer weights, and their widths, by what they do to a model running on text."""
+"""Calibration: choosing quantized weights and bit widths by their effect on sample text."""

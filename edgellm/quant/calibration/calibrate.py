@@ -1,8 +1,10 @@
-"""Calibrated rounding of a whole model: survey it, choose widths, then round matrix by matrix."""
+"""GPTQ for a whole model: measure sensitivity, choose bit widths, then quantize each matrix."""
 
 import os
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import BinaryIO
 
 import torch
@@ -11,25 +13,20 @@ from torch import Tensor
 from edgellm.bundle.manifest import BITS, WEIGHTS, StoredTensor
 from edgellm.checkpoints.source import SourceModel
 from edgellm.errors import EdgellmError
-from edgellm.models.reference.streaming import Streamed
-from edgellm.models.weights import matrices, row_slices
+from edgellm.models.reference.streaming import MatrixRows, WeightProvider
 from edgellm.progress import progress
 from edgellm.quant.blocks import as_multiplied
-from edgellm.quant.calibration.layerwise import Site, run_layerwise
+from edgellm.quant.calibration.layerwise import MatmulInputs, run_layerwise
 from edgellm.quant.calibration.resume_state import ResumeState
 from edgellm.quant.calibration.sensitivity import Sensitivity, measure_sensitivity, token_weights
 from edgellm.quant.gptq import Factored, gptq_quantize
-from edgellm.quant.weights_file import (
-    BundleWeights,
-    write_blocks,
-    write_weights,
-)
+from edgellm.quant.weights_file import BundleWeights, write_blocks, write_weights
 
 Plan = dict[str, StoredTensor]
 Planner = Callable[[dict[str, float]], Plan]  # from each matrix's cost in 4 bits
 
 _VALUES_AT_ONCE = 8 << 20
-_SECONDS_BETWEEN_NOTES = 5.0
+_SECONDS_BETWEEN_SAVES = 5.0
 # One draw of gradients is a noisy guide to which tokens matter, so it is followed only halfway.
 _TOKEN_WEIGHT_POWER = 0.5
 
@@ -37,7 +34,7 @@ _TOKEN_WEIGHT_POWER = 0.5
 def calibrate(
     source_model: SourceModel, passages: list[list[int]], choose: Planner, resume_state: ResumeState
 ) -> Plan:
-    """Write the weights file in the journal's folder."""
+    """Write the weights file in the folder of `resume_state`."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         return _calibrate(source_model, passages, choose, resume_state, device)
@@ -58,12 +55,13 @@ def _calibrate(
     resume_state: ResumeState,
     device: str,
 ) -> Plan:
-    model, path = source_model.model, resume_state.folder / WEIGHTS
-    weights = Streamed(model, source_model.weights, device=device)
+    model = source_model.model
+    path = resume_state.folder / WEIGHTS
+    source = WeightProvider(model, source_model.weights, device=device)
     if saved := resume_state.read("sensitivity"):
         sensitivity = Sensitivity(**saved)
     else:
-        sensitivity = measure_sensitivity(weights, passages, resume_state.folder)
+        sensitivity = measure_sensitivity(source, passages, resume_state.folder)
         resume_state.write("sensitivity", vars(sensitivity))
     plan = choose(sensitivity.costs)
 
@@ -71,74 +69,66 @@ def _calibrate(
     if planned != repr(plan) or not path.exists():
         done = 0
         resume_state.write("done", None)
-        # Plain rounding stands for whatever is only looked up.
+        # Tables that are only looked up keep these round-to-nearest values.
         write_weights(path, model, source_model.weights, plan)
-    rounded = Streamed(
+    quantized = WeightProvider(
         model,
         BundleWeights(path, plan),
         lambda name, x: as_multiplied(x, plan[name].format) if plan[name].layout == "tiles" else x,
         device,
     )
     with path.open("r+b") as file:
-        rounder = _Rounder(weights, plan, sensitivity, file, resume_state, done)
-        with rounder.bar:
+        quantizer = _Quantizer(source, plan, sensitivity, file, resume_state, done)
+        with quantizer.bar:
+            # Tied embeddings come first, since every layer's input depends on them.
             for name, hessian in sensitivity.table_hessians.items():
-                rounder.round_table(name, hessian.to(device))
-            run_layerwise(rounded, passages, rounder.visit)
-        rounder.note()
+                rows = MatrixRows(name, 0, plan[name].shape[0])
+                quantizer.quantize(rows, partial(hessian.to, device))
+            run_layerwise(quantized, passages, quantizer.visit)
+        quantizer.save_progress()
     return plan
 
 
-class _Rounder:
-    def __init__(
-        self,
-        weights: Streamed,
-        plan: Plan,
-        sensitivity: Sensitivity,
-        file: BinaryIO,
-        resume_state: ResumeState,
-        done: int,
-    ) -> None:
-        self._weights, self._plan, self._sensitivity = weights, plan, sensitivity
-        self._file, self._resume_state, self._matrices = file, resume_state, matrices(weights.model)
-        # Sites come in the same order in every run, so a count says which are finished.
-        self._done, self._seen, self._noted = done, 0, time.monotonic()
-        total = sum(m.weight.numel() for m in self._matrices.values() if not m.on_host)
-        self.bar = progress("Rounding", total, " weights")
+@dataclass
+class _Quantizer:
+    source: WeightProvider
+    plan: Plan
+    sensitivity: Sensitivity
+    file: BinaryIO
+    resume_state: ResumeState
+    done: int  # matmuls come in the same order in every run, so a count says which are finished
+    seen: int = 0
 
-    def round_table(self, name: str, hessian: Tensor) -> None:
-        rows = self._plan[name].shape[0]
-        if self._is_next(name, rows):
-            self._round(name, 0, rows, hessian)
+    def __post_init__(self) -> None:
+        self._saved_at = time.monotonic()
+        total = sum(m.weight.numel() for m in self.source.matrices.values() if not m.on_host)
+        self.bar = progress("Quantizing", total, " weights")
 
-    def visit(self, site: Site) -> None:
-        if site.name in self._sensitivity.table_hessians or not self._is_next(
-            site.name, site.end - site.first
-        ):
+    def visit(self, inputs: MatmulInputs) -> None:
+        if inputs.rows.name not in self.sensitivity.table_hessians:
+            squares = self.sensitivity.token_squares.get(inputs.rows.name)
+            weights = token_weights(squares, _TOKEN_WEIGHT_POWER)
+            self.quantize(inputs.rows, lambda: inputs.hessian(weights))
+
+    def quantize(self, rows: MatrixRows, hessian: Callable[[], Tensor]) -> None:
+        """Rows that an earlier run finished are skipped, and need no Hessian."""
+        stored = self.plan[rows.name]
+        self.seen += 1
+        if self.seen <= self.done:
+            self.bar.update(len(rows) * stored.shape[1])
             return
-        weights = token_weights(self._sensitivity.token_squares.get(site.name), _TOKEN_WEIGHT_POWER)
-        self._round(site.name, site.first, site.end, site.hessian(weights))
+        factored = Factored.of(hessian())
+        for place, weight in self.source.slices(rows, values=_VALUES_AT_ONCE):
+            blocks = gptq_quantize(weight, BITS[stored.format], factored)
+            write_blocks(self.file, rows.name, stored, rows.first + place.start, blocks)
+            self.bar.update(weight.numel())
+        self.file.flush()
+        self.done += 1
+        if time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
+            self.save_progress()
 
-    def note(self) -> None:
-        self._file.flush()
-        os.fsync(self._file.fileno())
-        self._resume_state.write("done", (repr(self._plan), self._done))
-        self._noted = time.monotonic()
-
-    def _is_next(self, name: str, rows: int) -> bool:
-        self._seen += 1
-        if self._seen <= self._done:
-            self.bar.update(rows * self._plan[name].shape[1])
-        return self._seen > self._done
-
-    def _round(self, name: str, first: int, end: int, hessian: Tensor) -> None:
-        stored, inputs = self._plan[name], Factored.of(hessian)
-        for start, stop in row_slices(self._matrices[name].weight[first:end], _VALUES_AT_ONCE):
-            rows = self._weights.rows(name, first + start, first + stop)
-            blocks = gptq_quantize(rows, BITS[stored.format], inputs)
-            write_blocks(self._file, name, stored, first + start, blocks)
-            self.bar.update(rows.numel())
-        self._file.flush()
-        self._done += 1
-        if time.monotonic() - self._noted > _SECONDS_BETWEEN_NOTES:
-            self.note()
+    def save_progress(self) -> None:
+        self.file.flush()
+        os.fsync(self.file.fileno())
+        self.resume_state.write("done", (repr(self.plan), self.done))
+        self._saved_at = time.monotonic()

@@ -15,28 +15,23 @@ from torch import Tensor
 from edgellm.devices import host
 from edgellm.errors import EdgellmError
 from edgellm.models.reference.model_stats import model_stats
-from edgellm.models.reference.packing import every_output, pack
-from edgellm.models.reference.streaming import Streamed, StreamingMode
-from edgellm.ops.moe import activate_expert
+from edgellm.models.reference.packing import all_logit_indices, pack
+from edgellm.models.reference.streaming import MatrixRows, Observer, WeightProvider
 
-# What the tokens lent to a rarely chosen expert weigh together, as a count of its own tokens.
+# What the tokens lent to a rarely used expert weigh together, as a count of tokens routed to it.
 _LENT_WEIGHT = 64
 _TOKENS_AT_ONCE = 2048
 
 
 @dataclass(frozen=True)
-class Site:
-    """A matrix, or one expert's rows of it, and the inputs that it meets."""
-
-    name: str
-    first: int
-    end: int
+class MatmulInputs:
+    rows: MatrixRows
     x: Tensor
-    weights: Tensor | None = None  # of the tokens
+    token_weights: Tensor | None  # an expert's, from its routing weights
 
-    def hessian(self, weights: Tensor | None) -> Tensor:
-        """The mean of x x^T, by these weights of the tokens or else the site's own."""
-        weights = self.weights if weights is None else weights.to(self.x.device)
+    def hessian(self, token_weights: Tensor | None) -> Tensor:
+        """The mean of x x^T, weighted by these token weights or else by an expert's."""
+        weights = self.token_weights if token_weights is None else token_weights.to(self.x.device)
         weights = self.x.new_ones(len(self.x)) if weights is None else weights
         total = self.x.new_zeros(self.x.shape[1], self.x.shape[1])
         parts = (t.split(_TOKENS_AT_ONCE) for t in (self.x, weights / weights.sum()))
@@ -44,7 +39,7 @@ class Site:
             total.addmm_((x * weight[:, None]).T, x)
         if not total.isfinite().all():
             raise EdgellmError(
-                f"The inputs of {self.name} are not finite on the calibration text, so the "
+                f"The inputs of {self.rows.name} are not finite on the calibration text, so the "
                 "checkpoint is damaged or overflows."
             )
         return total
@@ -55,69 +50,65 @@ class _ReachedHead(Exception):
 
 
 def run_layerwise(
-    weights: Streamed, passages: list[list[int]], visit: Callable[[Site], None]
+    provider: WeightProvider, passages: list[list[int]], visit: Callable[[MatmulInputs], None]
 ) -> None:
-    """`visit` may change the site's weights, and the walk goes on with the new ones."""
-    model = weights.model
+    """`visit` may rewrite the rows that it is shown, and the run goes on with the new ones."""
+    model = provider.model
     specs = model.state_specs("float32")
     stats = model_stats(model, specs)
-    ids, step = pack(model, passages, device=weights.device)
-    state, cells = step.state, max(map(len, passages))
+    ids, step = pack(model, passages, device=provider.device)
+    longest = max(map(len, passages))
     # Zeros that take no memory until their layer writes to them.
-    zero = torch.zeros((), device=weights.device)
-    state |= {s.name: zero.expand(len(passages), *s.shape(cells)) for s in specs}
+    zero = torch.zeros((), device=provider.device)
+    step.state.update({s.name: zero.expand(len(passages), *s.shape(longest)) for s in specs})
 
-    def forget(x: Tensor, layers: int) -> Tensor:
+    def free_state(x: Tensor, layers: int) -> Tensor:
         for name in (name for name, reader in stats.last_readers.items() if reader == layers - 1):
-            del state[name]
+            del step.state[name]
         host.release_freed_memory()
         return x
 
-    mode = _Walk(weights, stats.products[-1].weight, visit)
-    with contextlib.suppress(_ReachedHead), torch.no_grad(), model.tapped(forget), mode:
-        weights.call(ids, step, every_output(model, ids))
+    last = stats.products[-1].weight
+    visitor = _Visitor(
+        next((n for n, m in provider.matrices.items() if m.weight is last), ""), visit
+    )
+    with contextlib.suppress(_ReachedHead), torch.no_grad(), model.tapped(free_state):
+        provider.run(ids, step, all_logit_indices(model, ids), observer=visitor)
 
 
-class _Walk(StreamingMode):
-    def __init__(self, weights: Streamed, head: Tensor, visit: Callable[[Site], None]) -> None:
-        super().__init__(weights)
-        self._head, self._visit = head, visit
+class _Visitor(Observer):
+    def __init__(self, head: str, visit: Callable[[MatmulInputs], None]) -> None:
+        self._head = head
+        self._visit = visit
+        self._token_weights: Tensor | None = None
 
-    def _stop_at(
-        self, weight: Tensor, first: int, end: int, x: Tensor, weights: Tensor | None = None
-    ) -> None:
-        name = self.weights.names[id(weight)]
-        self._visit(Site(name, first, end, self.weights.seen_by(weight, x), weights))
-
-    def product(self, x: Tensor, weight: Tensor) -> Tensor:
-        self._stop_at(weight, 0, len(weight), x)
-        if weight is self._head:
+    def before_matmul(self, rows: MatrixRows, x: Tensor) -> None:
+        self._visit(MatmulInputs(rows, x, self._token_weights))
+        if rows.name == self._head and self._token_weights is None:
             raise _ReachedHead  # the logits of so many tokens would be huge
-        return super().product(x, weight)
 
-    def experts(self, *operands: Any) -> Tensor:
-        x, chosen, shares, up, down, count, *gating = operands
-        y, up_rows, down_rows = torch.zeros_like(x), len(up) // count, len(down) // count
+    def run_experts(self, *operands: Any) -> Tensor:
+        """Every expert runs, and those with too few tokens for a Hessian are lent some."""
+        x, expert_ids, routing_weights, up, down, count, *gating = operands
+        y = torch.zeros_like(x)
         for expert in range(count):
-            own_shares = (shares * (chosen == expert)).sum(1)
-            tokens, weights = _expert_tokens(expert, own_shares, x.shape[1])
-            rows, inner = (expert * up_rows, (expert + 1) * up_rows), x[tokens]
-            self._stop_at(up, *rows, inner, weights)
-            inner = activate_expert(self.weights.multiply(inner, up, *rows), *gating)
-            rows, inner = (expert * down_rows, (expert + 1) * down_rows), inner[:, : down.shape[1]]
-            self._stop_at(down, *rows, inner, weights)
-            out = self.weights.multiply(inner, down, *rows)[:, : x.shape[1]]
-            y.index_add_(0, tokens, out * own_shares[tokens, None])
+            routed = (routing_weights * (expert_ids == expert)).sum(1)
+            tokens, self._token_weights = _expert_tokens(expert, routed, x.shape[1])
+            routing = (torch.full_like(tokens, expert)[:, None], routed[tokens, None])
+            output = super().run_experts(x[tokens], *routing, up, down, count, *gating)
+            y.index_add_(0, tokens, output)
+        self._token_weights = None
         return y
 
 
-def _expert_tokens(expert: int, shares: Tensor, least: int) -> tuple[Tensor, Tensor]:
-    """An expert's tokens and their weights. One with few tokens, or none, is lent others."""
-    weights = shares.square()
-    own, others = weights.nonzero()[:, 0], (weights == 0).nonzero()[:, 0]
+def _expert_tokens(expert: int, routing_weights: Tensor, least: int) -> tuple[Tensor, Tensor]:
+    """At least `least` tokens for an expert, and their weights in its Hessian."""
+    weights = routing_weights.square()
+    routed = weights.nonzero()[:, 0]
+    others = (weights == 0).nonzero()[:, 0]
     drawn = torch.randperm(len(others), generator=torch.Generator().manual_seed(expert))
-    lent = others[drawn[: max(0, least - len(own))].to(others.device)]
-    weights /= weights.sum().clamp(min=1e-30) / max(len(own), 1)
+    lent = others[drawn[: max(0, least - len(routed))].to(others.device)]
+    weights /= weights.sum().clamp(min=1e-30) / max(len(routed), 1)
     weights[lent] = _LENT_WEIGHT / least
-    tokens = torch.cat([own, lent])
+    tokens = torch.cat([routed, lent])
     return tokens, weights[tokens]

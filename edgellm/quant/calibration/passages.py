@@ -13,7 +13,7 @@ from edgellm.errors import EdgellmError
 
 PASSAGE_TOKENS = 256
 MOST_TOKENS = 16_384
-# With fewer, rounding would fit the text at hand and harm all other text.
+# With fewer, GPTQ would overfit the text at hand and harm all other text.
 LEAST_TOKENS = 8_192
 _BUILT_IN = [Path(__file__).with_name(name) for name in ("default_text.txt", "default_chats.jsonl")]
 
@@ -29,7 +29,9 @@ class Passages:
 
 
 def choose_passages(source_model: SourceModel, documents: list[Document] | None) -> Passages:
-    model, files, rng = source_model.model, source_model.text.files, random.Random(0)
+    model = source_model.model
+    files = source_model.text.files
+    rng = random.Random(0)
     length = min(PASSAGE_TOKENS, model.context)
     if TOKENIZER not in files:
         if documents:
@@ -45,7 +47,7 @@ def choose_passages(source_model: SourceModel, documents: list[Document] | None)
     # Only a decoder's text goes on past a passage.
     end = [] if model.task == "text-generation" else text.encode("")[len(start) :]
 
-    def drawn(documents: list[Document]) -> list[list[int]]:
+    def sample(documents: list[Document]) -> list[list[int]]:
         ids: list[int] = []
         for part in renderer.render(documents):
             if isinstance(part, str):
@@ -55,11 +57,11 @@ def choose_passages(source_model: SourceModel, documents: list[Document] | None)
         parts = cut([i for i in ids if i < model.vocab_size], length - len(end), start)
         return [part + end for part in rng.sample(parts, min(len(parts), MOST_TOKENS // length))]
 
-    chosen = drawn(documents or [])
+    passages = sample(documents or [])
     # Only now, since a refusal of a built-in chat is no concern of the user's.
     renderer.report_refusals()
-    if sum(map(len, chosen)) >= LEAST_TOKENS:
-        return Passages(chosen, "your text")
-    built_in = drawn([document for path in _BUILT_IN for document in read_documents(path)])
+    if sum(map(len, passages)) >= LEAST_TOKENS:
+        return Passages(passages, "your text")
+    built_in = sample([document for path in _BUILT_IN for document in read_documents(path)])
     origin = "your text and the built-in one" if documents else "the built-in text"
-    return Passages((chosen + built_in)[: MOST_TOKENS // length], origin)
+    return Passages((passages + built_in)[: MOST_TOKENS // length], origin)

@@ -1,4 +1,4 @@
-"""What a calibration has finished, kept on disk so that a killed one can go on."""
+"""What a calibration has finished, kept on disk so that an interrupted one can resume."""
 
 import io
 import os
@@ -38,7 +38,8 @@ class ResumeState:
 
     def write(self, name: str, content: object) -> None:
         # Through memory, since Torch reports a full disk as an error of its own.
-        saved, unfinished = io.BytesIO(), self.folder / f"{name}.partial"
+        saved = io.BytesIO()
+        unfinished = self.folder / f"{name}.partial"
         torch.save(content, saved)
         with unfinished.open("wb") as file:
             file.write(saved.getbuffer())
