@@ -25,7 +25,7 @@ def assert_drift(
     """Fail, naming the layer most to blame, if a bundle has drifted past a limit.
 
     `max_kl` is a mean in nats, and `min_same_top_token` a share from 0 to 1. `min_agreement` is
-    that limit on an encoder's own measure. The other arguments are those of `measure_drift`.
+    that limit on an encoder's main metric. The other arguments are those of `measure_drift`.
     """
     __tracebackhide__ = True
     least = min_same_top_token if min_agreement is None else min_agreement

@@ -39,9 +39,9 @@ def _for_this_transformers(files: Files, config: dict[str, Any]) -> dict[str, An
         name = get_configuration_file(config["configuration_files"])
     except (ValueError, TypeError, AttributeError) as error:
         raise unsupported("configuration_files", config["configuration_files"]) from error
-    chosen = files.read_json(name) if is_inside(name) else None
-    if chosen is None:
+    versioned = files.read_json(name) if is_inside(name) else None
+    if versioned is None:
         raise EdgellmError(f"{files.source.location} lacks {name}, which {CONFIG} names.")
     if name != CONFIG:
         notice(f"{name} is read in place of {CONFIG}, which names it, as in transformers.")
-    return {key: value for key, value in chosen.items() if key != "configuration_files"}
+    return {key: value for key, value in versioned.items() if key != "configuration_files"}

@@ -13,7 +13,7 @@ from huggingface_hub import errors as hub_errors
 
 from edgellm.bundle.fingerprint import fingerprint
 from edgellm.bundle.manifest import CONFIG, Source
-from edgellm.checkpoints.sentence.modules import MODULES, transformer_folder
+from edgellm.checkpoints.sentence.modules import MODULES, read_modules
 from edgellm.errors import EdgellmError, notice, summary
 
 ADAPTER_CONFIG = "adapter_config.json"
@@ -22,7 +22,7 @@ INDEX = ".index.json"  # after a name, for weights in shards
 _MARKERS = (CONFIG, ADAPTER_CONFIG, MODULES)  # every model has one of these at its root
 _MAX_JSON_BYTES = 64 << 20
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-_PATIENCE_SECONDS = 2
+_TIMEOUT_SECONDS = 2
 _IS_AN_ADAPTER = "It is an adapter, where a whole model is needed"
 
 
@@ -66,9 +66,9 @@ def read_json(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
-        raise EdgellmError(f"{path} is not valid JSON ({error}). Mend or replace it.") from error
+        raise EdgellmError(f"{path} is not valid JSON ({error}). Fix or replace it.") from error
     if not isinstance(content, dict):
-        raise EdgellmError(f"{path} does not hold a JSON object. Mend or replace it.")
+        raise EdgellmError(f"{path} does not hold a JSON object. Fix or replace it.")
     return content
 
 
@@ -77,7 +77,8 @@ def locate(source: str, *markers: str, revision: str | None = None) -> Files:
 
     It must have one of the files in `markers`, which is config.json unless they are given.
     """
-    path, markers = Path(source).expanduser(), markers or (CONFIG,)
+    path = Path(source).expanduser()
+    markers = markers or (CONFIG,)
     if path.is_dir():
         folder = path.resolve()
         try:
@@ -100,7 +101,8 @@ def locate(source: str, *markers: str, revision: str | None = None) -> Files:
 
 def _at_model(root: Files) -> Files:
     """Early sentence-transformers versions kept the whole model in a subfolder."""
-    return root.under(transformer_folder(root.find(MODULES)))
+    modules = read_modules(root.find(MODULES))
+    return root.under(modules[0].folder if modules else "")
 
 
 def _way_out(folder: Path, markers: tuple[str, ...]) -> str:
@@ -114,7 +116,6 @@ def _way_out(folder: Path, markers: tuple[str, ...]) -> str:
 
 
 def on_hub(repository: str, revision: str | None, *markers: str) -> Files:
-    markers = markers or (CONFIG,)
     for marker in (*markers, MODULES):
         if path := _download(repository, marker, revision):
             # The cache names the folder for its commit, which pins every later file.
@@ -134,7 +135,7 @@ def newest_commit(repository: str, revision: str | None) -> str | None:
         for marker in _MARKERS:
             try:
                 url = huggingface_hub.hf_hub_url(repository, marker, revision=revision)
-                found = huggingface_hub.get_hf_file_metadata(url, timeout=_PATIENCE_SECONDS)
+                found = huggingface_hub.get_hf_file_metadata(url, timeout=_TIMEOUT_SECONDS)
                 return answers.append(found.commit_hash)
             except Exception as error:  # being offline is no fault here
                 if _status(error) != 404:
@@ -143,7 +144,7 @@ def newest_commit(repository: str, revision: str | None) -> str | None:
     # In a thread, since the client's timeout does not cover looking up the host's name.
     asking = threading.Thread(target=ask, daemon=True)
     asking.start()
-    asking.join(_PATIENCE_SECONDS)
+    asking.join(_TIMEOUT_SECONDS)
     return answers[0] if answers else None
 
 
@@ -161,19 +162,18 @@ def _download(repository: str, name: str, revision: str | None) -> Path | None:
     except (hub_errors.RepositoryNotFoundError, hub_errors.HFValidationError) as error:
         raise _not_found(repository) from error
     except Exception as error:  # the hub's client also lets its HTTP library's errors through
-        # Only the hub's word proves a file absent. To guess would drop a template or stop id.
+        # Only the hub can prove a file absent. Assuming so could drop a template or stop id.
         cause = error.__cause__ or error
         status = _status(cause)
         known = huggingface_hub.try_to_load_from_cache(repository, name, revision=revision)
-        if isinstance(error, hub_errors.RemoteEntryNotFoundError) or status == 404:
-            return None
-        if known is huggingface_hub._CACHED_NO_EXIST:
+        absent = isinstance(error, hub_errors.RemoteEntryNotFoundError) or status == 404
+        if absent or known is huggingface_hub._CACHED_NO_EXIST:
             return None
         if status in {401, 403}:
             raise _not_found(repository) from error
         folder = _snapshot(repository, revision)
-        if folder and huggingface_hub.is_offline_mode():  # the user has vouched for the cache
-            _tell_of_offline_mode(folder)
+        if folder and huggingface_hub.is_offline_mode():  # the user trusts the cache
+            _notify_offline_mode(folder)
             return None
         way_out = f"if {folder} has all you need, set HF_HUB_OFFLINE=1"
         way_out = way_out if folder else "name a local folder"
@@ -192,7 +192,7 @@ def _snapshot(repository: str, revision: str | None) -> Path | None:
 
 
 @cache  # once for each model
-def _tell_of_offline_mode(folder: Path) -> None:
+def _notify_offline_mode(folder: Path) -> None:
     notice(
         f"HF_HUB_OFFLINE is set, so a file not in {folder} counts as absent, as in transformers."
     )

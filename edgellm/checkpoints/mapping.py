@@ -1,4 +1,4 @@
-"""Which tensors on disk make up each of the model's own."""
+"""Which tensors on disk make up each of the model's tensors."""
 
 import re
 from bisect import bisect_right
@@ -17,14 +17,12 @@ from edgellm.models.layers.weighted import Derived, Matrix, Piece
 from edgellm.models.weights import row_slices, tensors
 
 _WITH_HEADS = {"text-generation", "text2text", "fill-mask"}
-
-
 # An encoder-decoder may save its shared table again for each of its stacks.
 STACK_TABLE = re.compile(r"(model\.)?(en|de)coder\.embed_tokens\.weight")
 
 
-def _spellings(model: LanguageModel, name: str) -> list[str]:
-    """Our name, then that name after each of the family's changes to it."""
+def _renamed(model: LanguageModel, name: str) -> list[str]:
+    """Our name, then that name after each of the family's `key_renames`."""
     names = [name]
     for pattern, replacement in model.key_renames:
         names.append(re.sub(pattern, replacement, names[-1]))
@@ -32,9 +30,9 @@ def _spellings(model: LanguageModel, name: str) -> list[str]:
 
 
 def possible_keys(model: LanguageModel, name: str) -> Iterator[str]:
-    names = _spellings(model, name)
+    names = _renamed(model, name)
     names += [re.sub(*old, names[-1]) for old in OLD_NORMS if "LayerNorm" in names[-1]]
-    return (prefix + spelled for spelled in names for prefix in model.key_prefixes)
+    return (prefix + renamed for renamed in names for prefix in model.key_prefixes)
 
 
 def find_key(model: LanguageModel, shards: Tensors, name: str) -> str | None:
@@ -45,7 +43,7 @@ def unprefixed(model: LanguageModel, key: str) -> str:
     return next((key.removeprefix(p) for p in model.key_prefixes if key.startswith(p)), key)
 
 
-def shares_its_table(model: LanguageModel) -> bool:
+def has_tied_embeddings(model: LanguageModel) -> bool:
     return model.task in _WITH_HEADS and model.head_name not in tensors(model)
 
 
@@ -55,7 +53,7 @@ def has_distinct_head(model: LanguageModel, shards: Tensors) -> bool:
     transformers then keeps both, whatever the config says, and so do we.
     """
     table, head = (find_key(model, shards, name) for name in (model.table_name, model.head_name))
-    return bool(shares_its_table(model) and table and head and _differ(shards, table, head))
+    return bool(has_tied_embeddings(model) and table and head and _differ(shards, table, head))
 
 
 def check_shared_table(model: LanguageModel, shards: Tensors) -> None:
@@ -69,11 +67,15 @@ def check_shared_table(model: LanguageModel, shards: Tensors) -> None:
             )
 
 
+def slices_of(shape: tuple[int, ...]) -> Iterator[slice]:
+    return (slice(*rows) for rows in row_slices(torch.empty(shape, device="meta")))
+
+
 def _differ(shards: Tensors, first: str, second: str) -> bool:
     shape = shards.shapes[first]
     if shape != shards.shapes[second] or len(shape) != 2 or 0 in shape:
         return True
-    parts = (slice(*rows) for rows in row_slices(torch.empty(shape, device="meta")))
+    parts = slices_of(shape)
     return any(not torch.equal(shards.read(first, p), shards.read(second, p)) for p in parts)
 
 
@@ -81,14 +83,13 @@ class CheckpointWeights:
     """Refuses a checkpoint that lacks a tensor, or has one of another shape."""
 
     def __init__(self, model: LanguageModel, shards: Tensors) -> None:
-        self._model, self._shards = model, shards
+        self._model = model
+        self._shards = shards
         self._tied = model.head_name not in tensors(model)
         self._computed: dict[str, Tensor] = {}
         self._derived: dict[str, Derived] = {}
         self._pieces: dict[str, list[Piece]] = {}
-        for name, tensor in tensors(model).items():
-            path, _, leaf = name.rpartition(".")
-            module = model.get_submodule(path)
+        for name, module, leaf, layouts in _layouts(model):
             if leaf in getattr(module, "computed", {}):
                 self._computed[name] = vars(module)["computed"][leaf]
                 continue
@@ -97,17 +98,17 @@ class CheckpointWeights:
                 continue
             if isinstance(module, Derived):
                 self._derived[name] = module
-            self._pieces[name] = self._find_layout(_layouts(module, path, leaf, tensor))
+            self._pieces[name] = self._find_layout(layouts)
 
         self.towers_left_out: set[str] = set()
-        self.left_over: list[str] = []
+        self.unexpected_keys: list[str] = []
         used = {piece.key for pieces in self._pieces.values() for piece in pieces}
         unused = shards.shapes.keys() - used
         for key in sorted(unused - {find_key(model, shards, model.head_name)}):
             if towers := [name for name, keys in model.towers if re.fullmatch(keys, key)]:
                 self.towers_left_out.update(towers)
             elif not re.fullmatch(model.unused_keys, key):
-                self.left_over.append(key)
+                self.unexpected_keys.append(key)
 
     def rows(self, name: str, start: int, stop: int) -> Tensor:
         if name in self._computed:
@@ -141,7 +142,7 @@ class CheckpointWeights:
         return [self._find(piece) for piece in found or layouts[0]]
 
     def _lacking(self, *alternatives: Piece) -> EdgellmError:
-        names = " or ".join(_spellings(self._model, piece.key)[-1] for piece in alternatives)
+        names = " or ".join(_renamed(self._model, piece.key)[-1] for piece in alternatives)
         return EdgellmError(
             f"The checkpoint lacks {names}. Check that it is a whole language model, "
             "with its own config.json."
@@ -166,16 +167,21 @@ class CheckpointWeights:
 
 
 def expected_shapes(model: LanguageModel) -> dict[str, tuple[int, ...]]:
-    """The tensors that a checkpoint must have, by our names, before any of the `spellings`."""
-    shapes: dict[str, tuple[int, ...]] = {}
+    """The tensors that a checkpoint must have, by our names, before any of the `key_renames`."""
+    return {
+        piece.key: piece.shape
+        for _, module, leaf, layouts in _layouts(model)
+        if leaf not in getattr(module, "computed", {})
+        for piece in layouts[0]
+    }
+
+
+def _layouts(model: LanguageModel) -> Iterator[tuple[str, nn.Module, str, list[list[Piece]]]]:
+    """Each tensor's name, module and attribute, and the ways in which a checkpoint may hold it."""
     for name, tensor in tensors(model).items():
         path, _, leaf = name.rpartition(".")
-        if leaf not in getattr(module := model.get_submodule(path), "computed", {}):
-            shapes |= {piece.key: piece.shape for piece in _layouts(module, path, leaf, tensor)[0]}
-    return shapes
-
-
-def _layouts(module: nn.Module, path: str, leaf: str, tensor: Tensor) -> list[list[Piece]]:
-    if isinstance(module, Matrix | Derived):
-        return list(module.layouts(path, leaf))
-    return [[Piece(f"{path}.{leaf}".lstrip("."), tuple(tensor.shape), len(tensor))]]
+        module = model.get_submodule(path)
+        if isinstance(module, Matrix | Derived):
+            yield name, module, leaf, list(module.layouts(path, leaf))
+        else:
+            yield name, module, leaf, [[Piece(name, tuple(tensor.shape), len(tensor))]]

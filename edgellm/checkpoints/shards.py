@@ -12,13 +12,13 @@ from torch import Tensor
 
 from edgellm.bundle.fingerprint import is_inside
 from edgellm.checkpoints.files import INDEX, WEIGHT_FILES, Files, NotFound, read_json
+from edgellm.checkpoints.validation import first_few
 from edgellm.errors import EdgellmError, notice, summary
 from edgellm.models.unsupported import unsupported
 
 # Mapped pages count as resident until their file is closed, so it is reopened this often.
 _VALUES_PER_OPENING = 8 << 20
 _FLOATS = {torch.float64, torch.float32, torch.float16, torch.bfloat16}
-
 
 Index = slice | tuple[int | slice, ...]
 
@@ -60,7 +60,7 @@ class Shards:
         return part.to(torch.float32, copy=True)
 
     def stored(self, key: str, index: Index) -> Tensor:
-        """Part of a tensor, in its own type."""
+        """Part of a tensor, in its stored dtype."""
         path = self._paths[key]
         if self._opened is None or self._opened[0] != path or self._values_left <= 0:
             self._open(path)
@@ -70,7 +70,8 @@ class Shards:
         return part.detach()
 
     def _open(self, path: Path) -> dict[str, tuple[int, ...]]:
-        self._opened, self._values_left = None, _VALUES_PER_OPENING
+        self._opened = None
+        self._values_left = _VALUES_PER_OPENING
         try:
             if path.suffix == ".safetensors":
                 file = safe_open(path, "pt")
@@ -108,7 +109,7 @@ def _weight_files(files: Files, names: tuple[str, ...]) -> list[Path]:
     for name in (name + suffix for name in names for suffix in suffixes):
         if path := files.find(name):
             paths = _shards(files, path) if name.endswith(INDEX) else [path]
-            _tell_of_other_weights(files, names, path, paths)
+            _notify_other_weights(files, names, path, paths)
             return paths
     raise NotFound(
         f"{files.source.location} has no {' or '.join(names)}, whole or in "
@@ -122,16 +123,15 @@ def _shards(files: Files, index: Path) -> list[Path]:
     if not isinstance(places, dict):
         raise EdgellmError(f"{index} has no weight_map. Download it again.")
     paths = []
+    source = files.source.location
     for name in sorted(set(map(str, places.values()))):
         if not is_inside(name) or not (path := files.find(name)):
-            raise EdgellmError(
-                f"{files.source.location} lacks the shard {name}. Download it again."
-            )
+            raise EdgellmError(f"{source} lacks the shard {name}. Download it again.")
         paths.append(path)
     return paths
 
 
-def _tell_of_other_weights(
+def _notify_other_weights(
     files: Files, names: tuple[str, ...], chosen: Path, used: list[Path]
 ) -> None:
     """Saving into a folder again can leave an earlier model's files there."""
@@ -141,8 +141,5 @@ def _tell_of_other_weights(
     kinds = (f"{Path(name).stem}*{Path(name).suffix}" for name in usual)
     others = {path for kind in kinds for path in chosen.parent.glob(kind)} - set(used)
     if others:
-        more = f" and {len(others) - 1} more" if len(others) > 1 else ""
-        notice(
-            f"The weights come from {chosen}, as in transformers. That passes over "
-            f"{min(others).name}{more} beside it."
-        )
+        ignored = first_few([path.name for path in sorted(others)], 1)
+        notice(f"The weights come from {chosen}, as in transformers, ignoring {ignored} beside it.")

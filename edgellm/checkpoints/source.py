@@ -8,17 +8,13 @@ from msgspec.structs import replace
 from edgellm.bundle.manifest import Format, Source
 from edgellm.checkpoints.adapters.adapter import Adapter
 from edgellm.checkpoints.adapters.merging import merged
+from edgellm.checkpoints.block_scaled import BlockScaled
 from edgellm.checkpoints.config import read_model_config
 from edgellm.checkpoints.files import Files
-from edgellm.checkpoints.leftovers import pass_over
-from edgellm.checkpoints.mapping import (
-    CheckpointWeights,
-    check_shared_table,
-    has_distinct_head,
-)
-from edgellm.checkpoints.scaled import Scaled
+from edgellm.checkpoints.mapping import CheckpointWeights, check_shared_table, has_distinct_head
 from edgellm.checkpoints.shards import Shards, Tensors, weight_names
 from edgellm.checkpoints.text.assets import TextAssets, read_text_assets
+from edgellm.checkpoints.unexpected_keys import check_unexpected_keys
 from edgellm.models.build import build_model
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.weights import Weights
@@ -33,7 +29,7 @@ class SourceModel:
     text: TextAssets
     identity: str  # changes when the weights or the config do
     towers_left_out: tuple[str, ...] = ()
-    formats: dict[str, Format] | None = None  # of its tensors, if they are already rounded
+    formats: dict[str, Format] | None = None  # of its tensors, if they are already quantized
 
 
 def read_checkpoint(files: Files, adapter_files: Files | None = None) -> SourceModel:
@@ -44,14 +40,14 @@ def read_checkpoint(files: Files, adapter_files: Files | None = None) -> SourceM
     text = read_text_assets(files, config, model, adapter_files)
     stored = Shards(files, weight_names(config), integers=model.integer_keys)
     quantization = config.get("quantization_config")
-    shards: Tensors = Scaled(stored, quantization) if quantization else stored
+    shards: Tensors = BlockScaled(stored, quantization) if quantization else stored
     check_shared_table(model, shards)
     shards = merged(shards, adapter, model) if adapter else shards
     if has_distinct_head(model, shards):
         config = model.untied(config)
         model = build_model(config)
     weights = CheckpointWeights(model, shards)
-    pass_over(weights.left_over, model, config)
+    check_unexpected_keys(weights.unexpected_keys, model, config)
     # It names a file of the checkpoint, which a bundle does not have.
     config = {key: value for key, value in config.items() if key != "transformers_weights"}
     towers = tuple(name for name, _ in model.towers if name in weights.towers_left_out)

@@ -38,7 +38,7 @@ _PARTS_SHOWN = 5
     "--min-agreement",
     type=click.FloatRange(0, 1),
     metavar="X",
-    help="Fail if the task's own measure, or the share of the same top tokens, is below this.",
+    help="Fail if the task's main metric, or the top-token agreement, is below this.",
 )
 @click.option(
     "--html",

@@ -44,11 +44,9 @@ def inspect(model: str, context: int | None, kv_cache: KvPrecision | None, as_js
         return print_json(result)
     _print_layers(result.layers)
     click.echo()
-    parameters, operations, state = (
-        result.parameters,
-        result.operations_per_token,
-        result.state_bytes,
-    )
+    parameters = result.parameters
+    operations = result.operations_per_token
+    state = result.state_bytes
     print_table(
         {
             "Model": f"{result.model_type}, at {result.context:,} of {result.max_context:,} tokens",

@@ -11,7 +11,7 @@ from typing import BinaryIO, TextIO, cast
 
 from edgellm.data.json_rows import JsonRows, looks_like_json
 from edgellm.data.layouts import Document, Record, has_layout, unknown_layout
-from edgellm.data.rows import BadSyntax, CutShort, Rows
+from edgellm.data.rows import BadSyntax, Rows, Truncated
 from edgellm.data.table_rows import looks_like_table, table_rows
 from edgellm.errors import EdgellmError, notice
 from edgellm.text_files import checked_text, open_text
@@ -41,25 +41,25 @@ def read_documents(path: Path, most_characters: int = MOST_CHARACTERS) -> list[D
     if suffix in _NOT_READ:
         what, repair = _NOT_READ[suffix]
         raise EdgellmError(f"{path} is {what}. {repair.format(path=shlex.quote(str(path)))}")
-    most_kept = max(most_characters, MOST_CHARACTERS)
-    most_read = most_kept * _READ_PER_KEPT
+    max_kept = max(most_characters, MOST_CHARACTERS)
+    max_read = max_kept * _READ_PER_KEPT
     with _opened(path) as file:  # only once, since it may be a pipe
         text = checked_text(file.read(most_characters), path)
         if not text.strip():
             raise EdgellmError(f"{path} is empty. Give a file with some text.")
         if not (kind := _kind(text, suffix)):
             return [text.strip()]
-        text += checked_text(file.read(most_read - len(text)), path)
-        is_cut = bool(file.read(1))
+        text += checked_text(file.read(max_read - len(text)), path)
+        truncated = bool(file.read(1))
     if kind != _KINDS.get(suffix):
         notice(f"{path} starts like {kind}, so it is read as records, and not as plain text.")
 
-    json_rows = JsonRows(text, is_cut) if kind == "JSON" else None
-    rows = iter(json_rows) if json_rows else table_rows(text, is_cut)
-    documents = _documents(rows, path, most_kept)
-    if not documents and is_cut:
+    json_rows = JsonRows(text, truncated) if kind == "JSON" else None
+    rows = iter(json_rows) if json_rows else table_rows(text, truncated)
+    documents = _documents(rows, path, max_kept)
+    if not documents and truncated:
         raise EdgellmError(
-            f"No record with text ends in the first {most_read:,} characters of {path}. Split long "
+            f"No record with text ends in the first {max_read:,} characters of {path}. Split long "
             "texts into several records."
         )
     if not documents:
@@ -72,8 +72,8 @@ def read_documents(path: Path, most_characters: int = MOST_CHARACTERS) -> list[D
 @contextmanager
 def _opened(path: Path) -> Iterator[TextIO]:
     try:
-        is_packed = path.suffix.lower() == ".gz"
-        with open_text(cast(BinaryIO, gzip.open(path)) if is_packed else path, path) as file:
+        is_gzip = path.suffix.lower() == ".gz"
+        with open_text(cast(BinaryIO, gzip.open(path)) if is_gzip else path, path) as file:
             yield file
     except (EOFError, zlib.error, OSError) as error:
         raise EdgellmError(f"Cannot unpack {path}: {error}. Name a whole gzip file.") from error
@@ -90,7 +90,7 @@ def _documents(rows: Rows, path: Path, room: int) -> list[Document]:
     documents: list[Document] = []
     empty: list[int] = []
     first_lines: dict[tuple[str, ...], int] = {}  # of each set of fields
-    chosen_fields: dict[str, None] = {}
+    used_fields: dict[str, None] = {}
     try:
         for line, value in rows:
             try:
@@ -105,12 +105,12 @@ def _documents(rows: Rows, path: Path, room: int) -> list[Document]:
             else:
                 documents.append(document[:room] if isinstance(document, str) else document)
                 if record.unused:
-                    chosen_fields |= dict.fromkeys(record.used)
+                    used_fields |= dict.fromkeys(record.used)
             if (room := room - max(size, _LEAST_RECORD_SIZE)) <= 0:
                 break
     except BadSyntax as error:
         raise EdgellmError(f"Line {error.line} of {path} {error.fault}") from error
-    except CutShort:
+    except Truncated:
         pass
     _check_layouts(first_lines, path)
     if documents and empty:
@@ -118,8 +118,8 @@ def _documents(rows: Rows, path: Path, room: int) -> list[Document]:
             f"Skipped {len(empty):,} of the {len(empty) + len(documents):,} records read from "
             f"{path}, for having no text. The first is on line {empty[0]}."
         )
-    if chosen_fields:
-        notice(f"Of the fields in {path}, these are used: {', '.join(chosen_fields)}.")
+    if used_fields:
+        notice(f"Of the fields in {path}, these are used: {', '.join(used_fields)}.")
     return documents
 
 

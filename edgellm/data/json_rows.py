@@ -6,14 +6,15 @@ from contextlib import suppress
 from typing import Any
 
 from edgellm.data.layouts import is_message, is_record
-from edgellm.data.rows import BadSyntax, CutShort, Rows
+from edgellm.data.rows import BadSyntax, Rows, Truncated
 
 _LOOKS_LIKE_JSON = re.compile(r"""\s*(?:(?:\[\s*){0,2}\{\s*["']|\[\s*"[^\n]*"\s*,)""")
 _GAP = re.compile(r"[\s,\ufeff]*")  # files that were joined each bring a byte-order mark
 _COLON = re.compile(r"\s*:\s*")
+_DECODER = json.JSONDecoder()
 _LISTS_OF_TEXTS = {"data", "text", "texts", "documents", "sentences"}
 _MOST_WRAPPER_KEYS = 1000
-_LONGEST_ESCAPE = 12  # the decoder reports a cut word or escape where that starts
+_LONGEST_ESCAPE = 12  # the decoder reports a truncated word or escape where that starts
 
 
 def looks_like_json(text: str) -> bool:
@@ -21,9 +22,11 @@ def looks_like_json(text: str) -> bool:
 
 
 class JsonRows:
-    def __init__(self, text: str, is_cut: bool) -> None:
-        self._text, self._is_cut, self._decoder = text, is_cut, json.JSONDecoder()
-        self._at, self._line = 0, 1
+    def __init__(self, text: str, truncated: bool) -> None:
+        self._text = text
+        self._truncated = truncated
+        self._at = 0
+        self._line = 1
         self.wrapped_in: str | None = None
 
     def __iter__(self) -> Rows:
@@ -46,7 +49,8 @@ class JsonRows:
         self._move(self._at + 1)
 
     def _row(self) -> tuple[int, Any]:
-        line, (value, end) = self._line, self._decode(self._at)
+        line = self._line
+        value, end = self._decode(self._at)
         self._move(end)
         return line, value
 
@@ -55,7 +59,8 @@ class JsonRows:
         if not self._text.startswith("{", self._at):
             return None
         lists: list[tuple[str, int, Any]] = []
-        keys, at = list[str](), self._after_gap(self._at + 1)
+        keys: list[str] = []
+        at = self._after_gap(self._at + 1)
         try:
             while not self._text.startswith("}", at):
                 key, at = self._decode(at)
@@ -68,7 +73,7 @@ class JsonRows:
                 at = self._after_gap(self._decode(colon.end())[1])
             if self._after_gap(at + 1) < len(self._text):
                 return None
-        except (CutShort, BadSyntax):  # any fault is met again when the rows are read
+        except (Truncated, BadSyntax):  # any fault is met again when the rows are read
             pass
         found = [entry for entry in lists if is_record(entry[2])]
         found += [e for e in lists if e[0] in _LISTS_OF_TEXTS and isinstance(e[2], str)]
@@ -87,14 +92,14 @@ class JsonRows:
 
     def _decode(self, at: int) -> tuple[Any, int]:
         try:
-            return self._decoder.raw_decode(self._text, at)
+            return _DECODER.raw_decode(self._text, at)
         except json.JSONDecodeError as error:
             at_end = len(self._text) - error.pos <= _LONGEST_ESCAPE
-            if self._is_cut and (at_end or error.msg.startswith("Unterminated string")):
-                raise CutShort from error
+            if self._truncated and (at_end or error.msg.startswith("Unterminated string")):
+                raise Truncated from error
             cause = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
             cause = cause if error.pos < len(self._text) else "the file ends too early"
-            raise BadSyntax(self._line, f"is not JSON ({cause}). Mend or remove it.") from error
+            raise BadSyntax(self._line, f"is not JSON ({cause}). Fix or remove it.") from error
         except (ValueError, RecursionError) as error:
             fault = "is nested too deeply, or holds a number of thousands of digits. Remove it."
             raise BadSyntax(self._line, fault) from error

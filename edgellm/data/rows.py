@@ -6,10 +6,11 @@ from typing import Any
 Rows = Iterator[tuple[int, Any]]  # each record, after the line that it starts on
 
 
-class CutShort(Exception):
+class Truncated(Exception):
     """The next record runs past the part of the file that was read."""
 
 
 class BadSyntax(Exception):
     def __init__(self, line: int, fault: str) -> None:
-        self.line, self.fault = line, fault
+        self.line = line
+        self.fault = fault

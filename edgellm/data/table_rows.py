@@ -2,12 +2,12 @@
 
 import csv
 import re
+from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from edgellm.data.layouts import has_layout, unknown_layout
-from edgellm.data.rows import BadSyntax, CutShort, Rows
+from edgellm.data.rows import BadSyntax, Rows, Truncated
 
 _DELIMITERS = ",\t;|"
 # Before it may come blank rows, and Excel's line that names the delimiter.
@@ -28,14 +28,14 @@ def looks_like_table(text: str) -> bool:
     return len(names) > 1 and has_layout(names) and all(re.fullmatch(r"\w*", n) for n in names)
 
 
-def table_rows(text: str, is_cut: bool) -> Rows:
+def table_rows(text: str, truncated: bool) -> Rows:
     start, delimiter, names = _header(text)
     first = line = text.count("\n", 0, start) + 1
     if not has_layout(names):
         raise BadSyntax(line, f"is not a header that edgellm reads. {unknown_layout(names)}")
 
     def reader(**options: Any) -> Any:
-        lines = _lines(text, start, is_cut)
+        lines = _lines(text, start, truncated)
         spaced = names[-1].startswith(" ")
         options |= {"skipinitialspace": spaced, "strict": True}
         return csv.reader(lines, delimiter=delimiter, **options)
@@ -50,9 +50,7 @@ def table_rows(text: str, is_cut: bool) -> Rows:
                 cells = [delimiter.join(cells)]
             if any(map(str.strip, cells[len(names) :])):
                 fault = f"has {len(cells)} cells, and the header has {len(names)}"
-                raise BadSyntax(
-                    line, f"{fault}. Put quotes around a cell with {delimiter!r} in it."
-                )
+                raise BadSyntax(line, f"{fault}. Quote each cell that holds {delimiter!r}.")
             if line > first and any(map(str.strip, cells)) and cells != names:
                 yield line, dict.fromkeys(names) | dict(zip(names, cells, strict=False))
             line = first + rows.line_num
@@ -63,20 +61,18 @@ def table_rows(text: str, is_cut: bool) -> Rows:
         csv.field_size_limit(limit)  # it is the whole process's
 
 
-def _lines(text: str, start: int, is_cut: bool) -> Iterator[str]:
+def _lines(text: str, start: int, truncated: bool) -> Iterator[str]:
     while end := text.find("\n", start) + 1:
         yield text[start:end]
         start = end
-    if is_cut:
-        raise CutShort
+    if truncated:
+        raise Truncated
     yield text[start:]
 
 
 def _is_well_quoted(rows: Iterator[list[str]]) -> bool:
     try:
-        with suppress(CutShort):
-            for _ in rows:
-                pass
-    except csv.Error:
-        return False
+        deque(rows, maxlen=0)
+    except (csv.Error, Truncated) as error:
+        return isinstance(error, Truncated)
     return True

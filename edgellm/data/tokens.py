@@ -16,13 +16,13 @@ class RenderedChat:
 
 
 class Renderer:
-    """Puts chats through the model's template, and passes over those that it refuses."""
+    """Puts chats through the model's template, and skips those that it refuses."""
 
     def __init__(self, files: Mapping[str, bytes], special_tokens: dict[str, str]) -> None:
         # Not held to the model's context, since passages are cut from the ids afterwards.
         self.text = Text(files, special_tokens, MOST_CHARACTERS)
-        self._rendered, self._refused = 0, 0
-        self._first_refusal = ""
+        self._rendered = 0
+        self._refusals: list[str] = []
 
     def render(self, documents: Iterable[Document]) -> Iterator[str | RenderedChat]:
         for document in documents:
@@ -34,11 +34,12 @@ class Renderer:
                 yield RenderedChat(document, ids)
 
     def report_refusals(self) -> None:
-        if self._refused and not self._rendered:
-            raise EdgellmError(f"None of the chats can be used. {self._first_refusal}")
-        if self._refused:
-            total = self._refused + self._rendered
-            notice(f"Skipped {self._refused:,} of {total:,} chats. {self._first_refusal}")
+        if not self._refusals:
+            return
+        if not self._rendered:
+            raise EdgellmError(f"None of the chats can be used. {self._refusals[0]}")
+        refused = len(self._refusals)
+        notice(f"Skipped {refused:,} of {refused + self._rendered:,} chats. {self._refusals[0]}")
 
     def _is_formatted(self, chat: Chat) -> bool:
         """Some data sets' prompts have been through the template already."""
@@ -48,10 +49,7 @@ class Renderer:
         try:
             ids = self.text.chats.encode(chat.messages, chat.tools, add_generation_prompt=False)
         except EdgellmError as error:
-            self._refused += 1
-            self._first_refusal = (
-                self._first_refusal or f"The first is on line {chat.line}: {error}"
-            )
+            self._refusals.append(f"The first is on line {chat.line}: {error}")
             return None
         self._rendered += 1
         return ids

@@ -143,18 +143,18 @@ def stale_shards(folder):
     name, content = "model-00001-of-00001.safetensors", halved(folder)
     save_file(content, folder / name)
     write_index(folder / "model.safetensors.index.json", dict.fromkeys(content, name))
-    return f"passes over {name}"
+    return f"ignoring {name}"
 
 
 def stale_bin(folder):
     torch.save(halved(folder), folder / "pytorch_model.bin")
-    return "passes over pytorch_model.bin"
+    return "ignoring pytorch_model.bin"
 
 
 def named_file(folder):
     save_file(halved(folder), folder / "averaged.safetensors")
     edit_json(folder / "config.json", transformers_weights="averaged.safetensors")
-    return "passes over model.safetensors"
+    return "ignoring model.safetensors"
 
 
 def named_index_with_a_subfolder(folder):

@@ -69,7 +69,7 @@ def assert_same_ids(read, tokenizer):
         ({SETTINGS: {"added_tokens_decoder": {"292": {"content": "<new>", "lstrip": True}}}}, ""),
         (
             {"added_tokens.json": {"<new>": 292}, SETTINGS: {"added_tokens_decoder": {}}},
-            "added_tokens.json is passed over",
+            "added_tokens.json is ignored",
         ),
         ({"special_tokens_map.json": {"bos_token": "<end>"}}, "not tokenizer_config.json's '<s>'"),
         (

@@ -2,7 +2,7 @@
 
 The real bundle runs and gives the residual stream between its layers. Each Torch layer is then fed
 the bundle's input to that layer, so that an error is charged only where it starts: once with the
-original weights, once with the bundle's, and then with activations and KV rounded too. What still
+original weights, once with the bundle's, and then with activations and KV quantized too. What still
 separates the bundle from Torch is export error. Gradients turn each difference into KL.
 """
 
@@ -36,6 +36,7 @@ _CAUSES = {
     "kv": ("weights", "kv"),
     "export": ("all", "bundle"),
 }
+_Run = tuple[Reference, ActivationHook | None]
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,9 @@ class CannotBlame(Exception):
 
 def blame(model: Model, source_model: SourceModel, passages: list[list[int]]) -> list[Blame]:
     """The parts, worst first."""
-    stored, manifest = read_bundle(model.bundle), model.manifest
-    shapes = [
-        {name: t.shape for name, t in tensors(o.model).items()} for o in (stored, source_model)
-    ]
+    manifest = model.manifest
+    stored = read_bundle(model.bundle)
+    shapes = [{k: t.shape for k, t in tensors(m.model).items()} for m in (stored, source_model)]
     if shapes[0] != shapes[1]:
         raise CannotBlame("the reference's tensors are not the bundle's")
     layers = len(stored.model.stack())
@@ -70,23 +70,23 @@ def blame(model: Model, source_model: SourceModel, passages: list[list[int]]) ->
     runs = _torch_runs(model, source_model, stored)
     totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros(layers + 2, dtype=torch.float64))
     length = max(1, min(manifest.step_tokens, _LOGITS_PER_RUN // manifest.vocab_size))
-    chosen = [passage[:-1][:length] for passage in passages[:: -(-len(passages) // _PASSAGES)]]
-    with progress("Blaming", len(chosen) * (len(runs) + 1), "run") as bar:
-        for ids in chosen:
+    sampled = [passage[:-1][:length] for passage in passages[:: -(-len(passages) // _PASSAGES)]]
+    with progress("Blaming", len(sampled) * (len(runs) + 1), "run") as bar:
+        for ids in sampled:
             traced = engine.trace(ids, [len(ids)])
             results = {"bundle": [traced[name] for name in (*names, "logits")]}
             gradients = _gradients(source_model, ids)
             bar.update()
-            for name, (source, reference, hook) in runs.items():
-                results[name] = _run_forced(source, reference, hook, ids, results["bundle"])
+            for name, (reference, hook) in runs.items():
+                results[name] = _run_forced(reference, hook, ids, results["bundle"])
                 bar.update()
-            results["all"] = results[list(runs)[-1]]  # the last run rounds all that the bundle does
+            results["all"] = results[list(runs)[-1]]  # it quantizes all that the bundle does
             for cause, pair in _CAUSES.items():
-                # A run that would round nothing more is the same as the one with the weights alone.
+                # A run that would quantize nothing more equals the one with the weights alone.
                 before, after = (results.get(name, results["weights"]) for name in pair)
                 totals[cause] += _divergences(before, after, gradients, first_scored(ids))
 
-    tokens = sum(len(ids) - first_scored(ids) for ids in chosen)
+    tokens = sum(len(ids) - first_scored(ids) for ids in sampled)
     parts = ["embedding", *(f"layer {index}" for index in range(layers)), "head"]
     rows = [
         {cause: float(totals[cause][i]) / tokens for cause in _CAUSES} for i in range(len(parts))
@@ -103,32 +103,26 @@ def apportioned(blames: list[Blame], mean_kl: float) -> list[Blame]:
     return [Blame(b.part, **{name: getattr(b, name) * factor for name in names}) for b in blames]
 
 
-def _torch_runs(
-    model: Model, source_model: SourceModel, stored: SourceModel
-) -> dict[str, tuple[SourceModel, Reference, ActivationHook | None]]:
+def _torch_runs(model: Model, source_model: SourceModel, stored: SourceModel) -> dict[str, _Run]:
     manifest = model.manifest
-    rounded = activation_quantization(manifest, model.engine.provider, model.engine.kernels)
-    plain = Reference(stored.model, stored.weights)
-    cached = Reference(stored.model, stored.weights, manifest.kv_dtype)
-    runs: dict[str, tuple[SourceModel, Reference, ActivationHook | None]] = {
-        "original": (source_model, Reference(source_model.model, source_model.weights), None),
-        "weights": (stored, plain, None),
+    hook = activation_quantization(manifest, model.engine.provider, model.engine.kernels)
+    float_kv = Reference(stored.model, stored.weights)
+    quantized_kv = Reference(stored.model, stored.weights, manifest.kv_dtype)
+    runs: dict[str, _Run] = {
+        "original": (Reference(source_model.model, source_model.weights), None),
+        "weights": (float_kv, None),
     }
-    if rounded:
-        runs["activations"] = (stored, plain, rounded)
+    if hook:
+        runs["activations"] = (float_kv, hook)
     if manifest.kv_dtype != "float32":
-        runs["kv"] = (stored, cached, None)
+        runs["kv"] = (quantized_kv, None)
     if len(runs) == 4:
-        runs["all"] = (stored, cached, rounded)
+        runs["all"] = (quantized_kv, hook)
     return runs
 
 
 def _run_forced(
-    source: SourceModel,
-    reference: Reference,
-    hook: ActivationHook | None,
-    ids: list[int],
-    inputs: list[Tensor],
+    reference: Reference, hook: ActivationHook | None, ids: list[int], inputs: list[Tensor]
 ) -> list[Tensor]:
     outputs = []
 
@@ -136,7 +130,7 @@ def _run_forced(
         outputs.append(x)
         return inputs[layers]
 
-    with source.model.tapped(swap):
+    with reference.model.tapped(swap):
         logits = reference.logits(ids, hook=hook)
     return [*outputs, logits]
 

@@ -29,7 +29,7 @@ class Divergence:
 class Token:
     text: str
     kl: float  # of the prediction for this token
-    bundle_guess: str
+    bundle_guess: str  # its top token
     reference_guess: str
 
 
@@ -42,52 +42,46 @@ class Excerpt:
 
 
 def first_divergence(model: Model, reference: Reference, prompt: list[int]) -> Divergence:
-    sequence, written = model.start(), list[int]()
-    while len(written) < min(GREEDY_TOKENS, model.manifest.context - len(prompt)):
-        written.append(int(sequence.feed(written[-1:] or prompt).argmax()))
-        if written[-1] in model.manifest.generation.stop_ids:
+    sequence = model.start()
+    generated: list[int] = []
+    while len(generated) < min(GREEDY_TOKENS, model.manifest.context - len(prompt)):
+        generated.append(int(sequence.feed(generated[-1:] or prompt).argmax()))
+        if generated[-1] in model.manifest.generation.stop_ids:
             break
-    # Until they differ, the reference would have written the same, so one pass over it will do.
-    chunks = [len(prompt)] + [1] * (len(written) - 1)
-    logits = reference.logits(prompt + written[:-1], first=len(prompt) - 1, chunks=chunks)
+    # Until they differ, the reference would have generated the same, so one pass over it will do.
+    chunks = [len(prompt)] + [1] * (len(generated) - 1)
+    logits = reference.logits(prompt + generated[:-1], first=len(prompt) - 1, chunks=chunks)
     expected = logits.argmax(1).tolist()
-    same = next((i for i, token in enumerate(written) if token != expected[i]), len(written))
+    same = next((i for i, token in enumerate(generated) if token != expected[i]), len(generated))
     ours, theirs = (
-        _spelling(model, tokens[same]) if same < len(written) else None
-        for tokens in (written, expected)
+        _token_text(model, tokens[same]) if same < len(generated) else None
+        for tokens in (generated, expected)
     )
     detokenizer = Detokenizer(model.text.decode, prompt)
-    text = "".join(map(detokenizer.push, written[:same])) + detokenizer.flush()
+    text = "".join(map(detokenizer.push, generated[:same])) + detokenizer.flush()
     return Divergence(model.text.decode(prompt), same, text, ours, theirs)
 
 
 def worst_excerpts(model: Model, passages: list[list[int]], scores: list[Scores]) -> list[Excerpt]:
-    """The worst stretch of each of the worst passages."""
-    stretches = []
-    for index, own in enumerate(scores):
-        width = min(_EXCERPT_TOKENS, len(own))
-        means = np.convolve(own["kl"], np.ones(width) / width, "valid")
-        stretches.append((float(means.max()), index, int(means.argmax()), width))
+    """The worst span of each of the worst passages."""
+    spans = []
+    for index, passage_scores in enumerate(scores):
+        width = min(_EXCERPT_TOKENS, len(passage_scores))
+        means = np.convolve(passage_scores["kl"], np.ones(width) / width, "valid")
+        spans.append((float(means.max()), index, int(means.argmax()), width))
     excerpts = []
-    for mean, index, start, width in sorted(stretches, reverse=True)[:_EXCERPTS]:
+    for mean, index, start, width in sorted(spans, reverse=True)[:_EXCERPTS]:
         ids = passages[index]
         detokenizer = Detokenizer(model.text.decode, ids[: start + 1])
-        tokens = [
-            Token(
-                detokenizer.push(token),
-                float(row["kl"]),
-                _spelling(model, int(row["top"])),
-                _spelling(model, int(row["reference_top"])),
-            )
-            for token, row in zip(
-                ids[start + 1 :], scores[index][start : start + width], strict=False
-            )
-        ]
+        tokens = []
+        for token, row in zip(ids[start + 1 :], scores[index][start:][:width], strict=False):
+            tops = (_token_text(model, int(row[name])) for name in ("top", "reference_top"))
+            tokens.append(Token(detokenizer.push(token), float(row["kl"]), *tops))
         excerpts.append(Excerpt(index, start, mean, tokens))
     return excerpts
 
 
-def _spelling(model: Model, token: int) -> str:
+def _token_text(model: Model, token: int) -> str:
     """Decoded after itself, since some tokenizers drop the space that starts a text."""
     alone = model.text.decode([token])
     return model.text.special.get(token) or model.text.decode([token, token])[len(alone) :] or alone

@@ -23,9 +23,9 @@ def measure(
     model: Model, reference: str | None, text: str | PathLike[str] | None, chunks: int, blamed: bool
 ) -> Drift | TaskDrift:
     documents = documents_of(text, whole_number("chunks", chunks, 1))
-    continues = model.manifest.task == "text-generation"
-    passages = choose_passages(model, documents, chunks) if continues else []
-    cut = [passage.ids for passage in passages]
+    is_decoder = model.manifest.task == "text-generation"
+    passages = choose_passages(model, documents, chunks) if is_decoder else []
+    token_ids = [passage.ids for passage in passages]
     source_model = read_model(reference) if reference else read_recorded(model.manifest.source)
     if source_model.model.vocab_size != model.manifest.vocab_size:
         raise EdgellmError(
@@ -34,37 +34,38 @@ def measure(
         )
     source = source_model.source
     name = reference or " with ".join(s.location for s in (source, source.adapter) if s)
-    if not continues:
+    if not is_decoder:
         return measure_task(model, source_model, name, documents, chunks)
-    torch_model, scores, greedy = Reference(source_model.model, source_model.weights), [], []
-    with progress("Comparing with Torch", len(cut), "passage") as bar:
+    torch_model = Reference(source_model.model, source_model.weights)
+    scores, greedy = [], []
+    with progress("Comparing with Torch", len(token_ids), "passage") as bar:
         for index, passage in enumerate(passages):
             scores.append(_score(model, torch_model, passage.ids))
-            if index % -(-len(cut) // _GREEDY_PROMPTS) == 0:
+            if index % -(-len(token_ids) // _GREEDY_PROMPTS) == 0:
                 greedy.append(first_divergence(model, torch_model, passage.prompt))
             bar.update()
     blames: list[Blame] = []
     no_blame = None if blamed else "it was turned off"
     try:
-        blames = blame(model, source_model, cut) if blamed else []
+        blames = blame(model, source_model, token_ids) if blamed else []
     except CannotBlame as reason:
         no_blame = str(reason)
 
-    scored = [own[first_scored(passage) :] for own, passage in zip(scores, cut, strict=True)]
+    scored = [rows[first_scored(ids) :] for rows, ids in zip(scores, token_ids, strict=True)]
     figures = metrics.figures(scored)
     return Drift(
         bundle=model.bundle.folder.resolve().name,
         precision=model.manifest.precision,
         provider=model.engine.provider,
         reference=name,
-        passages=len(cut),
+        passages=len(token_ids),
         tokens=sum(map(len, scored)),
         **figures,
-        max_kl=max(float(own["kl"].max()) for own in scored),
+        max_kl=max(float(rows["kl"].max()) for rows in scored),
         intervals=metrics.intervals(scored),
         by_position=metrics.by_position(scores),
         greedy=sorted(greedy, key=lambda run: (run.bundle_token is None, run.same_tokens)),
-        worst=worst_excerpts(model, cut, scores),
+        worst=worst_excerpts(model, token_ids, scores),
         blame=apportioned(blames, figures["mean_kl"]),
         no_blame=no_blame,
         chats=sum(passage.is_chat for passage in passages),
@@ -73,11 +74,12 @@ def measure(
 
 def _score(model: Model, reference: Reference, passage: list[int]) -> metrics.Scores:
     """Half a passage at a time, which bounds the logits in memory."""
-    first, sequence, scores = first_scored(passage), model.start(), []
+    first = first_scored(passage)
+    sequence = model.start()
+    scores = []
     halves = [passage[:first], passage[first:-1]]
     for half, expected in zip(halves, reference.feed(halves), strict=True):
         targets = passage[sequence.length + 1 :][: len(half)]
-        scores.append(
-            metrics.score(sequence.feed(half, all_logits=True), expected.numpy(), targets)
-        )
+        logits = sequence.feed(half, all_logits=True)
+        scores.append(metrics.score(logits, expected.numpy(), targets))
     return np.concatenate(scores)

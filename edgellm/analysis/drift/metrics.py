@@ -69,8 +69,8 @@ def figures(passages: list[Scores]) -> dict[str, float]:
 def intervals(passages: list[Scores]) -> dict[str, tuple[float, float]]:
     """95% intervals, or none for too little text.
 
-    Neighbouring tokens drift alike, so whole passages are drawn. With too few for a bootstrap,
-    runs of tokens are drawn, and a jackknife adds how much the passages differ.
+    Neighbouring tokens drift alike, so whole passages are resampled. With too few for a bootstrap,
+    runs of tokens are resampled, and a jackknife adds how much the passages differ.
     """
     if len(passages) > max(_T):
         return _bootstrap(passages)
@@ -86,7 +86,8 @@ def intervals(passages: list[Scores]) -> dict[str, tuple[float, float]]:
 
 def _jackknife(passages: list[Scores]) -> dict[str, tuple[float, float]]:
     """On a logarithmic scale, since no figure can be negative."""
-    count, bounds = len(passages), {}
+    count = len(passages)
+    bounds = {}
     without_one = [figures(passages[:i] + passages[i + 1 :]) for i in range(count)]
     for name, value in figures(passages).items():
         logs = np.log([max(sample[name], 1e-30) for sample in without_one])
@@ -102,8 +103,8 @@ def _bootstrap(units: list[Scores]) -> dict[str, tuple[float, float]]:
         return {}
     rng = np.random.default_rng(0)
     draws = (rng.integers(len(units), size=len(units)) for _ in range(_RESAMPLES))
-    starts = np.cumsum([0, *map(len, units)])
-    rows, scores = [np.arange(*ends) for ends in pairwise(starts)], np.concatenate(units)
+    rows = [np.arange(*ends) for ends in pairwise(np.cumsum([0, *map(len, units)]))]
+    scores = np.concatenate(units)
     samples = [figures([scores[np.concatenate([rows[i] for i in draw])]]) for draw in draws]
     bounds = {name: np.quantile([s[name] for s in samples], [0.025, 0.975]) for name in FIGURES}
     return {name: (float(low), float(high)) for name, (low, high) in bounds.items()}

@@ -1,7 +1,7 @@
 """A drift report as one HTML page that needs no network and no script."""
 
 import math
-from importlib import resources
+from pathlib import Path
 
 import jinja2
 
@@ -24,9 +24,7 @@ def _model_order(part: str) -> float:
 def render(drift: Drift) -> str:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters["short"] = "{:.3g}".format
-    source = (
-        resources.files("edgellm.analysis.drift").joinpath("page.html.jinja").read_text("utf-8")
-    )
+    source = Path(__file__).with_name("page.html.jinja").read_text("utf-8")
     return environment.from_string(source).render(
         drift=drift,
         axis=_axis,

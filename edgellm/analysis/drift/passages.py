@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib import resources
 from itertools import groupby
 from pathlib import Path
 
@@ -38,7 +37,7 @@ def _characters_needed(chunks: int) -> int:
 
 
 def default_text() -> str:
-    return resources.files("edgellm.analysis.drift").joinpath("default_text.txt").read_text("utf-8")
+    return Path(__file__).with_name("default_text.txt").read_text("utf-8")
 
 
 def read_text_file(path: Path, chunks: int) -> str:
@@ -67,21 +66,22 @@ def choose_passages(model: Model, documents: list[Document], chunks: int) -> lis
         raise EdgellmError("The bundle has no tokenizer, which drift needs. Export it with one.")
     renderer = Renderer(files, model.manifest.special_tokens)
     context = model.manifest.context
-    chosen: list[Passage] = []
-    room, longest = chunks * min(PASSAGE_TOKENS, context), 0
+    selected: list[Passage] = []
+    room = chunks * min(PASSAGE_TOKENS, context)
+    longest = 0
     for passage in _passages(renderer.text, renderer.render(documents), context, chunks):
         longest = max(longest, len(passage.ids))
         if len(passage.ids) > room:
             break
         if len(passage.ids) >= _LEAST_TOKENS:
-            chosen.append(passage)
+            selected.append(passage)
             room -= len(passage.ids)
-        if room < _LEAST_TOKENS or len(chosen) == chunks * TEXTS_PER_CHUNK:
+        if room < _LEAST_TOKENS or len(selected) == chunks * TEXTS_PER_CHUNK:
             break
     renderer.report_refusals()
-    if not chosen:
+    if not selected:
         raise EdgellmError(f"The text has only {longest} tokens. Give at least a sentence.")
-    return chosen
+    return selected
 
 
 def passages(model: Model, text: str, chunks: int) -> list[list[int]]:
@@ -92,7 +92,7 @@ def passages(model: Model, text: str, chunks: int) -> list[list[int]]:
 def _passages(
     text: Text, parts: Iterator[str | RenderedChat], context: int, chunks: int
 ) -> Iterator[Passage]:
-    """Texts run on into each other. A chat has a passage to itself, as it would in use."""
+    """Texts are concatenated. A chat has a passage to itself, as it would in use."""
     for is_text, run in groupby(parts, lambda part: isinstance(part, str)):
         if not is_text:
             yield from (_of_chat(text, c, context) for c in run if isinstance(c, RenderedChat))

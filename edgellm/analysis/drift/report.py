@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from edgellm.analysis.drift.metrics import Band
 
 CAUSES = {
-    "weights": "Weight rounding",
-    "activations": "Activation rounding",
-    "kv": "KV rounding",
+    "weights": "Weight quantization",
+    "activations": "Activation quantization",
+    "kv": "KV quantization",
     "export": "Export error",
 }
 _FIGURES = {
@@ -92,7 +92,7 @@ class TaskDrift:
     reference: str
     task: str
     texts: int
-    measure: str  # the name of the task's own figure
+    measure: str  # the name of the task's main metric
     agreement: float  # its value: 1 is no drift
     figures: dict[str, float]
 

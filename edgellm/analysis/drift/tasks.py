@@ -1,8 +1,8 @@
-"""The drift of an encoder or an encoder-decoder, by its own task's measure."""
+"""The drift of an encoder or an encoder-decoder, by a metric that suits its task."""
 
 import re
 from collections.abc import Callable
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,17 +22,20 @@ from edgellm.runtime.encoders.tasks import EncoderCalls
 from edgellm.runtime.model import Model
 
 _TEXT_TOKENS = 128
-_QUERIES, _QUERY_WORDS = 4, 8
+_QUERIES = 4
+_QUERY_WORDS = 8
 _REPLY_TOKENS = 32
+_KLS = ("mean_kl", "p99_kl")
 _MASKED = slice(1, -1, 7)
 
-Figures = dict[str, float]  # the task's own measure first
+Figures = dict[str, float]  # the task's main metric comes first
 
 
 def measure_task(
     model: Model, source_model: SourceModel, name: str, documents: list[Document], chunks: int
 ) -> TaskDrift:
-    manifest, reference = model.manifest, Reference(source_model.model, source_model.weights)
+    manifest = model.manifest
+    reference = Reference(source_model.model, source_model.weights)
     if source_model.model.task != manifest.task:
         raise EdgellmError(
             f"The reference is for {source_model.model.task}, and the bundle for "
@@ -48,9 +51,8 @@ def measure_task(
             return outputs.numpy(), hidden.numpy()
 
         in_torch = EncoderCalls(manifest, model.text, source_model.text.files.get(PROJECTIONS), run)
-        is_reranker = (
-            manifest.task == "sequence-classification" and manifest.encoding.output_size == 1
-        )
+        has_one_score = manifest.encoding.output_size == 1
+        is_reranker = manifest.task == "sequence-classification" and has_one_score
         figures = (_ranks if is_reranker else _MEASURES[manifest.task])(model, in_torch, texts)
     measure, agreement = next(iter(figures.items()))
     return TaskDrift(
@@ -85,17 +87,14 @@ def _blocks(documents: list[Document], count: int, replies: bool) -> list[str]:
 def _texts(model: Model, documents: list[Document], count: int) -> list[str]:
     """The blocks, with the long ones in parts, so that a pair of them fits too."""
     encoding = model.manifest.encoding
-    longest = min(
-        _TEXT_TOKENS, (encoding.longest_text if encoding else model.manifest.context) // 3
-    )
+    limit = encoding.longest_text if encoding else model.manifest.context
+    longest = min(_TEXT_TOKENS, limit // 3)
     texts: list[str] = []
     for block in filter(str.strip, _blocks(documents, count, replies=not encoding)):
         block = block[: count * longest * CHARACTERS_PER_TOKEN]
         offsets = model.text.encode_with_offsets(block).offsets
-        starts = [0, *(start for start, end in offsets[longest::longest] if end)]
-        texts += filter(
-            None, (block[a:b].strip() for a, b in zip(starts, [*starts[1:], None], strict=True))
-        )
+        edges = [0, *(start for start, end in offsets[longest::longest] if end), len(block)]
+        texts += filter(None, (block[start:end].strip() for start, end in pairwise(edges)))
         if len(texts) >= count:
             break
     if len(texts) < 2:
@@ -111,9 +110,8 @@ def _same_order(ours: Floats, theirs: Floats) -> float:
 
 
 def _cosines(model: EncoderCalls, reference: EncoderCalls, texts: list[str]) -> Figures:
-    ours, theirs = (
-        FUNCTIONS["normalize"](own.embed(texts, truncate=True)) for own in (model, reference)
-    )
+    embeddings = (encoder.embed(texts, truncate=True) for encoder in (model, reference))
+    ours, theirs = map(FUNCTIONS["normalize"], embeddings)
     cosines = (ours * theirs).sum(1)
     return {
         "mean_cosine": float(cosines.mean()),
@@ -129,8 +127,8 @@ def _queries(texts: list[str]) -> list[str]:
 def _ranks(model: EncoderCalls, reference: EncoderCalls, texts: list[str]) -> Figures:
     queries = _queries(texts[:: -(-len(texts) // _QUERIES)])
     ours, theirs = (
-        np.stack([own.rerank(query, texts, truncate=True) for query in queries])
-        for own in (model, reference)
+        np.stack([encoder.rerank(query, texts, truncate=True) for query in queries])
+        for encoder in (model, reference)
     )
     return {
         "rank_agreement": _same_order(ours, theirs),
@@ -140,7 +138,7 @@ def _ranks(model: EncoderCalls, reference: EncoderCalls, texts: list[str]) -> Fi
 
 
 def _labels(model: EncoderCalls, reference: EncoderCalls, texts: list[str]) -> Figures:
-    ours, theirs = (own.scores(texts, truncate=True) for own in (model, reference))
+    ours, theirs = (encoder.scores(texts, truncate=True) for encoder in (model, reference))
     return {
         "label_agreement": float(np.mean(ours.argmax(1) == theirs.argmax(1))),
         "largest_score_change": float(np.abs(ours - theirs).max()),
@@ -156,9 +154,8 @@ def _token_labels(model: EncoderCalls, reference: EncoderCalls, texts: list[str]
 
 
 def _masked_words(model: EncoderCalls, reference: EncoderCalls, texts: list[str]) -> Figures:
-    mask = model.text.encode(
-        model.manifest.special_tokens.get("mask_token", ""), add_special_tokens=False
-    )
+    mask_token = model.manifest.special_tokens.get("mask_token", "")
+    mask = model.text.encode(mask_token, add_special_tokens=False)
     scores = []
     for text in texts:
         ids = np.array(model.text.encode(text))
@@ -167,17 +164,11 @@ def _masked_words(model: EncoderCalls, reference: EncoderCalls, texts: list[str]
         ours, theirs = (encoder.head(ids)[_MASKED] for encoder in (model, reference))
         scores.append(metrics.score(ours, theirs, hidden))
     found = metrics.figures(scores)
-    return {
-        "label_agreement": found["same_top_token"],
-        "mean_kl": found["mean_kl"],
-        "p99_kl": found["p99_kl"],
-    }
+    return {"label_agreement": found["same_top_token"]} | {name: found[name] for name in _KLS}
 
 
 def _answers(model: EncoderCalls, reference: EncoderCalls, texts: list[str]) -> Figures:
-    pairs = [
-        (f"What about {query}?", text) for query, text in zip(_queries(texts), texts, strict=True)
-    ]
+    pairs = zip((f"What about {query}?" for query in _queries(texts)), texts, strict=True)
     same = [model.answer(*pair).text == reference.answer(*pair).text for pair in pairs]
     return {"answer_agreement": float(np.mean(same))}
 
@@ -192,22 +183,21 @@ _MEASURES: dict[str, Callable[[EncoderCalls, EncoderCalls, list[str]], Figures]]
 
 
 def _replies(model: Model, reference: Reference, texts: list[str]) -> Figures:
-    """The bundle answers greedily, and the reference is asked what it would write at each place."""
-    start, scores = model.manifest.generation.decoder_start_token_id or 0, []
+    """The bundle answers greedily, and the reference predicts each token of that answer."""
+    generation = model.manifest.generation
+    scores = []
     with progress("Comparing with Torch", len(texts), "text") as bar:
         for text in texts:
-            source, ids, logits = model.text.encode(text), [start], []
+            source = model.text.encode(text)
             sequence = model.start(source)
-            while len(ids) <= _REPLY_TOKENS and not set(ids[1:]) & set(
-                model.manifest.generation.stop_ids
-            ):
+            ids = [generation.decoder_start_token_id or 0]
+            logits = []
+            while len(ids) <= _REPLY_TOKENS and not set(ids[1:]) & set(generation.stop_ids):
                 logits.append(sequence.feed(ids[-1:]))
                 ids.append(int(logits[-1].argmax()))
             expected = reference.logits(ids[:-1], source=source).numpy()
             scores.append(metrics.score(np.stack(logits), expected, ids[1:]))
             bar.update()
     found = metrics.figures(scores)
-    same = [bool((own["top"] == own["reference_top"]).all()) for own in scores]
-    return {name: found[name] for name in ("same_top_token", "mean_kl", "p99_kl")} | {
-        "same_reply": float(np.mean(same))
-    }
+    same_reply = float(np.mean([(rows["top"] == rows["reference_top"]).all() for rows in scores]))
+    return {name: found[name] for name in ("same_top_token", *_KLS)} | {"same_reply": same_reply}

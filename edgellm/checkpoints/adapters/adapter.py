@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from edgellm.bundle.manifest import CONFIG
-from edgellm.checkpoints.adapters.config import lacked, read_adapter_config
+from edgellm.checkpoints.adapters.config import read_adapter_config, unsupported_option
 from edgellm.checkpoints.adapters.overlay import Overlay
 from edgellm.checkpoints.files import Files
 from edgellm.checkpoints.mapping import possible_keys
@@ -51,7 +51,8 @@ class Adapted:
 
 class Adapter:
     def __init__(self, files: Files) -> None:
-        self.files, self.config = files, read_adapter_config(files)
+        self.files = files
+        self.config = read_adapter_config(files)
         self.tensors = Overlay(Shards(files, _FILES))
         if not self.tensors.shapes:  # as a sharded training run may leave it
             raise EdgellmError(f"The adapter {files.source.location} has no tensors. {_SAVE_IT}")
@@ -64,7 +65,7 @@ class Adapter:
             if parts := _FACTOR.fullmatch(wrapped):
                 factors[parts[1]][parts[2]] = key
                 continue
-            if ".lora_" in wrapped:  # to pass over these would export the base model
+            if ".lora_" in wrapped:  # ignoring these would export the base model
                 raise EdgellmError(f"The adapter has {key}, which PEFT would not load. {_SAVE_IT}")
             name = _WRAPPER.sub("", wrapped)
             is_copy = name == wrapped and self.config.saves_a_copy_of(name)
@@ -80,12 +81,13 @@ class Adapter:
             config |= self._labels(config)
         elif architecture and architecture.endswith(tuple(_HEADS.values())):
             way_out = "Such heads need an encoder, such as BERT."
-            raise lacked("task_type", self.config.task_type or architecture, way_out)
+            raise unsupported_option("task_type", self.config.task_type or architecture, way_out)
 
-        size, text = self._vocabulary_size(model), text_settings(config)
+        size = self._vocabulary_size(model)
         self.resizes = size != model.vocab_size
         if not self.resizes:
             return config
+        text = text_settings(config)
         sizes = {"vocab_size": size}
         sizes |= {name: size for name in _VOCABULARY_SIZES if text.get(name) == model.vocab_size}
         if "text_config" in config:

@@ -6,13 +6,14 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 
 from edgellm.checkpoints.files import ADAPTER_CONFIG, Files
+from edgellm.checkpoints.validation import typed
 from edgellm.errors import EdgellmError, notice
 
 _KINDS = ("LORA", "ADALORA", "IA3", "LOHA", "LOKR", "TRAINABLE_TOKENS")
-# PEFT repeats these on loading, and takes the starting adapter out of the base weights.
-_SUBTRACTING_STARTS = ("pissa", "olora")
-_PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal", "mica", "nora")
-_LACKED = """layer_replication use_qalora use_bdlora megatron_config arrow_config kasa_config
+# PEFT repeats these on loading, and takes the initial adapter out of the base weights.
+_SUBTRACTING_INITS = ("pissa", "olora")
+_PLAIN_INITS = (True, False, "gaussian", "eva", "orthogonal", "mica", "nora")
+_UNSUPPORTED = """layer_replication use_qalora use_bdlora megatron_config arrow_config kasa_config
     monteclora_config"""
 # These only steer training, or say what the adapter's tensors show anyway.
 _HARMLESS = """base_model_name_or_path revision inference_mode target_modules exclude_modules
@@ -50,14 +51,14 @@ class AdapterConfig(msgspec.Struct):
     token_indices: _Tokens | None = None  # of an adapter that trains nothing else
 
     @property
-    def start(self) -> str | None:
+    def base_init(self) -> str | None:
         """The initialization, if it changed the base weights."""
-        start = str(self.init_lora_weights).lower()
-        return start if start in _SUBTRACTING_STARTS else None
+        init = str(self.init_lora_weights).lower()
+        return init if init in _SUBTRACTING_INITS else None
 
     def alpha_of(self, module: str) -> float:
-        usual = self.alpha if self.peft_type in {"LOHA", "LOKR"} else self.lora_alpha
-        return _matching(self.alpha_pattern, module, usual)
+        default = self.alpha if self.peft_type in {"LOHA", "LOKR"} else self.lora_alpha
+        return _matching(self.alpha_pattern, module, default)
 
     def rank_of(self, module: str) -> int:
         ranks = {k: rank for k, rank in (self.rank_pattern or {}).items() if isinstance(rank, int)}
@@ -75,15 +76,15 @@ class AdapterConfig(msgspec.Struct):
         return any(f".{module}." in f".{name}" for module in self.modules_to_save or ())
 
 
-def _matching(patterns: dict[str, Value] | None, module: str, usual: Value) -> Value:
+def _matching(patterns: dict[str, Value] | None, module: str, default: Value) -> Value:
     try:
         values = (v for k, v in (patterns or {}).items() if re.fullmatch(rf"(.*\.)?({k})", module))
-        return next(values, usual)
+        return next(values, default)
     except re.error as error:
-        raise EdgellmError(f"{ADAPTER_CONFIG} has a bad pattern: {error}. Mend it.") from error
+        raise EdgellmError(f"{ADAPTER_CONFIG} has a bad pattern: {error}. Fix it.") from error
 
 
-def lacked(name: str, value: object, way_out: str = _MERGE_IT) -> EdgellmError:
+def unsupported_option(name: str, value: object, way_out: str = _MERGE_IT) -> EdgellmError:
     return EdgellmError(
         f"{ADAPTER_CONFIG} sets {name} to {value!r:.60}, which edgellm lacks. {way_out}"
     )
@@ -94,25 +95,22 @@ def read_adapter_config(files: Files) -> AdapterConfig:
     unmergeable = "It changes the model's input, so it cannot be merged. Train a plain LoRA."
     if (kind := given.get("peft_type", "LORA")) not in _KINDS:
         way_out = unmergeable if "num_virtual_tokens" in given else _MERGE_IT
-        raise lacked("peft_type", kind, f"It reads {', '.join(_KINDS)}. {way_out}")
+        raise unsupported_option("peft_type", kind, f"It reads {', '.join(_KINDS)}. {way_out}")
     if tokens := given.get("alora_invocation_tokens"):
         way_out = "It acts only after those tokens, so it cannot be merged. Train a plain LoRA."
-        raise lacked("alora_invocation_tokens", tokens, way_out)
-    try:
-        config = msgspec.convert(given, AdapterConfig)
-    except msgspec.ValidationError as error:
-        raise EdgellmError(f"{ADAPTER_CONFIG} has a bad value: {error}. Mend it.") from error
-    if not config.start and config.init_lora_weights not in _PLAIN_STARTS:
+        raise unsupported_option("alora_invocation_tokens", tokens, way_out)
+    config = typed(ADAPTER_CONFIG, given, AdapterConfig)
+    if not config.base_init and config.init_lora_weights not in _PLAIN_INITS:
         # It changed the base by random draws or by data, and the adapter does not hold that.
-        raise lacked("init_lora_weights", config.init_lora_weights)
+        raise unsupported_option("init_lora_weights", config.init_lora_weights)
 
     known = {*_HARMLESS.split(), *AdapterConfig.__struct_fields__}
     others = [name for name, value in given.items() if value and name not in known]
-    # PEFT passes over what it does not know, but a later PEFT may know more than we do.
+    # PEFT ignores what it does not know, but a later PEFT may know more than we do.
     version = tuple(map(int, re.findall(r"\d{1,9}", config.peft_version or "")[:2]))
     for name in others:
-        if name in _LACKED.split() or version > _NEWEST_KNOWN_PEFT:
-            raise lacked(name, given[name])
+        if name in _UNSUPPORTED.split() or version > _NEWEST_KNOWN_PEFT:
+            raise unsupported_option(name, given[name])
     if others:
-        notice(f"{ADAPTER_CONFIG} sets {', '.join(others)}. That is passed over, as in PEFT.")
+        notice(f"{ADAPTER_CONFIG} sets {', '.join(others)}. That is ignored, as in PEFT.")
     return config

@@ -4,7 +4,7 @@ import re
 
 from torch import Tensor
 
-from edgellm.checkpoints.adapters.config import AdapterConfig, lacked
+from edgellm.checkpoints.adapters.config import AdapterConfig, unsupported_option
 from edgellm.checkpoints.adapters.overlay import Overlay
 from edgellm.checkpoints.adapters.updates import ALL, Factors, Lazy, lora_scale
 from edgellm.checkpoints.mapping import find_key
@@ -29,13 +29,13 @@ def update_experts(
         and (outputs, inputs) == (len(stack.parts) * stack.outputs, stack.weight.shape[1])
         and right.shape[0] % stack.count == 0
     ]
-    if len(stacks) != 1 or config.start or "lora_B.bias" in factors:
-        raise lacked("target_parameters", config.target_parameters)
+    if len(stacks) != 1 or config.base_init or "lora_B.bias" in factors:
+        raise unsupported_option("target_parameters", config.target_parameters)
     path, stack = stacks[0]
     rank = right.shape[0] // stack.count
     scale = lora_scale(config, f"{module}.{path.rpartition('.')[2]}", rank)
 
-    def change(expert: int, first: int, count: int) -> Lazy:
+    def expert_delta(expert: int, first: int = 0, count: int = outputs) -> Lazy:
         def block(rows: slice, columns: slice) -> Tensor:
             start, stop, _ = rows.indices(count)
             # The experts are interleaved in B's columns, and follow one another in A's rows.
@@ -48,7 +48,7 @@ def update_experts(
     for index, piece in enumerate(separate):
         if key := find_key(model, tensors, piece.key):
             expert, part = divmod(index, len(stack.parts))
-            delta = change(expert, part * stack.outputs, stack.outputs)
+            delta = expert_delta(expert, part * stack.outputs, stack.outputs)
             tensors.put_matrix(key, tensors.matrix(key).plus(delta, scale))
     if key := find_key(model, tensors, stacked[0].key):
         read = tensors.reader(key)
@@ -56,7 +56,7 @@ def update_experts(
         def read_expert(index: Index) -> Tensor:
             match index:
                 case int(expert), slice() as rows:
-                    return read(index) + scale * change(expert, 0, outputs).block(rows, ALL)
+                    return read(index) + scale * expert_delta(expert).block(rows, ALL)
             raise AssertionError("a stack is read by expert and rows")
 
         tensors.put(key, tensors.shapes[key], read_expert)

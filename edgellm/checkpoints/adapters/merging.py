@@ -9,7 +9,7 @@ from transformers.conversion_mapping import get_checkpoint_conversion_mapping
 from transformers.core_model_loading import WeightRenaming, rename_source_key
 
 from edgellm.checkpoints.adapters.adapter import TOKEN_ROWS, Adapted, Adapter, Saved
-from edgellm.checkpoints.adapters.config import lacked
+from edgellm.checkpoints.adapters.config import unsupported_option
 from edgellm.checkpoints.adapters.expert_updates import update_experts
 from edgellm.checkpoints.adapters.overlay import Overlay
 from edgellm.checkpoints.adapters.updates import (
@@ -26,8 +26,8 @@ from edgellm.checkpoints.mapping import (
     expected_shapes,
     find_key,
     has_distinct_head,
+    has_tied_embeddings,
     possible_keys,
-    shares_its_table,
     unprefixed,
 )
 from edgellm.checkpoints.shards import Tensors
@@ -47,7 +47,7 @@ def merged(base: Tensors, adapter: Adapter, model: LanguageModel) -> Tensors:
     for adapted in sorted(adapter.adapted, key=lambda adapted: TOKEN_ROWS not in adapted.keys):
         with _about(adapted.module):
             merge.update(adapted)
-    merge.tell_of_untrained_tokens()
+    merge.notify_untrained_tokens()
     return merge.tensors
 
 
@@ -71,23 +71,20 @@ def _renamed_keys(base: Tensors, model: LanguageModel) -> dict[str, str]:
 
 class _Merge:
     def __init__(self, base: Tensors, adapter: Adapter, model: LanguageModel) -> None:
-        self.tensors, self._adapter, self._model = Overlay(base), adapter, model
-        self._config, self._matrices = adapter.config, matrices(model)
-        self._ends = (
-            set(possible_keys(model, model.table_name)),
-            set(possible_keys(model, model.head_name)),
-        )
+        self.tensors = Overlay(base)
+        self._adapter = adapter
+        self._config = adapter.config
+        self._model = model
+        self._matrices = matrices(model)
+        self._table_keys = set(possible_keys(model, model.table_name))
         self._by_name_in_memory = _renamed_keys(base, model)
         self._untrained: dict[str, set[int]] = {}  # the new rows of each table that have no value
         # An adapter may change a tied table or head alone, so each gets a key. If they come out
         # equal, they are stored once.
         self._tied: dict[str, str] = {}
         table, head = (find_key(model, base, n) for n in (model.table_name, model.head_name))
-        if (
-            shares_its_table(model)
-            and (saved := table or head)
-            and not has_distinct_head(model, base)
-        ):
+        saved = table or head
+        if saved and has_tied_embeddings(model) and not has_distinct_head(model, base):
             table, head = table or model.table_name, head or model.head_name
             self._tied = {table: head, head: table}
             for key in self._tied:
@@ -97,8 +94,8 @@ class _Merge:
     def _target(self, name: str) -> str | None:
         """The checkpoint's key for a tensor, by the name that transformers gives it in memory."""
         model = self._model
-        for ours, names in zip((model.table_name, model.head_name), self._ends, strict=True):
-            if name in names:
+        for ours in (model.table_name, model.head_name):
+            if name in possible_keys(model, ours):
                 return find_key(model, self.tensors, ours)
         if name in self.tensors.shapes:
             return name
@@ -106,15 +103,14 @@ class _Merge:
         return self._by_name_in_memory.get(bare) or find_key(model, self.tensors, bare)
 
     def _refuse_one_stacks_table(self, name: str) -> None:
-        if self._model.task == "text2text" and (
-            STACK_TABLE.fullmatch(name) or name in self._ends[0]
-        ):
-            raise lacked("a module to train", name.removesuffix(".weight"))
+        is_table = STACK_TABLE.fullmatch(name) or name in self._table_keys
+        if is_table and self._model.task == "text2text":
+            raise unsupported_option("a module to train", name.removesuffix(".weight"))
 
     def replace(self, saved: Saved) -> None:
         if saved.is_copy:
             self._refuse_one_stacks_table(saved.name)
-        # Without a key, it is a new head, or a tensor that the model passes over.
+        # Without a key, it is a new head, or a tensor that the model ignores.
         key = self._target(saved.name) or saved.name
         tied = self._tied.get(key)
         shared = [tied] if tied and not saved.is_copy and (tied, False) not in self._saved else []
@@ -126,12 +122,12 @@ class _Merge:
         """What depends on the vocabulary, and was not saved at its new size, is cut or padded."""
         model, size = self._model, self._model.vocab_size
         table = (size, self._matrices[model.table_name].weight.shape[1]) if self._tied else ()
-        wanted = {
+        shapes = {
             find_key(model, self.tensors, name): shape
             for name, shape in expected_shapes(model).items()
             if size in shape
         }
-        for key, shape in (wanted | dict.fromkeys(self._tied, table)).items():
+        for key, shape in (shapes | dict.fromkeys(self._tied, table)).items():
             if key is None or self.tensors.shapes[key] == shape:
                 continue
             with _about(key):
@@ -144,7 +140,7 @@ class _Merge:
             if len(shape) == 2:
                 self._untrained[key] = set(range(matrix.shape[0], size))
 
-    def tell_of_untrained_tokens(self) -> None:
+    def notify_untrained_tokens(self) -> None:
         if keys := [key for key, ids in self._untrained.items() if ids]:
             notice(
                 f"The adapter adds tokens, and lacks some of their rows of {' or '.join(keys)}. "
@@ -170,12 +166,9 @@ class _Merge:
 
     def _train_tokens(self, key: str, module: str, rows: Lazy) -> None:
         ids, targets = self._config.tokens_of(module), [key]
-        trained = {
-            self._target(f"{a.module}.weight")
-            for a in self._adapter.adapted
-            if TOKEN_ROWS in a.keys
-        }
-        head = self._tied.get(key) if f"{module}.weight" in self._ends[0] else None
+        modules = (a.module for a in self._adapter.adapted if TOKEN_ROWS in a.keys)
+        trained = {self._target(f"{other}.weight") for other in modules}
+        head = self._tied.get(key) if f"{module}.weight" in self._table_keys else None
         if head and head not in trained and (head, True) not in self._saved:
             targets.append(head)
         for target in targets:
@@ -183,16 +176,16 @@ class _Merge:
             self._untrained.get(target, set()).difference_update(ids)
 
     def _update_matrix(self, key: str, module: str, factors: Factors) -> None:
-        config, name = self._config, f"{module}.weight"
-        layer, is_table = (
-            self._matrices.get(unprefixed(self._model, name)),
-            "lora_embedding_A" in factors,
-        )
-        if config.start and key in self._tied and not is_table:  # PEFT changes the table too
-            raise lacked("init_lora_weights", f"{config.start} on a tied head")
-        # A router is no layer to PEFT, whose patterns then meet the parameter's name.
+        config = self._config
+        name = f"{module}.weight"
+        layer = self._matrices.get(unprefixed(self._model, name))
+        is_table = "lora_embedding_A" in factors
+        if config.base_init and key in self._tied and not is_table:  # it changes the table too
+            raise unsupported_option("init_lora_weights", f"{config.base_init} on a tied head")
+        # PEFT treats a router as a parameter, and matches its patterns against that name.
         is_parameter = any(f".{name}".endswith(f".{p}") for p in config.target_parameters or ())
-        stored, path = self.tensors.matrix(key), name if is_parameter else module
+        path = name if is_parameter else module
+        stored = self.tensors.matrix(key)
         if is_table or (isinstance(layer, Linear) and layer.transposed):
             matrix = updated(stored.transposed, factors, config, path).transposed
         else:
@@ -203,8 +196,8 @@ class _Merge:
         if added := factors.get("lora_B.bias"):
             if bias is None:
                 way_out = f"{module} has no bias to add it to. Train without lora_bias."
-                raise lacked("lora_bias", True, way_out)
+                raise unsupported_option("lora_bias", True, way_out)
             scale = lora_scale(config, path, factors["lora_A"].shape[0])
             self.tensors.put_matrix(bias, self.tensors.matrix(bias).plus(added, scale))
-        if bias and (gains := factors.get("ia3_l")) and gains.shape[1] == 1:  # on the outputs
-            self.tensors.put_matrix(bias, self.tensors.matrix(bias).combined(gains, Tensor.mul))
+        if bias and (scales := factors.get("ia3_l")) and scales.shape[1] == 1:  # on the outputs
+            self.tensors.put_matrix(bias, self.tensors.matrix(bias).combined(scales, Tensor.mul))

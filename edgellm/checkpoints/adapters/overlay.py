@@ -1,4 +1,4 @@
-"""A checkpoint's tensors, some of them replaced by values that are worked out as they are read."""
+"""A checkpoint's tensors, some of them replaced by values that are computed as they are read."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +13,8 @@ Reader = Callable[[Index], Tensor]
 
 class Overlay:
     def __init__(self, base: Tensors) -> None:
-        self._base, self.shapes = base, dict(base.shapes)
+        self._base = base
+        self.shapes = dict(base.shapes)
         self._readers: dict[str, Reader] = {}
 
     def read(self, key: str, index: Index) -> Tensor:
@@ -24,7 +25,8 @@ class Overlay:
         return self._readers.get(key) or partial(self._base.read, key)
 
     def put(self, key: str, shape: tuple[int, ...], reader: Reader) -> None:
-        self.shapes[key], self._readers[key] = shape, reader
+        self.shapes[key] = shape
+        self._readers[key] = reader
 
     def matrix(self, key: str) -> Lazy:
         """A vector is given as one column."""

@@ -1,7 +1,7 @@
-"""What each kind of adapter does to a matrix, worked out for one block of it at a time."""
+"""What each kind of adapter does to a matrix, computed for one block of it at a time."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from edgellm.checkpoints.adapters.config import AdapterConfig
+from edgellm.checkpoints.mapping import slices_of
 from edgellm.errors import EdgellmError
-from edgellm.models.weights import row_slices
 
 ALL = slice(None)
 
@@ -28,9 +28,6 @@ class Lazy:
 
     def whole(self) -> Tensor:
         return self.block(ALL, ALL)
-
-    def row_slices(self) -> Iterator[slice]:
-        return (slice(*rows) for rows in row_slices(torch.empty(self.shape, device="meta")))
 
     def __matmul__(self, other: "Lazy") -> "Lazy":
         if len(self.shape) != 2 or len(other.shape) != 2 or self.shape[1] != other.shape[0]:
@@ -75,25 +72,25 @@ def updated(base: Lazy, factors: Factors, config: AdapterConfig, module: str) ->
             return base.plus(factors["lora_B"] @ right, scale)
         case "LOHA":
             first, second = (factors[f"hada_w{i}_a"] @ factors[f"hada_w{i}_b"] for i in "12")
-            change = first.combined(second, torch.mul)
+            delta = first.combined(second, torch.mul)
         case "LOKR":
             names = ("lokr_w1", "lokr_w2")
             pair = (factors.get(n) or factors[f"{n}_a"] @ factors[f"{n}_b"] for n in names)
-            change = _kronecker(*pair)
+            delta = _kronecker(*pair)
         case _:
             return _lora(base, factors, config, module)
-    return base.plus(change, config.alpha_of(module) / config.rank_of(module))
+    return base.plus(delta, config.alpha_of(module) / config.rank_of(module))
 
 
 def _lora(base: Lazy, factors: Factors, config: AdapterConfig, module: str) -> Lazy:
     is_table = "lora_embedding_A" in factors
     left, right = (factors[("lora_embedding_" if is_table else "lora_") + side] for side in "BA")
-    change, rank = left @ right, right.shape[0]
+    rank = right.shape[0]
     scale = lora_scale(config, module, rank)
-    merged = base.plus(change, scale)
-    if config.start == "pissa" and not is_table:
+    merged = base.plus(left @ right, scale)
+    if config.base_init == "pissa" and not is_table:
         merged = merged.plus(_projection(base, lambda w: _leading_directions(w, rank)), -1)
-    if config.start == "olora" and not is_table:
+    if config.base_init == "olora" and not is_table:
         merged = merged.plus(_projection(base, lambda w: w[:, :rank]), -scale)
     magnitudes = factors.get("lora_magnitude_vector")
     return _with_row_norms(merged, magnitudes) if magnitudes else merged
@@ -122,11 +119,11 @@ def _with_row_norms(matrix: Lazy, magnitudes: Lazy) -> Lazy:
         raise Mismatch(f"has {magnitudes.shape[0]} magnitudes for {matrix.shape[0]} outputs")
 
     @cache
-    def gains() -> Tensor:
-        norms = [matrix.block(rows, ALL).norm(dim=1, keepdim=True) for rows in matrix.row_slices()]
-        return magnitudes.whole() / torch.cat(norms)
+    def scales() -> Tensor:
+        norms = [matrix.block(rows, ALL).norm(dim=1) for rows in slices_of(matrix.shape)]
+        return magnitudes.whole() / torch.cat(norms)[:, None]
 
-    return Lazy(matrix.shape, lambda rows, columns: matrix.block(rows, columns) * gains()[rows])
+    return Lazy(matrix.shape, lambda rows, columns: matrix.block(rows, columns) * scales()[rows])
 
 
 def _projection(matrix: Lazy, span: Callable[[Tensor], Tensor]) -> Lazy:
@@ -144,7 +141,8 @@ def _projection(matrix: Lazy, span: Callable[[Tensor], Tensor]) -> Lazy:
 
 def _leading_directions(matrix: Tensor, rank: int) -> Tensor:
     """Spans the first left singular vectors. The smaller Gram matrix costs less than an SVD."""
-    tall, precise = len(matrix) > matrix.shape[1], matrix.double()
+    tall = len(matrix) > matrix.shape[1]
+    precise = matrix.double()
     gram = precise.T @ precise if tall else precise @ precise.T
     vectors = torch.linalg.eigh(gram).eigenvectors[:, -rank:]
     return (precise @ vectors if tall else vectors).float()
@@ -172,7 +170,7 @@ def resized(matrix: Lazy, count: int, *, zeros: bool = False) -> Lazy:
 
     @cache
     def filler() -> Tensor:
-        total = sum(matrix.block(rows, ALL).double().sum(0) for rows in matrix.row_slices())
+        total = sum(matrix.block(rows, ALL).double().sum(0) for rows in slices_of(matrix.shape))
         return torch.zeros(matrix.shape[1]) if zeros else torch.as_tensor(total / present).float()
 
     def block(rows: slice, columns: slice) -> Tensor:

@@ -8,6 +8,7 @@ import msgspec
 from edgellm.bundle.records import Size
 from edgellm.checkpoints.files import ADAPTER_CONFIG, Files
 from edgellm.checkpoints.sentence.modules import MODULES, Module, lacks, read_modules
+from edgellm.checkpoints.validation import typed
 from edgellm.errors import EdgellmError, notice
 from edgellm.models.families import family
 from edgellm.models.text_encoder import TextEncoder
@@ -73,23 +74,14 @@ class SentenceConfig:
 
 def sentence_files(checkpoint: Files, adapter: Files | None) -> Files:
     """The root whose modules count. An adapter that has its own was trained with them."""
+    root = checkpoint.under("")
     if adapter:
         task = (adapter.read_json(ADAPTER_CONFIG) or {}).get("task_type")
         # One that trains a head used its base through transformers, without the base's modules.
-        if adapter.under("").find(MODULES) or (task in _HEAD_TASKS and _embeds(checkpoint)):
+        replaces_modules = task in _HEAD_TASKS and len(read_modules(root.find(MODULES))) > 1
+        if replaces_modules or adapter.under("").find(MODULES):
             return adapter.under("")
-    return checkpoint.under("")
-
-
-def _embeds(checkpoint: Files) -> bool:
-    return len(read_modules(checkpoint.under("").find(MODULES))) > 1
-
-
-def typed(file: str, given: dict[str, Any], kind: type[Settings]) -> Settings:
-    try:
-        return msgspec.convert(given, kind)
-    except msgspec.ValidationError as error:
-        raise EdgellmError(f"{file} has a bad value: {error}. Mend it.") from error
+    return root
 
 
 def read_sentence_config(files: Files) -> SentenceConfig:
@@ -164,6 +156,6 @@ def _check_generates(config: dict[str, Any], kinds: list[str]) -> None:
             f"remove {MODULES} from a local copy."
         )
     notice(
-        f"{MODULES} ({', '.join(kinds)}) is passed over, as transformers does: this "
+        f"{MODULES} ({', '.join(kinds)}) is ignored, as transformers does: this "
         f"{config['model_type']} model will generate text."
     )

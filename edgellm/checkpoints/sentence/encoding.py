@@ -15,10 +15,10 @@ from edgellm.checkpoints.sentence.config import (
     SentenceConfig,
     read_sentence_config,
     sentence_files,
-    typed,
 )
 from edgellm.checkpoints.sentence.modules import MODULES
 from edgellm.checkpoints.sentence.pooling import activation, read_pooling
+from edgellm.checkpoints.validation import typed
 from edgellm.errors import EdgellmError, notice
 from edgellm.models.text_encoder import TextEncoder
 
@@ -40,7 +40,7 @@ def read_encoding(
             "`load_adapter` in sentence-transformers."
         )
     sentence = read_sentence_config(files)
-    _tell_what_is_passed_over(files, tokenizer)
+    _notify_ignored(files, tokenizer)
     pooling, weights = read_pooling(files, sentence, config, model)
     labels = _labels(config, model)
     scores, rerank_scores = _score_functions(config, sentence.library, len(labels))
@@ -68,12 +68,12 @@ def read_encoding(
     return encoding, {PROJECTIONS: saved.getvalue()} if weights else {}
 
 
-def _tell_what_is_passed_over(files: Files, tokenizer: Any) -> None:
+def _notify_ignored(files: Files, tokenizer: Any) -> None:
     if files.find(MODULES):
         known = {*LibrarySettings.__struct_fields__, *_NO_EFFECT}
         if unknown := sorted((files.read_json(LIBRARY_CONFIG) or {}).keys() - known):
             notice(
-                f"{LIBRARY_CONFIG} sets {', '.join(unknown)}, which is passed over, as in "
+                f"{LIBRARY_CONFIG} sets {', '.join(unknown)}, which is ignored, as in "
                 "sentence-transformers."
             )
         if files.find("config_setfit.json"):
@@ -82,11 +82,11 @@ def _tell_what_is_passed_over(files: Files, tokenizer: Any) -> None:
     names = (LIBRARY_CONFIG, TRANSFORMER_CONFIGS[0], "1_Pooling/config.json")
     if unread := [name for name in names if files.find(name)]:
         notice(
-            f"There is no {MODULES}, so these are passed over, as in sentence-transformers: "
+            f"There is no {MODULES}, so these are ignored, as in sentence-transformers: "
             f"{', '.join(unread)}. Restore {MODULES} if the model had one."
         )
     if tokenizer and tokenizer.chat_template:
-        notice("An encoder reads plain text, as in transformers: its chat template is passed over.")
+        notice("An encoder reads plain text, as in transformers: its chat template is ignored.")
 
 
 def _max_length(sentence: SentenceConfig, model: TextEncoder, tokenizer: Any) -> int:
@@ -143,6 +143,6 @@ def _prompts(library: LibrarySettings) -> tuple[dict[str, str], str | None]:
     if default not in (None, "query", "document"):  # the library has those two, empty
         raise EdgellmError(
             f"{LIBRARY_CONFIG} has no prompt called {default!r}, which is its "
-            "default_prompt_name. Mend it."
+            "default_prompt_name. Fix it."
         )
     return prompts, None

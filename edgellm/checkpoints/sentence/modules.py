@@ -38,10 +38,10 @@ def read_modules(path: Path | None) -> list[Module]:
         entries = msgspec.convert(json.loads(path.read_bytes()), list[_Entry])
     except (ValueError, RecursionError) as error:
         raise EdgellmError(
-            f"{path} is not a list of modules ({summary(error)}). Mend or replace it."
+            f"{path} is not a list of modules ({summary(error)}). Fix or replace it."
         ) from error
     if not entries:
-        raise EdgellmError(f"{path} lists no module. Mend or remove it.")
+        raise EdgellmError(f"{path} lists no module. Fix or remove it.")
     names = [entry.name for entry in entries if entry.name is not None]
     if len(set(names)) < len(names):  # sentence-transformers would lose one of them
         raise EdgellmError(f"{path} gives two modules the same name. Rename one.")
@@ -49,11 +49,6 @@ def read_modules(path: Path | None) -> list[Module]:
     if modules[0].kind != "Transformer":
         raise lacks(MODULES, f"the module {modules[0].kind} in place of a Transformer")
     return modules
-
-
-def transformer_folder(path: Path | None) -> str:
-    """The subfolder that holds the model and its tokenizer, or "" for the root."""
-    return read_modules(path)[0].folder if path else ""
 
 
 def _kind(class_path: str) -> str:

@@ -6,10 +6,11 @@ import msgspec
 
 from edgellm.bundle.encoding import Function, Pooling
 from edgellm.bundle.records import Size
-from edgellm.checkpoints.files import Files
-from edgellm.checkpoints.sentence.config import SentenceConfig, typed
+from edgellm.checkpoints.files import WEIGHT_FILES, Files
+from edgellm.checkpoints.sentence.config import SentenceConfig
 from edgellm.checkpoints.sentence.modules import MODULES, Module, lacks
 from edgellm.checkpoints.shards import Shards
+from edgellm.checkpoints.validation import typed
 from edgellm.errors import EdgellmError, notice
 from edgellm.models.text_encoder import TextEncoder
 
@@ -77,7 +78,8 @@ def read_pooling(
         raise lacks(MODULES, f"the module {modules[0].kind} in that place")
     pooling = _pooling(files, modules[0])
     stages: list[Any] = []
-    weights, width = Weights(), model.hidden_size * len(pooling.modes)
+    weights = Weights()
+    width = model.hidden_size * len(pooling.modes)
     for module in modules[1:]:
         added, tensors, width = _stages(files, module, width)
         weights |= {f"{len(stages)}.{key}": tensor for key, tensor in tensors.items()}
@@ -91,7 +93,7 @@ def _has_effect(module: Module, config: dict[str, Any]) -> bool:
     if config.get("output_hidden_states"):
         raise lacks(MODULES, f"the module {module.kind}")
     notice(
-        f"The module {module.kind} is passed over, as sentence-transformers does when config.json "
+        f"The module {module.kind} is ignored, as sentence-transformers does when config.json "
         "does not set output_hidden_states."
     )
     return False
@@ -142,7 +144,7 @@ def _stages(files: Files, module: Module, width: int) -> tuple[list[str], Weight
         raise lacks(MODULES, f"the module {module.kind} in that place")
     file, given = _settings(files, module)
     if unknown := sorted(given.keys() - set(_DenseSettings.__struct_fields__)):
-        notice(f"{file} sets {', '.join(unknown)}, which is passed over, as in its library.")
+        notice(f"{file} sets {', '.join(unknown)}, which is ignored, as in its library.")
     dense = typed(file, given, _DenseSettings)
     stages = ["linear", activation(file, dense.activation_function)]
     outputs = dense.out_features
@@ -157,11 +159,10 @@ def _stages(files: Files, module: Module, width: int) -> tuple[list[str], Weight
 
 
 def _weights(files: Files, module: Module, shapes: dict[str, Any]) -> Weights:
-    names = tuple(f"{module.folder}/{name}" for name in ("model.safetensors", "pytorch_model.bin"))
-    shards = Shards(files, names)
+    shards = Shards(files, tuple(f"{module.folder}/{name}" for name in WEIGHT_FILES))
     if shards.shapes != shapes:
         raise EdgellmError(
             f"The weights in {module.folder} are {shards.shapes!r:.200}, where its config and the "
-            f"modules before it call for {shapes}. Mend the config, or download it again."
+            f"modules before it call for {shapes}. Fix the config, or download it again."
         )
     return {key: shards.read(key, slice(None)).numpy() for key in shapes}

@@ -31,7 +31,8 @@ def read_text_assets(
 ) -> TextAssets:
     saved = TokenizerFiles(files, adapter)
     tokenizer = load_tokenizer(saved, config)
-    texts, special_tokens = dict[str, bytes](), {}
+    texts: dict[str, bytes] = {}
+    special_tokens = {}
     if tokenizer is not None:
         texts[TOKENIZER] = tokenizer.backend_tokenizer.to_str().encode()
         texts |= read_templates(saved, tokenizer)

@@ -9,6 +9,7 @@ from transformers import GenerationConfig
 from edgellm.bundle.generation import FILTERS, LARGEST_BIAS, GenerationDefaults, Sampling
 from edgellm.bundle.manifest import CONFIG
 from edgellm.checkpoints.files import Files
+from edgellm.checkpoints.validation import typed
 from edgellm.errors import EdgellmError, notice
 from edgellm.models.build import text_settings
 
@@ -42,24 +43,24 @@ def read_generation(
     files: Files, adapter: Files | None, config: dict[str, Any], tokenizer: Any, task: str
 ) -> GenerationDefaults:
     # Older checkpoints keep their options in config.json.
-    in_config, saved = _set_in(text_settings(config)) | _set_in(config), files.read_json(FILE)
+    in_config = _set_in(text_settings(config)) | _set_in(config)
+    saved = files.read_json(FILE)
     name, options = (CONFIG, in_config) if saved is None else (FILE, _set_in(saved))
     if saved is not None:
-        _tell_of_unread(CONFIG, in_config, options, f"{FILE} takes its place")
+        _notify_ignored(CONFIG, in_config, options, f"{FILE} takes its place")
         known = {*vars(GenerationConfig()), *_SAMPLING, "_commit_hash"}
         if unknown := sorted(options.keys() - known):
-            notice(f"{FILE} sets {_names(unknown)}, which transformers and edgellm pass over.")
+            notice(f"{FILE} sets {_names(unknown)}, which transformers and edgellm ignore.")
     if adapter and (tuned := _set_in(adapter.read_json(FILE) or {})):
         reason = "transformers and PEFT read only the base model's"
-        _tell_of_unread(f"the adapter's {FILE}", tuned, options, reason, "eos_token_id")
+        _notify_ignored(f"the adapter's {FILE}", tuned, options, reason, "eos_token_id")
     _check_implemented(name, options)
 
     defaults = {key: options[key] for key in _AS_NAMED if options.get(key, []) != []}
     if defaults.get("max_length") == _UNSET["max_length"]:
         del defaults["max_length"]
-    if (saved is None or options.get("_from_model_config")) and options.get(
-        "force_bos_token_to_be_generated"
-    ):
+    is_from_config = saved is None or options.get("_from_model_config")
+    if is_from_config and options.get("force_bos_token_to_be_generated"):
         defaults["forced_bos_token_id"] = options.get("bos_token_id")
     if task == "text2text":
         # transformers takes the first of these that is given.
@@ -76,14 +77,15 @@ def read_generation(
         "stop_strings": _listed(options.get("stop_strings")),
         "sampling": _sampling(name, options),
     }
-    return _converted(name, defaults, GenerationDefaults)
+    return typed(name, defaults, GenerationDefaults)
 
 
 def _check_implemented(name: str, options: dict[str, Any]) -> None:
     for option, off in _NOT_IMPLEMENTED.items():
         if options.get(option, off) not in (off, []):
             raise lacking(name, option)
-    samples, has_beams = options.get("do_sample"), options.get("num_beams", 1) != 1
+    samples = options.get("do_sample")
+    has_beams = options.get("num_beams", 1) != 1
     if samples and has_beams:
         raise lacking(name, "do_sample together with num_beams")
     # It asks for contrastive search only in place of greedy search.
@@ -96,17 +98,17 @@ def _check_implemented(name: str, options: dict[str, Any]) -> None:
 
 def _sampling(name: str, options: dict[str, Any]) -> dict[str, Any]:
     sampling = {key: options[key] for key in _SAMPLING if key in options}
-    if sampling.get("top_k") == -1:  # another spelling of "off"
+    if sampling.get("top_k") == -1:  # this also means "off"
         sampling["top_k"] = 0
-    if counts := [key for key in ("frequency_penalty", "presence_penalty") if sampling.get(key)]:
-        notice(f"{name} sets {_names(counts)}, which edgellm applies and transformers does not.")
+    if penalties := [key for key in ("frequency_penalty", "presence_penalty") if sampling.get(key)]:
+        notice(f"{name} sets {_names(penalties)}, which edgellm applies and transformers does not.")
     if options.get("do_sample"):
         return {key: _UNSET[key] for key in ("temperature", "top_k")} | sampling
-    if idle := [
+    if unused := [
         key for key in ("temperature", *FILTERS) if sampling.get(key) and _is_set(key, options)
     ]:
         notice(
-            f"{name} sets {_names(idle)} but not do_sample, so replies are not sampled by "
+            f"{name} sets {_names(unused)} but not do_sample, so replies are not sampled by "
             "default, as in transformers."
         )
     return sampling | {"temperature": 0.0}
@@ -115,34 +117,34 @@ def _sampling(name: str, options: dict[str, Any]) -> dict[str, Any]:
 def _stop_ids(
     name: str, options: dict[str, Any], config: dict[str, Any], tokenizer: Any
 ) -> list[int]:
-    """transformers' own, and the other files': a fine-tune often updates only one of them."""
+    """The union of every file's, since a fine-tune often updates only one of them."""
 
     def ids_in(file: str, settings: dict[str, Any]) -> set[int]:
         listed = {"eos_token_id": _listed(settings.get("eos_token_id"))}
-        # A negative id is a spelling of "none".
-        return {i for i in _converted(file, listed, dict[str, list[int]])["eos_token_id"] if i >= 0}
+        # A negative id means "none".
+        return {i for i in typed(file, listed, dict[str, list[int]])["eos_token_id"] if i >= 0}
 
-    theirs = ids_in(name, options)
-    others = (ids_in(CONFIG, config) | ids_in(CONFIG, text_settings(config))) - theirs
+    primary = ids_in(name, options)
+    others = (ids_in(CONFIG, config) | ids_in(CONFIG, text_settings(config))) - primary
     if tokenizer is None:
-        return sorted(theirs | others)
+        return sorted(primary | others)
     # A config may keep its class's default id, which in this vocabulary is a piece of text.
     lone = config.get("eos_token_id")
-    if theirs and isinstance(lone, int) and lone in others - tokenizer.added_tokens_decoder.keys():
+    if primary and isinstance(lone, int) and lone in others - tokenizer.added_tokens_decoder.keys():
         others.remove(lone)
         notice(
             f"Replies go on past {CONFIG}'s eos_token_id {lone}, as in transformers, since that "
             "token is ordinary text."
         )
-    if others := others | (set(_listed(tokenizer.eos_token_id)) - theirs):
+    if others := others | (set(_listed(tokenizer.eos_token_id)) - primary):
         notice(
             f"Replies also stop at the ids {sorted(others)}, which the tokenizer or {CONFIG} gives "
-            f"as its end of text. transformers stops only at {name}'s {sorted(theirs)}."
+            f"as its end of text. transformers stops only at {name}'s {sorted(primary)}."
         )
-    return sorted(theirs | others)
+    return sorted(primary | others)
 
 
-def _tell_of_unread(
+def _notify_ignored(
     file: str, unread: dict[str, Any], options: dict[str, Any], reason: str, *more: str
 ) -> None:
     keys = (*_AS_NAMED, *_SAMPLING, "do_sample", "stop_strings", *more)
@@ -154,14 +156,7 @@ def _tell_of_unread(
         and _listed(unread[key]) != _listed(options.get(key))
     ]
     if differing:
-        notice(f"{_names(differing)} in {file} is passed over, since {reason}.")
-
-
-def _converted(name: str, value: Any, kind: Any) -> Any:
-    try:
-        return msgspec.convert(value, kind)
-    except msgspec.ValidationError as error:
-        raise EdgellmError(f"{name} has a bad value: {error}. Mend it.") from error
+        notice(f"{_names(differing)} in {file} is ignored, since {reason}.")
 
 
 def _set_in(settings: dict[str, Any]) -> dict[str, Any]:

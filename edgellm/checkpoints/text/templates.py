@@ -5,7 +5,8 @@ from typing import Any
 
 from edgellm.bundle.templates import DEFAULT, template_file
 from edgellm.checkpoints.text.tokenizer_files import PROCESSOR_TEMPLATE, SETTINGS, TokenizerFiles
-from edgellm.errors import EdgellmError, notice
+from edgellm.checkpoints.validation import bad_value
+from edgellm.errors import notice
 
 
 def read_templates(files: TokenizerFiles, tokenizer: Any) -> dict[str, bytes]:
@@ -16,7 +17,7 @@ def read_templates(files: TokenizerFiles, tokenizer: Any) -> dict[str, bytes]:
     )
     if not templates and DEFAULT in processors:
         if not _takes_strings(processors[DEFAULT], tokenizer):
-            notice(f"{PROCESSOR_TEMPLATE} is passed over, since it does not take plain text.")
+            notice(f"{PROCESSOR_TEMPLATE} is ignored, since it does not take plain text.")
             return {}
         notice(f"The tokenizer has no chat template, so the one in {PROCESSOR_TEMPLATE} is used.")
         templates = processors
@@ -25,7 +26,7 @@ def read_templates(files: TokenizerFiles, tokenizer: Any) -> dict[str, bytes]:
         if any(templates.get(name, "").split() != other.split() for name, other in others.items()):
             notice(
                 f"The chat template in {file} differs from the one that transformers' tokenizer "
-                "uses, and is passed over."
+                "uses, and is ignored."
             )
     if templates and DEFAULT not in templates:
         notice(f"No chat template is named {DEFAULT}, so a chat without tools will be refused.")
@@ -44,10 +45,8 @@ def _by_name(saved: Any, file: str) -> dict[str, str]:
             saved = {entry["name"]: entry["template"] for entry in saved}
     named = saved if isinstance(saved, dict) else {DEFAULT: saved} if saved else {}
     if not all(isinstance(part, str) for pair in named.items() for part in pair):
-        raise EdgellmError(
-            f"{file} has a bad value: chat_template must be a string, or a list of "
-            '{"name": ..., "template": ...} objects. Mend it.'
-        )
+        entry = '{"name": ..., "template": ...}'
+        raise bad_value(file, f"chat_template must be a string, or a list of {entry} objects")
     return named
 
 

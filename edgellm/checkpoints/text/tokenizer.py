@@ -43,8 +43,8 @@ def load_tokenizer(files: TokenizerFiles, config: dict[str, Any]) -> Any:
     if getattr(backend.model, "dropout", None):
         notice("The tokenizer's BPE dropout is for training, so it is turned off.")
         backend.model.dropout = None
-    _tell_of_unread_framing(files, tokenizer)
-    _tell_of_unread_settings(files, tokenizer)
+    _notify_ignored_bos_eos(files, tokenizer)
+    _notify_ignored_settings(files, tokenizer)
     return tokenizer
 
 
@@ -89,11 +89,9 @@ def _has_plain_control_tokens(tokenizer: Any) -> bool:
     return any(not t.special and t.content.strip() and t.content in control for t in added)
 
 
-def _tell_of_unread_framing(files: TokenizerFiles, tokenizer: Any) -> None:
-    framing = tokenizer.backend_tokenizer.encode("a")
-    added = [
-        t if on else None for t, on in zip(framing.ids, framing.special_tokens_mask, strict=True)
-    ]
+def _notify_ignored_bos_eos(files: TokenizerFiles, tokenizer: Any) -> None:
+    probe = tokenizer.backend_tokenizer.encode("a")
+    added = [t if on else None for t, on in zip(probe.ids, probe.special_tokens_mask, strict=True)]
     first, last = (added[0], added[-1]) if added else (None, None)
     adds = {
         "add_bos_token": first is not None and first == tokenizer.bos_token_id,
@@ -102,18 +100,16 @@ def _tell_of_unread_framing(files: TokenizerFiles, tokenizer: Any) -> None:
     for key, happens in adds.items():
         if files.settings.get(key) not in (None, happens):
             notice(
-                f"{key} in {SETTINGS} is passed over, as in transformers: the tokenizer adds "
+                f"{key} in {SETTINGS} is ignored, as in transformers: the tokenizer adds "
                 f"{'that' if happens else 'no such'} token to a raw prompt."
             )
 
 
-def _tell_of_unread_settings(files: TokenizerFiles, tokenizer: Any) -> None:
-    """Where two files disagree, transformers follows one of them without a word."""
+def _notify_ignored_settings(files: TokenizerFiles, tokenizer: Any) -> None:
+    """Where two files disagree, transformers follows one of them silently."""
     backend = tokenizer.backend_tokenizer
-    for name, saved in (
-        (SETTINGS, files.settings),
-        (SPECIAL_TOKENS, files.read_json(SPECIAL_TOKENS)),
-    ):
+    both = {SETTINGS: files.settings, SPECIAL_TOKENS: files.read_json(SPECIAL_TOKENS)}
+    for name, saved in both.items():
         for key in ("bos_token", "eos_token"):
             token, used = saved.get(key), tokenizer.special_tokens_map.get(key)
             token = token.get("content") if isinstance(token, dict) else token
@@ -121,7 +117,7 @@ def _tell_of_unread_settings(files: TokenizerFiles, tokenizer: Any) -> None:
                 notice(f"The {key} is {used!r}, as in transformers, and not {name}'s {token!r}.")
     if missing := [t for t in files.read_json(ADDED_TOKENS) if backend.token_to_id(t) is None]:
         notice(
-            f"{ADDED_TOKENS} is passed over, as in transformers, since {SETTINGS} lists the added "
+            f"{ADDED_TOKENS} is ignored, as in transformers, since {SETTINGS} lists the added "
             f"tokens. So {missing[0]!r} is not a token."
         )
     if files.settings.get("auto_map"):

@@ -10,10 +10,12 @@ from transformers.tokenization_utils_base import get_fast_tokenizer_file
 from edgellm.bundle.manifest import CHAT_TEMPLATE, TOKENIZER
 from edgellm.bundle.templates import TOOL_USE
 from edgellm.checkpoints.files import Files, read_json
-from edgellm.errors import EdgellmError, notice
+from edgellm.checkpoints.validation import bad_value
+from edgellm.errors import notice
 
 SETTINGS = "tokenizer_config.json"
-SPECIAL_TOKENS, ADDED_TOKENS = "special_tokens_map.json", "added_tokens.json"
+SPECIAL_TOKENS = "special_tokens_map.json"
+ADDED_TOKENS = "added_tokens.json"
 PROCESSOR_TEMPLATE = "chat_template.json"
 NAMED_TEMPLATES = "additional_chat_templates"
 # These matter only where there is no tokenizer.json.
@@ -24,7 +26,7 @@ _VOCABULARIES = (
 
 
 class TokenizerFiles:
-    """A base model's, under any that were saved with its adapter."""
+    """A base model's files, overridden by any that were saved with its adapter."""
 
     def __init__(self, base: Files, adapter: Files | None) -> None:
         self.origin = base
@@ -39,7 +41,8 @@ class TokenizerFiles:
                 )
         else:
             saved = _Saved(base)
-        self.has_vocabulary, self.settings = bool(saved.vocabulary), saved.settings
+        self.has_vocabulary = bool(saved.vocabulary)
+        self.settings = saved.settings
         self.paths = saved.vocabulary | saved.tokens | saved.templates
         if tuned and (tuned.settings or tuned.tokens or tuned.templates):
             self._overlay(saved, tuned)
@@ -81,10 +84,9 @@ class _Saved:
         self.settings = files.read_json(SETTINGS) or {}
         if path := files.find(_serialized_name(self.settings)):
             self.vocabulary = {TOKENIZER: path}
-        elif found := _found(files, *_VOCABULARIES):
-            self.vocabulary = found | _found(files, "merges.txt")
         else:
-            self.vocabulary = {}
+            found = _found(files, *_VOCABULARIES)
+            self.vocabulary = found and found | _found(files, "merges.txt")
         if self.vocabulary.keys() == {"vocab.json"}:  # a tokenizer's would come with merges
             self.vocabulary = {}
         self.tokens = _found(files, SPECIAL_TOKENS, ADDED_TOKENS)
@@ -111,8 +113,6 @@ def _serialized_name(settings: dict[str, Any]) -> str:
     except (TypeError, ValueError):
         name = ""
     if not name or PurePosixPath(name).name != name:
-        raise EdgellmError(
-            f"{SETTINGS} has a bad value: fast_tokenizer_files must list files beside it, such as "
-            "tokenizer.4.0.0.json. Mend it."
-        )
+        cause = "fast_tokenizer_files must list files beside it, such as tokenizer.4.0.0.json"
+        raise bad_value(SETTINGS, cause)
     return name

@@ -20,7 +20,7 @@ class Reference:
     def __init__(
         self, model: LanguageModel, weights: Weights, kv_dtype: KvDtype = "float32"
     ) -> None:
-        self._model = model
+        self.model = model
         self._weights = weights
         self._kv_dtype = kv_dtype
 
@@ -35,7 +35,7 @@ class Reference:
     ) -> Tensor:
         """Logits for the tokens from index `first`, as if `ids` were fed in these `chunks`."""
         sizes = torch.tensor(chunks or [len(ids)])
-        tokens, step = pack_sequence(self._model, ids, source, self._kv_dtype)
+        tokens, step = pack_sequence(self.model, ids, source, self._kv_dtype)
         step = replace(step, lengths=sizes.cumsum(0).repeat_interleave(sizes))
         return self._run(tokens, step, torch.arange(first, len(ids)), hook)
 
@@ -48,12 +48,12 @@ class Reference:
         logit_indices = given.pop("wanted")
         step = Step(state={}, source=None, **given)
         hidden: list[Tensor] = []
-        with self._model.stack()[-1].register_forward_hook(lambda _m, _in, x: hidden.append(x)):
+        with self.model.stack()[-1].register_forward_hook(lambda _m, _in, x: hidden.append(x)):
             return self._run(ids, step, logit_indices, hook), hidden[0]
 
     def feed(self, chunks: Sequence[Sequence[int]]) -> Iterator[Tensor]:
         """The logits of each chunk of one sequence in turn."""
-        state = empty_state(self._model.state_specs(self._kv_dtype), 1, sum(map(len, chunks)))
+        state = empty_state(self.model.state_specs(self._kv_dtype), 1, sum(map(len, chunks)))
         end = 0
         for chunk in chunks:
             rows = torch.arange(len(chunk))
@@ -63,4 +63,4 @@ class Reference:
 
     @torch.no_grad()
     def _run(self, ids: Tensor, step: Step, rows: Tensor, hook: ActivationHook | None) -> Tensor:
-        return WeightProvider(self._model, self._weights, hook).run(ids, step, rows)
+        return WeightProvider(self.model, self._weights, hook).run(ids, step, rows)

@@ -7,6 +7,7 @@ import torch
 from transformers import AutoModel, PreTrainedConfig
 
 from edgellm.checkpoints.mapping import unprefixed
+from edgellm.checkpoints.validation import first_few
 from edgellm.errors import EdgellmError, notice
 from edgellm.models.build import parsed_config, quiet_transformers
 from edgellm.models.language_model import LanguageModel
@@ -14,32 +15,30 @@ from edgellm.models.text_encoder import TextEncoder
 from edgellm.models.unsupported import unsupported
 
 _OTHER_HEAD = re.compile(r".*For(\w*Classification|QuestionAnswering|MultipleChoice)")
-_SHOWN = 3
 
 
-def pass_over(keys: list[str], model: LanguageModel, config: dict[str, Any]) -> None:
-    """Say so if transformers passes over these tensors too, and otherwise refuse the checkpoint."""
+def check_unexpected_keys(keys: list[str], model: LanguageModel, config: dict[str, Any]) -> None:
+    """Say so if transformers ignores these tensors too, and otherwise refuse the checkpoint."""
     if not keys:
         return
     architecture = str((config.get("architectures") or [""])[0])
     if not isinstance(model, TextEncoder) and _OTHER_HEAD.fullmatch(architecture):
         raise unsupported("architectures", architecture, "such heads on encoders, such as BERT")
-    wanted = _transformers_tensors(config)
+    expected = _transformers_tensors(config)
     for key in keys:
-        if wanted is None or unprefixed(model, key) in wanted:
+        if expected is None or unprefixed(model, key) in expected:
             raise EdgellmError(
                 f"The checkpoint has {key}, for which a model with its config.json has no "
                 "place. Check that it is a language model, with its own config."
             )
-    more = f" and {len(keys) - _SHOWN} more" if len(keys) > _SHOWN else ""
     notice(
-        f"The model in config.json has no place for {', '.join(keys[:_SHOWN])}{more}. They are "
-        "passed over, as in transformers."
+        f"The model in config.json has no place for {first_few(keys, 3)}. They are "
+        "ignored, as in transformers."
     )
 
 
 def _transformers_tensors(config: dict[str, Any]) -> set[str] | None:
-    """None for a family that transformers lacks, whose own loader accepts no extra tensor."""
+    """None for a family that transformers lacks, whose original loader accepts no extra tensor."""
     parsed = parsed_config(config)
     if not isinstance(parsed, PreTrainedConfig):
         return None

@@ -1,0 +1,26 @@
+"""Checking the settings in a checkpoint's JSON files."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import msgspec
+
+from edgellm.errors import EdgellmError
+
+Settings = TypeVar("Settings")
+
+
+def typed(file: str, given: dict[str, Any], kind: type[Settings]) -> Settings:
+    try:
+        return msgspec.convert(given, kind)
+    except msgspec.ValidationError as error:
+        raise bad_value(file, error) from error
+
+
+def bad_value(file: str, cause: object) -> EdgellmError:
+    return EdgellmError(f"{file} has a bad value: {cause}. Fix it.")
+
+
+def first_few(names: Sequence[str], shown: int) -> str:
+    more = f" and {len(names) - shown} more" if len(names) > shown else ""
+    return ", ".join(names[:shown]) + more
