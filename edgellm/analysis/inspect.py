@@ -7,15 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from edgellm.bundle.folder import is_bundle, open_config
-from edgellm.bundle.manifest import (
-    KV_DTYPES,
-    MANIFEST,
-    KvPrecision,
-    KvState,
-    Manifest,
-    StateSpec,
-    state_bytes,
-)
+from edgellm.bundle.manifest import MANIFEST, Manifest
+from edgellm.bundle.state import KV_DTYPES, KvPrecision, KvState, StateSpec, state_bytes
 from edgellm.checkpoints.adapters.adapter import Adapter
 from edgellm.checkpoints.config import read_model_config
 from edgellm.checkpoints.files import read_json

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, get_args
 import click
 
 from edgellm import api
-from edgellm.bundle.manifest import KvPrecision
+from edgellm.bundle.state import KvPrecision
 from edgellm.cli.options import json_option, print_json, print_table
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from edgellm.analysis.drift.metrics import score
 from edgellm.analysis.drift.passages import first_scored
-from edgellm.bundle.manifest import residual_name
+from edgellm.bundle.graphs import residual_name
 from edgellm.checkpoints.source import SourceModel
 from edgellm.exporters.taps import TappedEngine
 from edgellm.models.reference.gradients import backpropagate

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from edgellm.bundle.manifest import KvState, RecurrentState, StateSpec
+from edgellm.bundle.state import KvState, RecurrentState, StateSpec
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.step import Step, empty_state
 from edgellm.models.unsupported import not_a_model

@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from edgellm.bundle.manifest import KvDtype
+from edgellm.bundle.state import KvDtype
 from edgellm.bundle.steps import packed_texts
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.seq2seq import Seq2Seq

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from edgellm.bundle.manifest import KvDtype
+from edgellm.bundle.state import KvDtype
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.reference.packing import pack_sequence
 from edgellm.models.reference.streaming import ActivationHook, WeightProvider

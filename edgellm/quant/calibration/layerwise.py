@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from edgellm.devices import host
+from edgellm import system
 from edgellm.errors import EdgellmError
 from edgellm.models.reference.model_stats import model_stats
 from edgellm.models.reference.packing import all_logit_indices, pack
@@ -65,7 +65,7 @@ def run_layerwise(
     def free_state(x: Tensor, layers: int) -> Tensor:
         for name in (name for name, reader in stats.last_readers.items() if reader == layers - 1):
             del step.state[name]
-        host.release_freed_memory()
+        system.release_freed_memory()
         return x
 
     last = stats.products[-1].weight

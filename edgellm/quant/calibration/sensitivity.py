@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from edgellm.devices import host
+from edgellm import system
 from edgellm.models.reference.gradients import backpropagate, on_gradient
 from edgellm.models.reference.streaming import MatrixRows, Observer, WeightProvider
 from edgellm.models.weights import row_slices, tensors
@@ -58,7 +58,7 @@ class _SquaredGradients(Observer):
 
 def _release_freed_memory(x: Tensor, _layers: int) -> Tensor:
     """Small, lasting blocks come between the large ones, and the heap would grow by gigabytes."""
-    host.release_freed_memory()
+    system.release_freed_memory()
     return x
 
 

@@ -88,12 +88,13 @@ def test_the_first_greedy_divergence_is_that_of_transformers(bundle, checkpoint)
 
 
 def test_assert_drift(bundle):
-    folder, options = bundle(precision="int4"), {"text": TEXT, "chunks": 1}
-    kl = assert_drift(folder, max_kl=1, min_same_top_token=0.1, **options).mean_kl
+    folder = bundle(precision="int4")
+    options = {"text": TEXT, "chunks": 1}
+    kl = assert_drift(folder, max_kl=1, min_same_top_token=0.1, blame=False, **options).mean_kl
     with pytest.raises(AssertionError, match=r"above the limit.*layer \d \(Weight quantization\)"):
         assert_drift(folder, max_kl=kl * 0.99, **options)
     with pytest.raises(AssertionError, match="top token"):
-        assert_drift(folder, min_same_top_token=1, **options)
+        assert_drift(folder, min_same_top_token=1, blame=False, **options)
     with pytest.raises(EdgellmError, match="needs a limit"):
         assert_drift(folder)
 

@@ -13,10 +13,9 @@ from edgellm.bundle.folder import open_bundle
 from edgellm.data.files import read_documents
 from edgellm.exporters.recipe import parse_size
 from edgellm.models.reference.runner import Reference
-from edgellm.models.reference.streaming import Streamed
+from edgellm.models.reference.streaming import WeightProvider
 from edgellm.quant.blocks import round_to_nearest
-from edgellm.quant.calibration import calibrate as rounding
-from edgellm.quant.calibration import passages
+from edgellm.quant.calibration import calibrate, passages
 from edgellm.quant.calibration.layerwise import run_layerwise
 from edgellm.quant.calibration.sensitivity import measure_sensitivity
 from edgellm.quant.gptq import Factored, gptq_quantize
@@ -60,9 +59,7 @@ def drift(folder, source):
 
 
 @pytest.mark.parametrize("name", mostly_large(FAMILIES.values(), QUICK.__contains__))
-def test_the_default_beats_plain_rounding_in_no_more_bytes(
-    name, checkpoint, bundle, short, tmp_path
-):
+def test_the_default_beats_rtn_in_no_more_bytes(name, checkpoint, bundle, short, tmp_path):
     exported, plain = edgellm.quantize(checkpoint(name), tmp_path / "out"), bundle(name, "int4")
     assert exported.method == "gptq"
     assert exported.weight_bytes <= (plain / "weights.bin").stat().st_size
@@ -72,44 +69,47 @@ def test_the_default_beats_plain_rounding_in_no_more_bytes(
 
 @pytest.mark.parametrize("bits", [4, 5, 8])
 @pytest.mark.parametrize("columns", [64, 72, 200])
-def test_feedback_lowers_the_error_of_the_outputs(bits, columns):
+def test_gptq_lowers_the_error_of_the_outputs(bits, columns):
     torch.manual_seed(0)
     weight, mixing = torch.randn(50, columns), torch.randn(columns // 4, columns)
     seen, unseen = (
         torch.randn(2000, columns // 4) @ mixing + torch.randn(2000, columns) for _ in "ab"
     )
     seen[:, 3] = unseen[:, 3] = weight[7] = 0
-    rounded = gptq_quantize(weight, bits, Factored.of(seen.T @ seen / len(seen)))
+    quantized = gptq_quantize(weight, bits, Factored.of(seen.T @ seen / len(seen)))
     errors = [
-        unseen @ (r.values(columns) - weight).T for r in (rounded, round_to_nearest(weight, bits))
+        unseen @ (r.values(columns) - weight).T for r in (quantized, round_to_nearest(weight, bits))
     ]
     assert errors[0].square().sum() < 0.5 * errors[1].square().sum()
-    assert not rounded.values(columns)[7].any()
+    assert not quantized.values(columns)[7].any()
 
 
-def test_a_matrix_whose_inputs_were_all_zero_rounds_as_well_as_plainly():
+def test_a_matrix_whose_inputs_were_all_zero_is_quantized_as_well_as_by_rtn():
     weight = torch.randn(20, 64, generator=torch.Generator().manual_seed(0))
-    rounded = gptq_quantize(weight, 4, Factored.of(torch.zeros(64, 64)))
-    assert (rounded.values(64) - weight).norm() < (
+    quantized = gptq_quantize(weight, 4, Factored.of(torch.zeros(64, 64)))
+    assert (quantized.values(64) - weight).norm() < (
         round_to_nearest(weight, 4).values(64) - weight
     ).norm()
 
 
-def test_the_survey_foresees_the_kl_of_rounding_each_matrix(checkpoint, tmp_path):
-    original = read_model(str(checkpoint("llama-mha-odd")))
+def test_sensitivity_predicts_the_kl_of_quantizing_each_matrix(checkpoint, tmp_path):
+    source_model = read_model(str(checkpoint("llama-mha-odd")))
     texts = np.reshape(token_ids(1024), (16, 64)).tolist()
-    costs = measure_sensitivity(Streamed(original.model, original.weights), texts, tmp_path).costs
-    exact = Reference(original.model, original.weights)
+    costs = measure_sensitivity(
+        WeightProvider(source_model.model, source_model.weights), texts, tmp_path
+    ).costs
+    exact = Reference(source_model.model, source_model.weights)
+    expected = torch.cat([exact.logits(ids) for ids in texts[:4]])
     for name, cost in costs.items():
 
-        class OneRounded:
+        class OneQuantized:
             def rows(self, tensor, start, stop, name=name):
-                rows = original.weights.rows(tensor, start, stop)
+                rows = source_model.weights.rows(tensor, start, stop)
                 return round_to_nearest(rows, 4).values(rows.shape[1]) if tensor == name else rows
 
-        rounded = Reference(original.model, OneRounded())
-        measured = np.mean([kl(rounded.logits(ids), exact.logits(ids)) for ids in texts[:4]])
-        # The cost is after feedback, which removes a part.
+        quantized = Reference(source_model.model, OneQuantized())
+        measured = kl(torch.cat([quantized.logits(ids) for ids in texts[:4]]), expected)
+        # The cost is after GPTQ, which removes a part.
         assert 0.15 < cost / measured < 1.3, name
 
 
@@ -119,36 +119,44 @@ def test_an_expert_that_no_token_chooses_is_calibrated_too(short, tmp_path):
     # One of each opposite pair always scores above zero.
     router[:] = torch.stack([router[0], -router[0], router[1], -router[1], *torch.zeros(2, 64)])
     model.save_pretrained(tmp_path / "source")
-    original, sites = read_model(str(tmp_path / "source")), []
-    run_layerwise(Streamed(original.model, original.weights), [token_ids(200)], sites.append)
-    idle = [site for site in sites if "experts.down" in site.name][5]
+    source_model = read_model(str(tmp_path / "source"))
+    seen = []
+    run_layerwise(
+        WeightProvider(source_model.model, source_model.weights), [token_ids(200)], seen.append
+    )
+    idle = [inputs for inputs in seen if "experts.down" in inputs.rows.name][5]
     assert len(idle.x) == 64
 
     bundle = open_bundle(tmp_path / edgellm.quantize(tmp_path / "source", tmp_path / "out").path)
-    rows = (idle.name, idle.first, idle.end)
-    weight = original.weights.rows(*rows)
+    rows = (idle.rows.name, idle.rows.first, idle.rows.end)
+    weight = source_model.weights.rows(*rows)
     error = read_bundle(bundle).weights.rows(*rows) - weight
     assert (idle.x @ error.T).norm() < 0.15 * (idle.x @ weight.T).norm()
     assert error.norm() < 0.25 * weight.norm()
 
 
-def test_a_larger_limit_is_used_and_lowers_the_drift(checkpoint, bundle, short, tmp_path, kernels):
-    source, found = checkpoint("llama-mha-odd"), []
-    plain = sum(path.stat().st_size for path in bundle("llama-mha-odd", "int4").iterdir())
-    for limit in (plain + 30_000, plain + 70_000):
-        exported = edgellm.quantize(source, tmp_path / "out", max_size=limit)
-        size = sum(path.stat().st_size for path in (tmp_path / "out").iterdir())
+def test_a_larger_limit_is_used_and_lowers_the_drift(
+    checkpoint, bundle, short, tmp_path, monkeypatch
+):
+    source = checkpoint("llama-mha-odd")
+    rtn = sum(path.stat().st_size for path in bundle("llama-mha-odd", "int4").iterdir())
+    folders = [tmp_path / "smaller", tmp_path / "larger"]
+    for folder, limit in zip(folders, (rtn + 30_000, rtn + 70_000), strict=True):
+        exported = edgellm.quantize(source, folder, max_size=limit)
+        size = sum(path.stat().st_size for path in folder.iterdir())
         assert limit - 25_000 < size == exported.folder_bytes <= limit
-        found.append(drift(exported, source))
-    assert found[1] < 0.7 * found[0]
+    for kernels in ("1", "portable", "0"):
+        monkeypatch.setenv("EDGELLM_KERNELS", kernels)
+        smaller, larger = (drift(folder, source) for folder in folders)
+        assert larger < 0.7 * smaller, kernels
 
 
 def test_the_matrix_that_matters_is_widened_first(own_checkpoint, short, tmp_path):
-    def hush(tensors):
+    def shrink(tensors):
         for name in ("0.mlp.down_proj", "0.self_attn.o_proj", "1.self_attn.o_proj"):
             tensors[f"model.layers.{name}.weight"].mul_(0.01)
 
-    edit_tensors(own_checkpoint, hush)
+    edit_tensors(own_checkpoint, shrink)
     edgellm.quantize(own_checkpoint, tmp_path / "out")
     formats = {n: t.format for n, t in open_bundle(tmp_path / "out").manifest.tensors.items()}
     assert (
@@ -179,8 +187,8 @@ def test_bad_options_are_refused_and_leave_nothing(options, message, checkpoint,
 
 
 def test_sizes():
-    key_renames = ("220MB", "220 mb", "0.22GB", "220M", "220000000", "1.5KiB")
-    assert [parse_size(size) for size in key_renames] == [220_000_000] * 5 + [1536]
+    forms = ("220MB", "220 mb", "0.22GB", "220M", "220000000", "1.5KiB")
+    assert [parse_size(size) for size in forms] == [220_000_000] * 5 + [1536]
 
 
 def test_a_damaged_checkpoint_is_named(own_checkpoint, short, tmp_path):
@@ -203,32 +211,32 @@ def test_a_folder_that_is_not_ours_is_left_alone(checkpoint, tmp_path):
 
 KILLED = """
 import os, signal, sys, torch, edgellm
-from edgellm.quant.calibration import passages, rounding
+from edgellm.quant.calibration import calibrate, passages
 torch.set_num_threads(int(sys.argv[3]))
 passages.PASSAGE_TOKENS, passages.LEAST_TOKENS, passages.MOST_TOKENS = 64, 1024, 1024
-rounding._SECONDS_BETWEEN_NOTES, write, calls = 0, rounding.write_blocks, []
+calibrate._SECONDS_BETWEEN_SAVES, write, calls = 0, calibrate.write_blocks, []
 def dying(*arguments):
     write(*arguments)
     calls.append(1)
     if len(calls) == 10:
         os.kill(os.getpid(), signal.SIGKILL)
-rounding.write_blocks = dying
+calibrate.write_blocks = dying
 edgellm.quantize(*sys.argv[1:3])
 """
 
 
-def test_a_killed_run_goes_on_to_the_same_bundle(checkpoint, short, tmp_path, monkeypatch):
-    source, written, write = checkpoint("mixtral"), [], rounding.write_blocks
-    monkeypatch.setattr(rounding, "write_blocks", lambda *a: (written.append(a[1]), write(*a)))
+def test_a_killed_run_resumes_to_the_same_bundle(checkpoint, short, tmp_path, monkeypatch):
+    source, written, write = checkpoint("mixtral"), [], calibrate.write_blocks
+    monkeypatch.setattr(calibrate, "write_blocks", lambda *a: (written.append(a[1]), write(*a)))
     whole = edgellm.quantize(source, tmp_path / "whole")
-    sites = len(written)
+    writes = len(written)
 
     done = run_python(KILLED, source, tmp_path / "out", torch.get_num_threads(), check=False)
     assert done.returncode == -signal.SIGKILL, done.stderr
-    monkeypatch.setattr(rounding, "measure_sensitivity", None)
+    monkeypatch.setattr(calibrate, "measure_sensitivity", None)
     resumed = edgellm.quantize(source, tmp_path / "out")
     assert (whole.calibration.resumed, resumed.calibration.resumed) == (False, True)
-    assert len(written) == 2 * sites - 9
+    assert len(written) == 2 * writes - 9
     assert open_bundle(tmp_path / "out").manifest == open_bundle(tmp_path / "whole").manifest
     assert sorted(path.name for path in tmp_path.iterdir()) == ["out", "whole"]
 
@@ -256,8 +264,8 @@ def test_calibration_files_as_people_save_them(checkpoint, tmp_path):
     path.write_text(lines + "\n", "utf-8-sig", newline="\r\n")
     documents = read_documents(path)
 
-    original = read_model(str(checkpoint("llama-gqa-tied")))
-    few, many = (passages.choose_passages(original, documents * n) for n in (1, 2000))
+    source_model = read_model(str(checkpoint("llama-gqa-tied")))
+    few, many = (passages.choose_passages(source_model, documents * n) for n in (1, 2000))
     assert (few.origin, many.origin) == ("your text and the built-in one", "your text")
     assert passages.LEAST_TOKENS <= few.tokens <= passages.MOST_TOKENS >= many.tokens
     tokenizer = AutoTokenizer.from_pretrained(checkpoint("llama-gqa-tied"))
@@ -268,7 +276,7 @@ def test_calibration_files_as_people_save_them(checkpoint, tmp_path):
 def test_the_users_text_changes_the_weights(checkpoint, short, tmp_path):
     source = checkpoint("llama-gqa-tied")
     (tmp_path / "own.txt").write_text("0123456789 +-*/" * 200)
-    own = edgellm.export(source, tmp_path / "own", "int8", calibration=tmp_path / "own.txt")
+    custom = edgellm.export(source, tmp_path / "own", "int8", calibration=tmp_path / "own.txt")
     usual = edgellm.export(source, tmp_path / "usual", "int8", "gptq")
-    assert (own.calibration.text, usual.calibration.text) == ("your text", "the built-in text")
+    assert (custom.calibration.text, usual.calibration.text) == ("your text", "the built-in text")
     assert len({(tmp_path / name / "weights.bin").read_bytes() for name in ("own", "usual")}) == 2
