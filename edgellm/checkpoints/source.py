@@ -5,7 +5,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from edgellm.bundle.manifest import Format, Source
+from edgellm.bundle.formats import Formats
+from edgellm.bundle.manifest import Source
 from edgellm.checkpoints.adapters.adapter import Adapter
 from edgellm.checkpoints.adapters.merging import merged
 from edgellm.checkpoints.block_scaled import BlockScaled
@@ -29,7 +30,7 @@ class SourceModel:
     text: TextAssets
     identity: str  # changes when the weights or the config do
     towers_left_out: tuple[str, ...] = ()
-    formats: dict[str, Format] | None = None  # of its tensors, if they are already quantized
+    formats: Formats | None = None  # of its tensors, if they are already quantized
 
 
 def read_checkpoint(files: Files, adapter_files: Files | None = None) -> SourceModel:

@@ -32,7 +32,7 @@ def plan_within_budget(contents: Contents, target: Target, costs: dict[str, floa
         return plan
     room = file_bytes(plan) if limit is None else limit
     while True:
-        plan = plan_tensors(model, choose_bit_widths(model, costs, room, target), target)  # type: ignore[arg-type]
+        plan = plan_tensors(model, choose_bit_widths(model, costs, room, target), target)
         # The other files are small, but their size depends a little on the bit widths.
         if limit is None or (excess := _folder_bytes(contents, target, plan) - limit) <= 0:
             return plan

@@ -23,7 +23,7 @@ from edgellm.models.reference.runner import Reference
 from edgellm.models.reference.streaming import ActivationHook, WeightProvider
 from edgellm.models.weights import tensors
 from edgellm.progress import progress
-from edgellm.quant.activations import activation_quantization
+from edgellm.quant.activations import activation_hook
 from edgellm.quant.sources import read_bundle
 from edgellm.runtime.model import Model
 
@@ -105,7 +105,7 @@ def apportioned(blames: list[Blame], mean_kl: float) -> list[Blame]:
 
 def _torch_runs(model: Model, source_model: SourceModel, stored: SourceModel) -> dict[str, _Run]:
     manifest = model.manifest
-    hook = activation_quantization(manifest, model.engine.provider, model.engine.kernels)
+    hook = activation_hook(manifest, model.engine.kernels)
     float_kv = Reference(stored.model, stored.weights)
     quantized_kv = Reference(stored.model, stored.weights, manifest.kv_dtype)
     runs: dict[str, _Run] = {

@@ -69,7 +69,7 @@ class WeightProvider:
         self.hook = hook
         self.device = device
         self.matrices = matrices(model)
-        self._weights = weights
+        self.weights = weights
         self._small = {
             name: self.rows(name, 0, len(tensor))
             for name, tensor in tensors(model).items()
@@ -82,7 +82,7 @@ class WeightProvider:
             return torch.func.functional_call(self.model, self._small | streamed, inputs)
 
     def rows(self, name: str, start: int, stop: int) -> Tensor:
-        return self._weights.rows(name, start, stop).to(self.device)
+        return self.weights.rows(name, start, stop).to(self.device)
 
     def slices(self, rows: MatrixRows, **size: int) -> Iterator[tuple[slice, Tensor]]:
         """The slices that `row_slices` cuts, each with its place among these rows."""
@@ -92,7 +92,7 @@ class WeightProvider:
 
     def look_up(self, name: str, ids: Tensor) -> Tensor:
         unique, inverse = ids.unique(return_inverse=True)
-        rows = torch.cat([self._weights.rows(name, i, i + 1) for i in unique.tolist()])
+        rows = torch.cat([self.weights.rows(name, i, i + 1) for i in unique.tolist()])
         return rows.to(self.device)[inverse]
 
 

@@ -10,19 +10,19 @@ from typing import BinaryIO
 import torch
 from torch import Tensor
 
-from edgellm.bundle.manifest import BITS, WEIGHTS, StoredTensor
+from edgellm.bundle.formats import FORMATS
+from edgellm.bundle.manifest import WEIGHTS
 from edgellm.checkpoints.source import SourceModel
 from edgellm.errors import EdgellmError
 from edgellm.models.reference.streaming import MatrixRows, WeightProvider
 from edgellm.progress import progress
-from edgellm.quant.blocks import as_multiplied
+from edgellm.quant.activations import matmul_input
 from edgellm.quant.calibration.layerwise import MatmulInputs, run_layerwise
 from edgellm.quant.calibration.resume_state import ResumeState
 from edgellm.quant.calibration.sensitivity import Sensitivity, measure_sensitivity, token_weights
 from edgellm.quant.gptq import Factored, gptq_quantize
-from edgellm.quant.weights_file import BundleWeights, write_blocks, write_weights
+from edgellm.quant.weights_file import BundleWeights, Plan, write_blocks, write_weights
 
-Plan = dict[str, StoredTensor]
 Planner = Callable[[dict[str, float]], Plan]  # from each matrix's cost in 4 bits
 
 _VALUES_AT_ONCE = 8 << 20
@@ -37,7 +37,8 @@ def calibrate(
     """Write the weights file in the folder of `resume_state`."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        return _calibrate(source_model, passages, choose, resume_state, device)
+        source = WeightProvider(source_model.model, source_model.weights, device=device)
+        return _calibrate(source, passages, choose, resume_state)
     except EdgellmError:
         resume_state.discard()  # it would fail in the same way again
         raise
@@ -49,15 +50,10 @@ def calibrate(
 
 
 def _calibrate(
-    source_model: SourceModel,
-    passages: list[list[int]],
-    choose: Planner,
-    resume_state: ResumeState,
-    device: str,
+    source: WeightProvider, passages: list[list[int]], choose: Planner, resume_state: ResumeState
 ) -> Plan:
-    model = source_model.model
+    model = source.model
     path = resume_state.folder / WEIGHTS
-    source = WeightProvider(model, source_model.weights, device=device)
     if saved := resume_state.read("sensitivity"):
         sensitivity = Sensitivity(**saved)
     else:
@@ -70,20 +66,20 @@ def _calibrate(
         done = 0
         resume_state.write("done", None)
         # Tables that are only looked up keep these round-to-nearest values.
-        write_weights(path, model, source_model.weights, plan)
-    quantized = WeightProvider(
-        model,
-        BundleWeights(path, plan),
-        lambda name, x: as_multiplied(x, plan[name].format) if plan[name].layout == "tiles" else x,
-        device,
-    )
+        write_weights(path, model, source.weights, plan)
+    tiled = {name: FORMATS[t.format] for name, t in plan.items() if t.layout == "tiles"}
+
+    def quantize_input(name: str, x: Tensor) -> Tensor:
+        return matmul_input(x, tiled[name]) if name in tiled else x
+
+    quantized = WeightProvider(model, BundleWeights(path, plan), quantize_input, source.device)
     with path.open("r+b") as file:
         quantizer = _Quantizer(source, plan, sensitivity, file, resume_state, done)
         with quantizer.bar:
             # Tied embeddings come first, since every layer's input depends on them.
             for name, hessian in sensitivity.table_hessians.items():
                 rows = MatrixRows(name, 0, plan[name].shape[0])
-                quantizer.quantize(rows, partial(hessian.to, device))
+                quantizer.quantize(rows, partial(hessian.to, source.device))
             run_layerwise(quantized, passages, quantizer.visit)
         quantizer.save_progress()
     return plan
@@ -119,7 +115,7 @@ class _Quantizer:
             return
         factored = Factored.of(hessian())
         for place, weight in self.source.slices(rows, values=_VALUES_AT_ONCE):
-            blocks = gptq_quantize(weight, BITS[stored.format], factored)
+            blocks = gptq_quantize(weight, FORMATS[stored.format], factored)
             write_blocks(self.file, rows.name, stored, rows.first + place.start, blocks)
             self.bar.update(weight.numel())
         self.file.flush()

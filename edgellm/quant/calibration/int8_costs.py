@@ -9,12 +9,14 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from edgellm.bundle.formats import FORMATS
 from edgellm.checkpoints.source import SourceModel
 from edgellm.models.reference.gradients import backpropagate, on_gradient
 from edgellm.models.reference.streaming import MatrixRows, Observer, WeightProvider
 from edgellm.progress import progress
 from edgellm.quant.blocks import blocked, rtn_scales
 
+_INT8 = FORMATS["int8"]
 _PASSAGES = 4
 _TOKENS_OF_EACH = 32
 
@@ -39,7 +41,7 @@ class _Costs(Observer):
         self.costs = dict.fromkeys(provider.matrices, 0.0)
 
     def after_matmul(self, rows: MatrixRows, x: Tensor, y: Tensor) -> None:
-        on_gradient(y, self._add_matmul, rows, blocked(x.detach().square()).sum(2))
+        on_gradient(y, self._add_matmul, rows, _group_squares(x.detach()))
 
     def after_lookup(self, name: str, y: Tensor) -> None:
         on_gradient(y, self._add_lookup, name, _variances(y.detach()))
@@ -50,8 +52,12 @@ class _Costs(Observer):
             self.costs[rows.name] += float(torch.vdot(effects, _variances(weight).flatten())) / 2
 
     def _add_lookup(self, name: str, variances: Tensor, gradient: Tensor) -> None:
-        self.costs[name] += float((blocked(gradient.square()).sum(2) * variances).sum()) / 2
+        self.costs[name] += float((_group_squares(gradient) * variances).sum()) / 2
+
+
+def _group_squares(x: Tensor) -> Tensor:
+    return blocked(x.square(), _INT8.group_size).sum(2)
 
 
 def _variances(rows: Tensor) -> Tensor:
-    return rtn_scales(blocked(rows), 8).square() / 12
+    return rtn_scales(blocked(rows, _INT8.group_size), _INT8).square() / 12

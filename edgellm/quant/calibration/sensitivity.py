@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from edgellm import system
+from edgellm.bundle.formats import FORMATS
 from edgellm.models.reference.gradients import backpropagate, on_gradient
 from edgellm.models.reference.streaming import MatrixRows, Observer, WeightProvider
 from edgellm.models.weights import row_slices, tensors
@@ -17,6 +18,7 @@ from edgellm.quant.calibration.layerwise import MatmulInputs, run_layerwise
 from edgellm.quant.gptq import Factored
 from edgellm.quant.weights_file import finite_rows
 
+_INT4 = FORMATS["int4"]
 _LEAST_TOKEN_WEIGHT = 0.05
 
 
@@ -81,9 +83,10 @@ def measure_sensitivity(
     table_hessians = {}
 
     def add_cost(rows: MatrixRows, row_weights: Tensor, pivots: Tensor) -> None:
-        by_block = blocked(pivots[None]).sum(2)[0]
+        by_group = blocked(pivots[None], _INT4.group_size).sum(2)[0]
         for place, weight in provider.slices(rows):
-            variances = rtn_scales(blocked(weight), 4).square() @ by_block / 12
+            scales = rtn_scales(blocked(weight, _INT4.group_size), _INT4)
+            variances = scales.square() @ by_group / 12
             costs[rows.name] += float(variances @ row_weights[place]) / 2 / tokens
 
     def visit(inputs: MatmulInputs) -> None:

@@ -10,6 +10,7 @@ import edgellm
 from edgellm import EdgellmError
 from edgellm.analysis.drift.passages import default_text
 from edgellm.bundle.folder import open_bundle
+from edgellm.bundle.formats import FORMATS, quantized_formats
 from edgellm.data.files import read_documents
 from edgellm.exporters.recipe import parse_size
 from edgellm.models.reference.runner import Reference
@@ -33,6 +34,7 @@ from tests.support import (
 
 # The first case of each family that has an INT4 bundle.
 FAMILIES = {c.model_type: n for n, c in reversed(CASES.items()) if "int4" in c.precisions}
+INT4 = FORMATS["int4"]
 QUICK = {"llama-gqa-tied", "gpt2", "gemma4-e2b", "mixtral", "jamba"}
 
 
@@ -67,18 +69,19 @@ def test_the_default_beats_rtn_in_no_more_bytes(name, checkpoint, bundle, short,
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
 
-@pytest.mark.parametrize("bits", [4, 5, 8])
+@pytest.mark.parametrize("format", quantized_formats("tiles"), ids=lambda format: format.name)
 @pytest.mark.parametrize("columns", [64, 72, 200])
-def test_gptq_lowers_the_error_of_the_outputs(bits, columns):
+def test_gptq_lowers_the_error_of_the_outputs(format, columns):
     torch.manual_seed(0)
     weight, mixing = torch.randn(50, columns), torch.randn(columns // 4, columns)
     seen, unseen = (
         torch.randn(2000, columns // 4) @ mixing + torch.randn(2000, columns) for _ in "ab"
     )
     seen[:, 3] = unseen[:, 3] = weight[7] = 0
-    quantized = gptq_quantize(weight, bits, Factored.of(seen.T @ seen / len(seen)))
+    quantized = gptq_quantize(weight, format, Factored.of(seen.T @ seen / len(seen)))
     errors = [
-        unseen @ (r.values(columns) - weight).T for r in (quantized, round_to_nearest(weight, bits))
+        unseen @ (r.values(columns) - weight).T
+        for r in (quantized, round_to_nearest(weight, format))
     ]
     assert errors[0].square().sum() < 0.5 * errors[1].square().sum()
     assert not quantized.values(columns)[7].any()
@@ -86,9 +89,9 @@ def test_gptq_lowers_the_error_of_the_outputs(bits, columns):
 
 def test_a_matrix_whose_inputs_were_all_zero_is_quantized_as_well_as_by_rtn():
     weight = torch.randn(20, 64, generator=torch.Generator().manual_seed(0))
-    quantized = gptq_quantize(weight, 4, Factored.of(torch.zeros(64, 64)))
+    quantized = gptq_quantize(weight, INT4, Factored.of(torch.zeros(64, 64)))
     assert (quantized.values(64) - weight).norm() < (
-        round_to_nearest(weight, 4).values(64) - weight
+        round_to_nearest(weight, INT4).values(64) - weight
     ).norm()
 
 
@@ -105,7 +108,9 @@ def test_sensitivity_predicts_the_kl_of_quantizing_each_matrix(checkpoint, tmp_p
         class OneQuantized:
             def rows(self, tensor, start, stop, name=name):
                 rows = source_model.weights.rows(tensor, start, stop)
-                return round_to_nearest(rows, 4).values(rows.shape[1]) if tensor == name else rows
+                return (
+                    round_to_nearest(rows, INT4).values(rows.shape[1]) if tensor == name else rows
+                )
 
         quantized = Reference(source_model.model, OneQuantized())
         measured = kl(torch.cat([quantized.logits(ids) for ids in texts[:4]]), expected)
@@ -246,7 +251,7 @@ def test_the_work_of_another_job_is_never_used(own_checkpoint, short, tmp_path, 
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("edgellm.exporters.write.check_bundle", interrupt)
+        patch.setattr("edgellm.exporters.targets.base.check_bundle", interrupt)
         edgellm.quantize(own_checkpoint, tmp_path / "out")
     edit_tensors(own_checkpoint, lambda t: t["model.layers.0.mlp.up_proj.weight"].neg_())
     exported = edgellm.quantize(own_checkpoint, tmp_path / "out")
