@@ -22,6 +22,7 @@ from edgellm.bundle.manifest import (
     FileDigest,
     Manifest,
 )
+from edgellm.bundle.migration import migrated
 from edgellm.errors import EdgellmError
 from edgellm.progress import progress
 
@@ -88,14 +89,15 @@ def open_bundle(folder: Path) -> Bundle:
         raise EdgellmError(f"{folder} {state}. `edgellm export SOURCE -o DIR` makes a bundle.")
     manifest = _read_manifest(folder)
     verified = {name: _verify(folder / name, digest) for name, digest in manifest.files.items()}
-    return Bundle(folder, manifest, verified)
+    return Bundle(folder, migrated(manifest, (folder / CONFIG).read_bytes()), verified)
 
 
 def open_config(folder: Path) -> tuple[Manifest, str]:
     """A bundle's manifest and config, without a look at its weights."""
     manifest = _read_manifest(folder)
     _verify(folder / CONFIG, manifest.files[CONFIG])
-    return manifest, (folder / CONFIG).read_text("utf-8")
+    config = (folder / CONFIG).read_bytes()
+    return migrated(manifest, config), config.decode()
 
 
 def manifest_bytes(manifest: Manifest) -> bytes:

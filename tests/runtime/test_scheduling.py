@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import edgellm
-from edgellm.bundle.manifest import state_bytes
+from edgellm.bundle.state import state_bytes
 from edgellm.devices import host
 from edgellm.errors import NoRoom, RunFailed
 from edgellm.runtime import scheduling

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from edgellm.bundle.folder import Bundle
-from edgellm.bundle.manifest import STEP_INPUTS, rows_input
+from edgellm.bundle.graphs import STEP_INPUTS, rows_input
 from edgellm.bundle.rows import WeightsReader
 from edgellm.runtime.cache.state import Inputs
 

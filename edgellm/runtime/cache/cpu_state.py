@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgellm.bundle.manifest import Manifest, state_bytes
+from edgellm.bundle.manifest import Manifest
+from edgellm.bundle.state import state_bytes
 from edgellm.devices import host
 from edgellm.errors import NoRoom
 from edgellm.runtime.backends.libraries import onnxruntime
@@ -34,7 +35,7 @@ class State:
         self.tensors: dict[str, NDArray[Any]] = {}
         self._memory: dict[str, mmap.mmap] = {}
         for spec in manifest.state:
-            shape = (slots, *spec.shape(spec.cells(manifest.context, manifest.step_tokens)))
+            shape = (slots, *spec.shape(spec.entries(manifest.context, manifest.step_tokens)))
             memory = _reserve(math.prod(shape) * np.dtype(spec.dtype).itemsize)
             self._memory[spec.name] = memory
             self.tensors[spec.name] = np.frombuffer(memory, spec.dtype).reshape(shape)
@@ -81,7 +82,7 @@ class State:
 
     def _in_use(self, slot: int, length: int) -> Iterator[tuple[str, NDArray[Any]]]:
         for spec in self._manifest.state:
-            if cells := spec.cells(length, self._manifest.step_tokens):
+            if cells := spec.entries(length, self._manifest.step_tokens):
                 yield spec.name, self.tensors[spec.name][slot][tuple(map(slice, spec.shape(cells)))]
 
     def make_room(self, slot: int, length: int, tokens: int) -> None:

@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from edgellm.bundle.manifest import KvState, Manifest, Provider, StateSpec, state_bytes
+from edgellm.bundle.manifest import Manifest, Provider
+from edgellm.bundle.state import KvState, StateSpec, state_bytes
 from edgellm.devices.detection import available_memory
 from edgellm.runtime.backends.libraries import onnxruntime
 from edgellm.runtime.backends.onnx import captures
@@ -56,7 +57,7 @@ class Device:
         step_tokens = self.manifest.step_tokens
         if isinstance(spec, KvState) and spec.window:
             step_tokens += -(spec.window + step_tokens - 1) % _RING_ALIGNMENT
-        return spec.cells(tokens, step_tokens)
+        return spec.entries(tokens, step_tokens)
 
 
 class _Buffers:

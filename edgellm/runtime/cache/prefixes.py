@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgellm.bundle.manifest import KvState, Manifest, state_bytes
+from edgellm.bundle.manifest import Manifest
+from edgellm.bundle.state import KvState, state_bytes
 from edgellm.runtime.cache.state import Snapshot
 from edgellm.runtime.engine import Ids
 
@@ -19,7 +20,7 @@ def rewinds(manifest: Manifest, length: int, written: int) -> bool:
     # A ring has a step's cells more than its window.
     return length == written or all(
         isinstance(spec, KvState)
-        and (not spec.window or spec.cells(written, step) == written or written - length <= step)
+        and (not spec.window or spec.entries(written, step) == written or written - length <= step)
         for spec in manifest.state
     )
 

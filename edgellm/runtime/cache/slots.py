@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edgellm.bundle.manifest import RecurrentState
+from edgellm.bundle.state import RecurrentState
 from edgellm.runtime.cache.cpu_state import State
 from edgellm.runtime.cache.state import SequenceState, Snapshot, Source
 from edgellm.runtime.engine import Engine, Logits, Step

@@ -7,7 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from edgellm.bundle.manifest import KvState, Manifest, state_bytes
+from edgellm.bundle.manifest import Manifest
+from edgellm.bundle.state import KvState, state_bytes
 from edgellm.devices import host
 from edgellm.errors import NoRoom
 
@@ -46,7 +47,9 @@ class Snapshot:
     def cut(self, length: int) -> "Snapshot":
         """Its first tokens. The caller knows that the state can go back so far."""
         steps = self.manifest.step_tokens
-        kv = {s.name: s.cells(length, steps) for s in self.manifest.state if isinstance(s, KvState)}
+        kv = {
+            s.name: s.entries(length, steps) for s in self.manifest.state if isinstance(s, KvState)
+        }
         tensors = {n: t[:, : kv[n]] if n in kv else t for n, t in self.tensors.items()}
         return replace(self, length=length, tensors=tensors)
 

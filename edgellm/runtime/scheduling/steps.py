@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from edgellm.bundle.manifest import state_bytes
+from edgellm.bundle.state import state_bytes
 from edgellm.devices import host
 from edgellm.errors import EdgellmError, RunFailed
 from edgellm.runtime.cache.prefixes import Prefixes, rewinds

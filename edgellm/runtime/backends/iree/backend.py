@@ -1,7 +1,8 @@
 """IREE behind the engine."""
 
 from edgellm.bundle.folder import Bundle
-from edgellm.bundle.manifest import ENCODE, Provider, is_residual_name
+from edgellm.bundle.graphs import ENCODE, is_residual_name
+from edgellm.bundle.manifest import Provider
 from edgellm.errors import EdgellmError, RunFailed, summary
 from edgellm.runtime.backends.inputs import StepInputs
 from edgellm.runtime.backends.iree.program import Program

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgellm.bundle.manifest import DECODE, SEEN, STEP, Manifest, Provider, StateSpec, state_bytes
+from edgellm.bundle.graphs import DECODE, SEEN, STEP
+from edgellm.bundle.manifest import Manifest, Provider
+from edgellm.bundle.state import StateSpec, state_bytes
 from edgellm.devices.detection import available_memory
 from edgellm.runtime.backends.iree.program import Program
 from edgellm.runtime.cache.state import Inputs, Snapshot, capacity_for, check_room, padded
@@ -35,7 +37,7 @@ class IreeState:
         self.tensors, self._capacity = self.tensors | grown, new
 
     def _shape(self, spec: StateSpec, tokens: int) -> tuple[int, ...]:
-        return spec.shape(spec.cells(tokens, self._manifest.step_tokens))
+        return spec.shape(spec.entries(tokens, self._manifest.step_tokens))
 
     def _loaded(self, spec: StateSpec, capacity: int, content: NDArray[Any] | None) -> Any:
         return self._program.upload(padded(content, self._shape(spec, capacity), spec.dtype))

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from functools import partial
 
 from edgellm.bundle.folder import Bundle, damaged
-from edgellm.bundle.manifest import ENCODER, GRAPH, WEIGHTS, Provider, is_residual_name
+from edgellm.bundle.graphs import is_residual_name
+from edgellm.bundle.manifest import ENCODER, GRAPH, WEIGHTS, Provider
 from edgellm.devices.profiles import version_of
 from edgellm.errors import EdgellmError
 from edgellm.runtime.backends.libraries import kernel_library, kernel_set, onnxruntime
