@@ -42,8 +42,7 @@ def _of(format: Any) -> WeightFormat:
     return FORMATS[f"int{format}"] if isinstance(format, int) else format
 
 
-def rtn_scales(groups: Tensor, format: WeightFormat | int) -> Tensor:
-    format = _of(format)
+def rtn_scales(groups: Tensor, format: WeightFormat) -> Tensor:
     # There is one more code below zero than above, so a signed scale gives it to the extreme.
     low, high = groups.aminmax(dim=2)
     return torch.where(high > -low, high, low) / format.values[0]
@@ -63,9 +62,3 @@ def quantize_activations(x: Tensor, limit: int = 127) -> Tensor:
     groups = blocked(x)
     steps = (groups.abs().amax(2, keepdim=True) / limit).clamp(min=1e-30)
     return ((groups / steps).round() * steps).flatten(1)[:, : x.shape[1]]
-
-
-def as_multiplied(x: Tensor, weights: str) -> Tensor:
-    if not FORMATS[weights].quantized:
-        return x
-    return quantize_activations(x, 32767 if weights == "int8" else 127)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from edgellm.bundle.formats import WeightFormat
-from edgellm.quant.blocks import Blocks, _of, blocked, rtn_scales
+from edgellm.quant.blocks import Blocks, blocked, rtn_scales
 
 # Correlations seen in a few thousand tokens are partly chance, so they are shrunk by this much.
 _DAMPING = 0.05
@@ -59,8 +59,7 @@ def searched_scales(weight: Tensor, format: WeightFormat, costs: Tensor) -> Tens
     return torch.cat(found).to(getattr(torch, format.dtype))
 
 
-def gptq_quantize(weight: Tensor, format: WeightFormat | int, inputs: Factored) -> Blocks:
-    format = _of(format)
+def gptq_quantize(weight: Tensor, format: WeightFormat, inputs: Factored) -> Blocks:
     low, high = format.values[0], format.values[-1]
     order = inputs.order
     lower = inputs.lower

@@ -1,6 +1,6 @@
 """What quantization needs to know of a target."""
 
-from typing import Any, Protocol
+from typing import Protocol
 
 from torch import nn
 
@@ -18,7 +18,3 @@ class WeightLayout(Protocol):
 
     def header_bytes(self, model: nn.Module) -> int:
         """The room to leave before the first tensor."""
-
-
-def stock_experts(model: nn.Module, formats: Formats, target: Any) -> Any:
-    return target.fixed_formats(model, formats)

@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol, runtime_checkable
+from typing import BinaryIO, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor, nn
@@ -51,10 +51,9 @@ def file_bytes(plan: Plan) -> int:
     return last.scales_offset + scales if last.scales_offset else last.offset + values
 
 
-def plan_tensors(model: nn.Module, formats: Formats, target: Any) -> Plan:
+def plan_tensors(model: nn.Module, formats: Formats, target: WeightLayout) -> Plan:
     """Each tensor's place. All but the matrices stay in fp32: they are small and sensitive."""
     plan = {}
-    _: WeightLayout = target
     end = target.header_bytes(model)
     tiled = target.tiled(model, formats)
 
