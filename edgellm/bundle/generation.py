@@ -6,9 +6,9 @@ from msgspec import Meta
 
 from edgellm.bundle.records import Count, Record, Size
 
-MAX_BEAMS = 64
 LARGEST_BIAS = 1e30  # JSON has no infinity
 
+Beams = Annotated[int, Meta(ge=1, le=64)]
 _Factor = Annotated[float, Meta(ge=1e-3, le=1e3)]
 _Mass = Annotated[float, Meta(gt=0, le=1)]
 _Cutoff = Annotated[float, Meta(ge=0, lt=1)]
@@ -18,13 +18,14 @@ _Tokens = Annotated[tuple[Count, ...], Meta(min_length=1)]
 
 
 class Sampling(Record, frozen=True):
-    """How to choose tokens. The defaults are greedy, with every filter off."""
+    """The stored part of `SamplingParams`. The defaults are greedy, with every filter off."""
 
     temperature: Annotated[float, Meta(ge=0, le=1e6)] = 0.0
     top_k: Count = 0
     top_p: _Mass = 1.0
     min_p: Annotated[float, Meta(ge=0, le=1)] = 0.0
-    repetition_penalty: _Factor = 1.0
+    repetition_penalty: Beams = Annotated[int, Meta(ge=1, le=64)]
+_Factor = 1.0
     frequency_penalty: _Penalty = 0.0
     presence_penalty: _Penalty = 0.0
     typical_p: _Mass = 1.0
@@ -49,7 +50,7 @@ class GenerationDefaults(Record, frozen=True):
     decoder_start_token_id: Count | None = None
     forced_bos_token_id: Count | None = None
     forced_eos_token_id: Count | None = None
-    num_beams: Annotated[int, Meta(ge=1, le=MAX_BEAMS)] = 1
+    num_beams: Beams = 1
     length_penalty: Annotated[float, Meta(ge=-20, le=20)] = 1.0
     early_stopping: bool | Literal["never"] = False
     renormalize_logits: bool = False
@@ -57,7 +58,8 @@ class GenerationDefaults(Record, frozen=True):
     begin_suppress_tokens: tuple[Count, ...] = ()
     bad_words_ids: tuple[_Tokens, ...] = ()
     sequence_bias: tuple[tuple[_Tokens, _Bias], ...] = ()
-    encoder_repetition_penalty: _Factor = 1.0
+    encoder_repetition_penalty: Beams = Annotated[int, Meta(ge=1, le=64)]
+_Factor = 1.0
     encoder_no_repeat_ngram_size: Count = 0
-    exponential_decay_length_penalty: tuple[Count, _Factor] | None = None  # from when; how fast
+    exponential_decay_length_penalty: tuple[Count, _Factor] | None = None  # start, factor
     clean_up_tokenization_spaces: bool = False

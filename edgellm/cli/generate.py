@@ -3,11 +3,12 @@
 import contextlib
 import importlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import click
+from msgspec import inspect
 
 from edgellm import api
 from edgellm.bundle.manifest import Precision
@@ -24,27 +25,40 @@ from edgellm.errors import EdgellmError, summary
 from edgellm.progress import progress
 from edgellm.runtime.generation import Generation
 from edgellm.runtime.model import Model
+from edgellm.runtime.sampling.params import SamplingParams
 from edgellm.text_files import read_text
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _MOST_GRAMMAR_CHARACTERS = _MOST_LINE_CHARACTERS = 4 << 20
+_PARAMS: Any = inspect.type_info(SamplingParams)
+_OPTION_TYPES = {field.name: field.type for field in _PARAMS.fields}
+
+
+def _number_option(name: str, help_text: str) -> Callable[[Any], Any]:
+    """With the type and the range that `SamplingParams` gives it."""
+    kind = _OPTION_TYPES[name]
+    kind = kind.types[0] if isinstance(kind, inspect.UnionType) else kind  # without None
+    interval = click.IntRange if isinstance(kind, inspect.IntType) else click.FloatRange
+    limits = interval(kind.ge if kind.gt is None else kind.gt, kind.le, kind.gt is not None)
+    return click.option(f"--{name.replace('_', '-')}", type=limits, help=help_text)
+
 
 _shared_options = combined(
     click.option("--system", metavar="TEXT", help="A system message."),
-    click.option("--max-tokens", type=click.IntRange(0), help="The most tokens in a reply."),
-    click.option("--min-tokens", type=click.IntRange(0), help="The fewest tokens in a reply."),
-    click.option("--num-beams", type=click.IntRange(1), help="1 is no beam search."),
-    click.option("--temperature", type=click.FloatRange(0), help="0 is greedy."),
-    click.option("--top-k", type=click.IntRange(0), help="0 is off."),
-    click.option("--top-p", type=click.FloatRange(0, 1, min_open=True), help="1 is off."),
-    click.option("--min-p", type=click.FloatRange(0, 1), help="0 is off."),
-    click.option("--repetition-penalty", type=click.FloatRange(0, min_open=True), help="1 is off."),
-    click.option("--seed", type=click.IntRange(0), help="Makes sampling repeatable."),
+    _number_option("max_tokens", "The most tokens in a reply."),
+    _number_option("min_tokens", "The fewest tokens in a reply."),
+    _number_option("num_beams", "1 is no beam search."),
+    _number_option("temperature", "0 is greedy."),
+    _number_option("top_k", "0 is off."),
+    _number_option("top_p", "1 is off."),
+    _number_option("min_p", "0 is off."),
+    _number_option("repetition_penalty", "1 is off."),
+    _number_option("seed", "Makes sampling repeatable."),
     click.option("--stop", multiple=True, metavar="TEXT", help="End at this text. Repeatable."),
     click.option("--json-schema", type=_FILE, help="A JSON Schema that each reply will meet."),
     click.option("--regex", metavar="PATTERN", help="A pattern that each whole reply will match."),
     click.option("--grammar", type=_FILE, help="A Lark or GBNF grammar for each reply."),
-    click.option("--speculate/--no-speculate", default=True, help="Guess tokens, for speed."),
+    click.option("--speculate/--no-speculate", default=None, help="Speculative decoding."),
     draft_option,
     precision_option,
     engine_options,
@@ -62,7 +76,7 @@ def run(
 ) -> None:
     """Answer PROMPT with MODEL: a bundle, a hub id or a checkpoint folder.
 
-    Sampling options default to the checkpoint's own.
+    Sampling options default to the checkpoint's.
     """
     if raw and system is not None:
         raise click.UsageError("--system needs the chat template, so it cannot go with --raw.")

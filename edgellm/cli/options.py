@@ -33,7 +33,7 @@ engine_options = combined(
 
 
 draft_option = click.option(
-    "--draft", metavar="MODEL", help="A smaller model of the same series, which guesses tokens."
+    "--draft", metavar="MODEL", help="A smaller model of the same series, which drafts tokens."
 )
 
 

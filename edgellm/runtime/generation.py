@@ -1,14 +1,14 @@
-"""From chosen tokens to a reply's text."""
+"""From sampled tokens to a reply's text."""
 
 from collections.abc import Callable, Generator, Iterator
 from typing import Literal
 
-from edgellm.runtime.sampling.options import Rules
+from edgellm.runtime.sampling.request import Request
 from edgellm.runtime.sampling.selector import Token
 from edgellm.runtime.scheduling.job import Job
 from edgellm.runtime.text.detokenizer import Detokenizer, SpaceCleaner, StopStrings
 
-# Gives the reply's tokens and any stop token, and tells a function of each step's prompt tokens.
+# Gives the reply's tokens and any stop token, and reports each step's prefill to a callback.
 Tokens = Callable[[Callable[[int], object]], Generator[Token, None, None]]
 
 
@@ -20,23 +20,22 @@ class Generation(Iterator[str]):
     """A reply, as text pieces. `tokens`, `ids` and `finish_reason` fill in as it is read."""
 
     def __init__(
-        self,
-        prompt_ids: list[int],
-        tokens: Tokens,
-        detokenizer: Detokenizer,
-        rules: Rules,
-        job: Job | None = None,
+        self, request: Request, tokens: Tokens, detokenizer: Detokenizer, job: Job | None = None
     ) -> None:
-        self.prompt_ids = prompt_ids
+        self.prompt_ids = request.input_ids
         self.tokens: list[Token] = []
         self.finish_reason: Literal["stop", "length"] | None = None
-        self.on_prefill: Callable[[int], object] | None = None  # told of each step's tokens
+        self.on_prefill: Callable[[int], object] | None = None  # gets each step's token count
         self.cancelled: Callable[[], bool] = bool  # asked often, even in the queue; true ends it
         self._start: Tokens | None = tokens
         self._source: Generator[Token, None, None] | None = None
-        self._detokenizer, self._rules, self._job = detokenizer, rules, job
-        self._stops = StopStrings(rules.settings.stop_strings)
-        self._cleaner = SpaceCleaner() if rules.settings.clean_up_tokenization_spaces else None
+        self._request = request
+        self._detokenizer = detokenizer
+        self._job = job
+        self._stops = StopStrings(request.params.stop)
+        # With a constraint, the text must stay as the constraint saw it.
+        cleans = request.checkpoint.clean_up_tokenization_spaces and not request.params.constraints
+        self._cleaner = SpaceCleaner() if cleans else None
 
     @property
     def ids(self) -> list[int]:
@@ -44,7 +43,7 @@ class Generation(Iterator[str]):
 
     @property
     def runs_alone(self) -> bool:
-        """Whether it has state of its own, outside the model's slots."""
+        """Whether its state is outside the model's slots."""
         return self._job is None
 
     @property
@@ -74,12 +73,12 @@ class Generation(Iterator[str]):
             source.close()
 
     def _advance(self, source: Iterator[Token]) -> str:
-        settings, left = self._rules.settings, self._rules.new_tokens - len(self.tokens)
+        left = self._request.params.max_tokens - len(self.tokens)
         token = next(source, None) if left else None
         if token is None:
             return self._finish("length")
-        if token.id in settings.stop_ids:
-            forced = left == 1 and settings.forced_eos_token_id is not None
+        if token.id in self._request.checkpoint.stop_ids:
+            forced = left == 1 and self._request.checkpoint.forced_eos_token_id is not None
             return self._finish("length" if forced else "stop")
         self.tokens.append(token)
         piece = self._shown(self._detokenizer.push(token.id))

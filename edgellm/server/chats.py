@@ -11,6 +11,8 @@ from edgellm.runtime.generation import Generation
 from edgellm.runtime.model import Model
 from edgellm.runtime.sampling.selector import Token
 from edgellm.runtime.text.messages import checked_messages
+from edgellm.runtime.text.tool_calls import CallSplitter, parse_calls
+from edgellm.runtime.text.tool_prompt import tool_definition
 from edgellm.server import tools
 from edgellm.server.errors import Json
 from edgellm.server.responses import Cancelled, Chunks, Usage, in_chunks, options_of
@@ -33,7 +35,8 @@ def chat(model: Model, body: Chat, cancelled: Cancelled) -> Chunks:
     if body.top_logprobs is not None and not body.logprobs:
         raise EdgellmError("top_logprobs needs logprobs to be true.")
     functions = _callable(body)
-    messages, described = tools.for_template(model.text, _messages(body), functions)
+    offered = [tool_definition(f.name, f.description, f.parameters) for f in functions]
+    messages, definitions = model.chats.with_json_calls(_messages(body), offered)
     usage = Usage(cancelled)
 
     def start(choice: int, **changes: Any) -> Generation:
@@ -41,7 +44,7 @@ def chat(model: Model, body: Chat, cancelled: Cancelled) -> Chunks:
         if body.max_completion_tokens is not None:
             options["max_tokens"] = body.max_completion_tokens
         logprobs = (body.top_logprobs or 0) if body.logprobs else None
-        reply = model.chat(messages, described, logprobs=logprobs, **options)
+        reply = model.chat(messages, definitions, logprobs=logprobs, **options)
         usage.prompts = usage.prompts or [reply]
         return reply
 
@@ -89,7 +92,9 @@ def _message(
         logprobs = {"content": [_logprobs(model, t) for t in tokens]} if body.logprobs else None
         return {"delta": {"content": text}, "logprobs": logprobs}
 
-    calls, strict = None, {function.name for function in functions if function.strict}
+    calls = None
+    names = [function.name for function in functions]
+    strict = {function.name for function in functions if function.strict}
     several = body.parallel_tool_calls and not isinstance(body.tool_choice, Tool)
     call_schema = partial(tools.call_schema, model, several=several)
     if strict:  # refused now, and not halfway through a stream
@@ -100,13 +105,13 @@ def _message(
             either = {
                 "json_schema": {"anyOf": [answer | {"$id": "urn:answer"}, call_schema(functions)]}
             }
-        reply, splitter, unsent = start(**either), tools.CallSplitter(), list[Token]()
+        reply, splitter, unsent = start(**either), CallSplitter(), list[Token]()
         for piece, tokens in usage.read(reply):
             unsent += tokens
             if text := splitter.push(piece) if functions else piece:
                 yield text_part(text, unsent)
                 unsent = []
-        calls = tools.calls_in(splitter.held, functions)
+        calls = parse_calls(splitter.held, names)
         if not calls and not (splitter.tagged and reply.finish_reason == "stop"):
             yield text_part(splitter.held, unsent) | {"finish_reason": reply.finish_reason}
             return
@@ -114,7 +119,7 @@ def _message(
     # A call that is demanded, malformed or strict is written under its schema.
     if not calls or any(call["function"]["name"] in strict for call in calls):
         reply = start(json_schema=call_schema(functions), regex=None, grammar=None, stop=None)
-        calls = tools.calls_in("".join(piece for piece, _ in usage.read(reply)), functions)
+        calls = parse_calls("".join(piece for piece, _ in usage.read(reply)), names)
     if not calls:
         yield {"delta": {}, "finish_reason": "length"}
         return
@@ -126,7 +131,7 @@ def _message(
 
 def _logprobs(model: Model, token: Token) -> Json:
     def entry(token_id: int, logprob: float | None) -> Json:
-        text, encoded = model.vocabulary.spelling(token_id), model.vocabulary.bytes_of(token_id)
+        text, encoded = model.vocabulary.text_of(token_id), model.vocabulary.bytes_of(token_id)
         return {"token": text, "bytes": list(encoded), "logprob": logprob}
 
     alternatives = [entry(*pair) for pair in token.alternatives]

@@ -19,7 +19,8 @@ def complete(model: Model, body: Completion, cancelled: Cancelled) -> Chunks:
     usage = Usage(cancelled)
 
     def start(prompt: str, choice: int) -> Generation:
-        return model.generate(prompt, logprobs=body.logprobs, **options_of(body, choice))
+        options = options_of(body, choice)
+        return model.generate(prompt, max_tokens=body.max_tokens, logprobs=body.logprobs, **options)
 
     # A bad prompt is refused before a stream begins. No reply is kept, as its ids take much memory.
     for prompt in prompts[1:]:
@@ -39,13 +40,13 @@ def complete(model: Model, body: Completion, cancelled: Cancelled) -> Chunks:
 
 
 def _listed_logprobs(model: Model, tokens: list[Token], offset: int) -> Json:
-    spelled = model.vocabulary.spelling
+    text_of = model.vocabulary.text_of
     return {
-        "tokens": [spelled(token.id) for token in tokens],
+        "tokens": [text_of(token.id) for token in tokens],
         "token_logprobs": [token.logprob for token in tokens],
         "top_logprobs": [
-            {spelled(other): value for other, value in (*own.alternatives, (own.id, own.logprob))}
-            for own in tokens
+            {text_of(i): logprob for i, logprob in (*token.alternatives, (token.id, token.logprob))}
+            for token in tokens
         ],
         "text_offset": [offset] * len(tokens),
     }

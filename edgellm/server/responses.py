@@ -12,17 +12,12 @@ from edgellm.runtime.sampling.selector import Token
 from edgellm.server.admission import Cancelled as Cancelled
 from edgellm.server.admission import FairSemaphore
 from edgellm.server.errors import Json
-from edgellm.server.schemas import Writing
+from edgellm.server.schemas import GenerationBody
 
 Chunks = Generator[Json, None, None]
 
 # Each of these replies has its own state and uses every core, so more at once would gain nothing.
 _ALONE = FairSemaphore(2)
-_PASSED_ON = (
-    *("max_tokens", "min_tokens", "stop", "num_beams", "speculate", "regex", "grammar"),
-    *("temperature", "top_k", "top_p", "min_p"),
-    *("repetition_penalty", "frequency_penalty", "presence_penalty", "logit_bias"),
-)
 
 
 @dataclass
@@ -57,22 +52,22 @@ class Usage:
         }
 
 
-def options_of(body: Writing, choice: int) -> Json:
-    options = {name: getattr(body, name) for name in _PASSED_ON}
+def options_of(body: GenerationBody, choice: int) -> Json:
+    options = body.options | {"stop": body.stop, "top_p": body.top_p}
     options["seed"] = None if body.seed is None else (body.seed + choice) % 2**64
     if body.top_p == 0:  # OpenAI allows it, and it leaves one token
         options |= {"top_p": None, "temperature": 0}
-    if (wanted := body.response_format) and wanted.type == "json_object":
+    if (form := body.response_format) and form.type == "json_object":
         options["json_schema"] = {"type": "object"}
-    elif wanted and wanted.type == "json_schema":
-        if not wanted.json_schema:
+    elif form and form.type == "json_schema":
+        if not form.json_schema:
             raise EdgellmError("A response_format of type json_schema needs its `json_schema`.")
-        options["json_schema"] = wanted.json_schema.schema
+        options["json_schema"] = form.json_schema.schema
     return options
 
 
 def in_chunks(
-    body: Writing, kind: str, parts: Iterator[Json], usage: Usage, blank: Callable[[], Json]
+    body: GenerationBody, kind: str, parts: Iterator[Json], usage: Usage, blank: Callable[[], Json]
 ) -> Chunks:
     """`parts` are chunks' choices. `blank` makes a whole choice, to add them to."""
     is_chat = kind == "chat.completion"

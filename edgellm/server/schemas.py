@@ -1,4 +1,4 @@
-"""What each route takes. A field that is not here is refused by name."""
+"""What each route takes. A field that is not here or in `SamplingParams` is refused by name."""
 
 import codecs
 from typing import Annotated, Literal, TypeVar
@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Meta
 
 from edgellm.errors import EdgellmError
+from edgellm.runtime.sampling.params import checked_options
 from edgellm.server.errors import Json, Refusal
 
 MOST_CHOICES, MOST_TEXTS, MOST_MESSAGES = 16, 2048, 4096
@@ -46,33 +47,23 @@ class ResponseFormat(Part):
     json_schema: Schema | None = None
 
 
-class Writing(Body, kw_only=True):
+class GenerationBody(Body, kw_only=True):
+    """Beside `options`, it lists only the fields that OpenAI's API reads in a way of its own."""
+
+    options: Json  # all the body's other fields, checked as `SamplingParams`
     stream: bool = False
     stream_options: StreamOptions = msgspec.field(default_factory=StreamOptions)
     n: Annotated[int, Meta(ge=1, le=MOST_CHOICES)] = 1
-    max_tokens: int | None = None
-    temperature: float | None = None
-    top_p: float | None = None
-    seed: int | None = None
+    top_p: float | None = None  # may be 0
+    seed: int | None = None  # may be negative
     stop: Stop | Annotated[list[Stop], Meta(max_length=16)] | None = None
-    frequency_penalty: float | None = None
-    presence_penalty: float | None = None
-    logit_bias: dict[int, float] | None = None
     response_format: ResponseFormat | None = None
-    # Not in OpenAI's API
-    top_k: int | None = None
-    min_p: float | None = None
-    repetition_penalty: float | None = None
-    min_tokens: int | None = None
-    num_beams: int | None = None
-    regex: str | None = None
-    grammar: str | None = None
-    speculate: bool = True
+    json_schema: None = None  # it belongs in `response_format`
 
 
-class Completion(Writing, kw_only=True):
+class Completion(GenerationBody, kw_only=True):
     prompt: str | Annotated[list[str], Meta(min_length=1)]
-    max_tokens: int | None = 16
+    max_tokens: int = 16
     logprobs: int | None = None
     echo: Literal[False] = False
     best_of: Literal[1] = 1
@@ -90,7 +81,7 @@ class Tool(Part):
     function: Function
 
 
-class Chat(Writing, kw_only=True):
+class Chat(GenerationBody, kw_only=True):
     messages: Annotated[list[Json], Meta(min_length=1, max_length=MOST_MESSAGES)]
     max_completion_tokens: int | None = None
     logprobs: bool = False
@@ -128,9 +119,9 @@ Kind = TypeVar("Kind", bound=Body)
 def parsed_size(content: bytes | bytearray) -> int:
     """About the most memory that a body takes as Python objects. One past the limits is refused."""
     unescaped = content.replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks = np.frombuffer(unescaped.translate(None, _NOT_STRUCTURE), np.uint8)
-    quotes = marks == ord('"')
-    structure = marks[~(np.logical_xor.accumulate(quotes) | quotes)].tobytes()
+    punctuation = np.frombuffer(unescaped.translate(None, _NOT_STRUCTURE), np.uint8)
+    quotes = punctuation == ord('"')
+    structure = punctuation[~(np.logical_xor.accumulate(quotes) | quotes)].tobytes()
     values = len(structure) - structure.count(b"]") - structure.count(b"}")
     if values > MOST_VALUES:
         raise Refusal(413, f"A request's body may have {MOST_VALUES:,} JSON values.")
@@ -148,6 +139,10 @@ def parsed(content: bytes | bytearray, kind: type[Kind]) -> Kind:
         given = msgspec.json.decode(content.removeprefix(codecs.BOM_UTF8), type=Json)
         # Clients send null for a field that they leave out.
         given = {name: value for name, value in given.items() if value is not None}
-        return msgspec.convert(given, kind, str_keys=True)
+        if issubclass(kind, GenerationBody):
+            fields = set(kind.__struct_fields__) - {"options"}
+            options = {name: given.pop(name) for name in list(given) if name not in fields}
+            given["options"] = checked_options(options)
+        return msgspec.convert(given, kind)
     except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError) as error:
         raise EdgellmError(f"The request's body is not valid: {error}.") from error

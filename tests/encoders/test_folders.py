@@ -16,13 +16,13 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 
 from edgellm import EdgellmError
-from edgellm.bundle.manifest import PROJECTIONS
+from edgellm.bundle.manifest import PROJECTIONS, TOKENIZER
 from edgellm.checkpoints.sentence.config import TRANSFORMER_CONFIGS
 from edgellm.checkpoints.sentence.pooling import ACTIVATIONS
 from edgellm.models.reference.runner import Reference
 from edgellm.quant.sources import read_model
-from edgellm.runtime.encoders.tasks import EncoderCalls
-from edgellm.runtime.text.tokenizer import Text
+from edgellm.runtime.encoders.tasks import Encoder
+from edgellm.runtime.text.tokenizer import TextTokenizer
 from tests.support import edit_json
 
 TEXTS = ["a", " the cat sat on the mat\n", "ABC, or not?", "word " * 12 + "end"]
@@ -41,9 +41,9 @@ def ours(source, adapter=None):
         context=model.context,
         special_tokens=text.special_tokens,
     )
-    return EncoderCalls(
+    return Encoder(
         manifest,
-        Text(text.files, text.special_tokens, model.context),
+        TextTokenizer(text.files[TOKENIZER], model.context),
         text.files.get(PROJECTIONS),
         lambda step: tuple(output.numpy() for output in reference.encode(step)),
     )

@@ -4,6 +4,7 @@ import re
 from itertools import groupby
 
 import pytest
+from edgellm.runtime.chats import ChatTokenizer
 from hypothesis import given
 from hypothesis import strategies as st
 from openai.types.chat import ChatCompletionMessage
@@ -13,8 +14,7 @@ from edgellm import EdgellmError
 from edgellm.errors import TooLong
 from edgellm.runtime.text.masking import SpecialTokenMask
 from edgellm.runtime.text.messages import checked_messages
-from edgellm.runtime.text.tokenizer import Text
-from edgellm.server import schemas, tools
+from edgellm.runtime.text.tokenizer import TextTokenizer
 from tests.support import END, TEMPLATE, byte_fallback_tokenizer
 
 USER = {"role": "user", "content": "the cat"}
@@ -30,15 +30,13 @@ WITH_CALLS = (
 )
 
 
-def text_with(default, tool_use=None, special=()):
+def tokenizers_with(default, tool_use=None, special=()):
     tokenizer = byte_fallback_tokenizer()
     tokenizer.add_special_tokens(list(special))
-    files = {
-        "tokenizer.json": tokenizer.to_str(),
-        "chat_template.jinja": default,
-        "chat_template.tool_use.jinja": tool_use,
-    }
-    return Text({k: v.encode() for k, v in files.items() if v}, {"bos_token": "<s>"}, 1024)
+    text = TextTokenizer(tokenizer.to_str().encode(), 1024)
+    templates = {"chat_template.jinja": default, "chat_template.tool_use.jinja": tool_use}
+    files = {name: source.encode() for name, source in templates.items() if source}
+    return text, ChatTokenizer(text, files, {"bos_token": "<s>"})
 
 
 def reference(template, messages, **options):
@@ -56,7 +54,7 @@ def test_a_finished_chat_and_its_assistants_tokens_are_those_of_transformers():
         {"role": "assistant", "content": "夢"},
     ]
     expected = reference(WITH_CALLS, messages, return_assistant_tokens_mask=True)
-    chats = text_with(WITH_CALLS).chats
+    _, chats = tokenizers_with(WITH_CALLS)
     assert chats.encode(messages, add_generation_prompt=False) == expected["input_ids"]
     transcript = chats.transcript(messages)
     assert transcript.ids == expected["input_ids"]
@@ -75,12 +73,12 @@ def test_the_assistants_tokens_are_found_past_spelled_special_tokens(template, t
     user = {"role": "user", "content": "a<end> b<s>"}
     messages = [user, {"role": "assistant", "content": "a"}, user, {"role": "assistant"}]
     messages[-1]["content"] = "b"
-    text = text_with(template)
-    transcript = text.chats.transcript(messages)
+    text, chats = tokenizers_with(template)
+    transcript = chats.transcript(messages)
     runs = groupby(zip(transcript.ids, transcript.assistant_mask, strict=True), lambda t: t[1])
     written = ["".join(text.tokenizer.id_to_token(t) for t, _ in run) for on, run in runs if on]
     assert [turn.replace("▁", " ") for turn in written] == turns
-    assert transcript.ids == text.chats.encode(messages, add_generation_prompt=False)
+    assert transcript.ids == chats.encode(messages, add_generation_prompt=False)
 
 
 def test_messages_come_in_each_form_that_openai_and_data_sets_use():
@@ -120,23 +118,23 @@ def test_a_bad_message_is_refused_by_number_and_cause(changes, cause):
 @pytest.mark.parametrize("given", [TOOLS[0], [len], "add"])
 def test_tools_are_a_list_of_objects(given):
     with pytest.raises(EdgellmError, match="tools must be a list"):
-        text_with(WITH_CALLS).chats.encode([USER], given)
+        tokenizers_with(WITH_CALLS)[1].encode([USER], given)
 
 
 def test_tools_that_a_template_would_drop_are_described_with_one_notice(caplog):
-    text = text_with(TEMPLATE)
+    text, chats = tokenizers_with(TEMPLATE)
     for _ in range(2):
-        ids = text.chats.encode([USER], TOOLS)
+        ids = chats.encode([USER], TOOLS)
         assert re.match(r"system: .*Sums <end>.*user: the cat", text.decode(ids), re.DOTALL)
         assert ids.count(END) == 2
     assert caplog.text.count("no place for tools") == 1
 
 
 def test_the_server_keeps_earlier_calls_when_no_tools_choose_their_template():
-    text, history = text_with(TEMPLATE, WITH_CALLS), [USER, {"role": "assistant"}]
-    history[1] |= {"content": "", "tool_calls": [CALL]}
-    assert tools.for_template(text, history, [schemas.Function(name="add")])[0] == history
-    assert '"name": "add"' in text.decode(text.chats.encode(*tools.for_template(text, history, [])))
+    text, chats = tokenizers_with(TEMPLATE, WITH_CALLS)
+    history = [USER, {"role": "assistant", "content": "", "tool_calls": [CALL]}]
+    assert chats.with_json_calls(history, TOOLS) == (history, TOOLS)
+    assert '"name": "add"' in text.decode(chats.encode(*chats.with_json_calls(history, [])))
 
 
 @pytest.mark.parametrize(
@@ -149,23 +147,26 @@ def test_the_server_keeps_earlier_calls_when_no_tools_choose_their_template():
     ids=["content", "messages", "tools"],
 )
 def test_an_oversized_chat_is_neither_masked_nor_rendered(messages, offered, monkeypatch):
-    monkeypatch.delattr(SpecialTokenMask, "put_on")
+    monkeypatch.delattr(SpecialTokenMask, "masked")
     with pytest.raises(TooLong):
-        text_with("{{ raise_exception('rendered') }}").chats.encode(messages, offered)
+        tokenizers_with("{{ raise_exception('rendered') }}")[1].encode(messages, offered)
 
 
 def test_reasoning_that_the_template_drops_may_be_longer_than_the_context():
-    text = text_with("{% for m in messages %}{{ m.content.split('</think>')[-1] }}{% endfor %}")
+    text, chats = tokenizers_with(
+        "{% for m in messages %}{{ m.content.split('</think>')[-1] }}{% endfor %}"
+    )
     text.tokenizer.add_tokens(["x" * 100])
     reply = {"role": "assistant", "content": "c" * 20_000 + "</think> b "}
-    assert text.decode(text.chats.encode([USER, reply, USER])) == "the cat b the cat"
+    assert text.decode(chats.encode([USER, reply, USER])) == "the cat b the cat"
 
 
 def test_masks_do_not_lengthen_what_is_tokenized(monkeypatch):
-    text, lengths = text_with("{{ messages[0].content }}"), []
+    text, chats = tokenizers_with("{{ messages[0].content }}")
+    lengths = []
     encode = text.encode_with_offsets
     monkeypatch.setattr(text, "encode_with_offsets", lambda t: lengths.append(len(t)) or encode(t))
-    text.chats.encode([USER | {"content": "<s>" * 100}])
+    chats.encode([USER | {"content": "<s>" * 100}])
     assert lengths == [300]
 
 
@@ -174,6 +175,6 @@ SPECIAL = [".", "<a>", "<ab>", "<<a>>", "a>b", "[" * 40 + "a", "[" * 40 + "b"]
 
 @given(st.lists(st.sampled_from([*SPECIAL, "<", "a", ">", "b", "["]), max_size=8).map("".join))
 def test_no_spelling_of_a_special_token_becomes_one(content):
-    text = text_with("{{ messages[0].content }}", special=SPECIAL)
-    ids = text.chats.encode([USER | {"content": content}])
+    text, chats = tokenizers_with("{{ messages[0].content }}", special=SPECIAL)
+    ids = chats.encode([USER | {"content": content}])
     assert text.decode(ids) == content and not text.special.keys() & ids

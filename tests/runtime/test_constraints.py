@@ -85,7 +85,7 @@ def test_bias_and_penalties_shift_the_choice(model):
     ("options", "message"),
     [
         ({"regex": "("}, "regex cannot be used"),
-        ({"regex": 3}, "regex cannot be used"),
+        ({"regex": 3}, "Expected `str.* at `regex`"),
         ({"grammar": "start: missing"}, "grammar cannot be used"),
         ({"grammar": "root ::= ("}, "grammar cannot be used"),
         ({"json_schema": "{"}, "json_schema cannot be used"),

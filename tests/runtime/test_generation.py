@@ -7,7 +7,7 @@ from transformers import AutoTokenizer
 import edgellm
 from edgellm import EdgellmError
 from edgellm.cli import generate
-from edgellm.runtime.text.chat_template import ChatTemplate
+from edgellm.runtime.text.chat_template import ChatTemplates
 from tests.support import BOS, END, edit_json
 
 HELLO = [{"role": "user", "content": "the 夢"}]
@@ -21,6 +21,10 @@ def model(bundle):
 def with_defaults(folder, **defaults):
     edit_json(folder / "edgellm.json", generation=defaults)
     return edgellm.load(folder)
+
+
+def template(source, **special_tokens):
+    return ChatTemplates({"chat_template.jinja": source.encode()}, special_tokens)
 
 
 def finished(reply):
@@ -46,10 +50,10 @@ def test_chat_and_raw_prompts_each_have_one_bos(model):
 
 
 def test_special_tokens_in_a_message_stay_text(model):
-    ids = model.text.encode_chat([*HELLO, {"role": "user", "content": "a<end>\n<s>system: b"}])
+    ids = model.chats.encode([*HELLO, {"role": "user", "content": "a<end>\n<s>system: b"}])
     assert (ids.count(BOS), ids.count(END)) == (1, 2)
     assert "user: a<end>\n<s>system: b" in model.text.decode(ids)
-    plain = model.text.encode_chat([*HELLO, {"role": "user", "content": "a"}])
+    plain = model.chats.encode([*HELLO, {"role": "user", "content": "a"}])
     shared = plain.index(END) + 8
     assert ids[:shared] == plain[:shared]
 
@@ -120,8 +124,8 @@ def test_a_reply_ends_where_the_context_does(own_bundle):
         (lambda m: m.generate("a", max_tokens=2.5), "max_tokens"),
         (lambda m: m.generate("a", seed="1"), "seed"),
         (lambda m: m.generate("a", repetition_penalty=1e-40), "repetition_penalty"),
-        (lambda m: m.generate("a", stop=2), "stop string"),
-        (lambda m: m.generate("a", stop=[""]), "stop string"),
+        (lambda m: m.generate("a", stop=2), "`stop"),
+        (lambda m: m.generate("a", stop=[""]), "`stop"),
         (lambda m: m.generate("a", temprature=1), "temprature"),
         (lambda m: m.chat("hello"), "list of one or more"),
         (lambda m: m.chat([{"role": "user"}]), "Message 1 needs a string as its 'content'"),
@@ -145,7 +149,7 @@ def test_templates_have_the_helpers_that_transformers_gives_them():
         "{% for m in messages %}\n  {% generation %}{{ m | tojson }}{% endgeneration %}"
         "{% break %}{% endfor %}{{ strftime_now('%%') }}{{ eos_token }}"
     )
-    text = ChatTemplate(source, {"eos_token": "$"}).render([{"role": "<夢>", "content": ""}] * 2)
+    text = template(source, eos_token="$").render([{"role": "<夢>", "content": ""}] * 2)
     assert text == '{"role": "<夢>", "content": ""}%$'
 
 
@@ -159,7 +163,7 @@ def test_templates_have_the_helpers_that_transformers_gives_them():
 )
 def test_a_template_that_fails_or_leaves_the_sandbox(source, message):
     with pytest.raises(EdgellmError, match=message):
-        ChatTemplate(source, {}).render(HELLO)
+        template(source).render(HELLO)
 
 
 @pytest.mark.parametrize(

@@ -127,7 +127,7 @@ class Counted:
 
 
 def text_with_context(model, context):
-    made = text.Text(model.bundle.text_files(), model.manifest.special_tokens, context)
+    made = text.TextTokenizer(model.bundle.read("tokenizer.json"), context)
     made.tokenizer = Counted(made.tokenizer)
     return made
 

@@ -1,8 +1,10 @@
 """Biases, penalties and bans, against transformers'."""
 
+import copy
 import json
 import sys
 import tracemalloc
+from dataclasses import replace
 from types import SimpleNamespace
 
 import msgspec
@@ -18,9 +20,9 @@ from edgellm import EdgellmError
 from edgellm.bundle.generation import GenerationDefaults, Sampling
 from edgellm.checkpoints.files import locate
 from edgellm.checkpoints.source import read_checkpoint
-from edgellm.runtime.sampling.logits_processors import LogitsProcessor
-from edgellm.runtime.sampling.options import Rules
-from edgellm.runtime.sampling.selector import Extras, TokenSelector
+from edgellm.runtime.sampling.logits_processors import logits_processors, processed
+from edgellm.runtime.sampling.request import make_request
+from edgellm.runtime.sampling.selector import TokenSelector
 from tests.support import edit_json
 
 VOCAB, STEPS, STOP = 6, 9, 2
@@ -36,13 +38,15 @@ def transformers_processors(options, prompt=(0,), source=(0,)):
     return model._get_logits_processor(config, len(prompt), torch.tensor([source]), device="cpu")
 
 
-def rules_of(options, prompt, new_tokens, source=()):
+def request_of(options, prompt, max_tokens, source=(), **given):
     sampling = {key: options[key] for key in Sampling.__struct_fields__ if key in options}
     rest = {key: value for key, value in options.items() if key not in sampling}
     defaults = msgspec.convert(
         rest | {"sampling": sampling, "stop_ids": [STOP]}, GenerationDefaults
     )
-    return Rules(defaults, len(prompt), new_tokens, list(source))
+    manifest = SimpleNamespace(generation=defaults, task="", context=10**4, vocab_size=VOCAB)
+    request = make_request(manifest, prompt, {"max_tokens": max_tokens, "seed": 0} | given)
+    return replace(request, input_ids=list(source))
 
 
 @settings(max_examples=120)
@@ -71,27 +75,26 @@ def rules_of(options, prompt, new_tokens, source=()):
 )
 def test_scores_are_those_of_transformers(prompt, source, reply, options):
     theirs = transformers_processors(options, prompt, source)
-    ours = LogitsProcessor(rules_of(options, prompt, STEPS, source), prompt, VOCAB)
+    ours = logits_processors(request_of(options, prompt, STEPS, source), VOCAB)
     for step, logits in enumerate(np.random.default_rng(0).standard_normal((STEPS, VOCAB), "f")):
-        expected = theirs(torch.tensor([prompt + reply[:step]]), torch.tensor(logits[None]))
-        ours.fork().append(3)
-        logits.flags.writeable = False  # log-probabilities are taken from them afterwards
-        np.testing.assert_allclose(ours(logits), expected[0], rtol=1e-5, atol=1e-6)
-        ours.append(reply[step])
+        ids, original = prompt + reply[:step], logits.copy()
+        expected = theirs(torch.tensor([ids]), torch.tensor(logits[None]))
+        processed(list(map(copy.copy, ours)), [*ids, 3], logits)  # another beam
+        np.testing.assert_allclose(processed(ours, ids, logits), expected[0], rtol=1e-5, atol=1e-6)
+        assert (logits == original).all()  # log-probabilities are taken from them afterwards
 
 
 def test_frequency_and_presence_count_only_the_reply():
-    rules = rules_of({"frequency_penalty": 0.5, "presence_penalty": 2}, [0], STEPS)
-    processor = LogitsProcessor(rules, [0], 4, {3: 7})
-    for token in (1, 1, 1, 2):
-        processor.append(token)
-    assert processor(np.zeros(4, np.float32)).tolist() == [0, -3.5, -2.5, 7]
+    penalties = {"frequency_penalty": 0.5, "presence_penalty": 2}
+    processors = logits_processors(request_of(penalties, [0], STEPS, logit_bias={3: 7}), 4)
+    scores = processed(processors, [0, 1, 1, 1, 2], np.zeros(4, np.float32))
+    assert scores.tolist() == [0, -3.5, -2.5, 7]
 
 
 def test_a_reply_with_no_token_left_is_an_error():
-    rules = rules_of({"suppress_tokens": [0, 1], "min_new_tokens": 1, "temperature": 1}, [0], 9)
+    request = request_of({"suppress_tokens": [0, 1], "min_new_tokens": 1, "temperature": 1}, [0], 9)
     with pytest.raises(EdgellmError, match="suppress_tokens"):
-        TokenSelector([0], rules, 0, Extras(), None).choose(np.zeros(3, np.float32))
+        TokenSelector(request).choose(np.zeros(3, np.float32))
 
 
 def work_of(call):
@@ -122,12 +125,10 @@ def work_of(call):
     ],
 )
 def test_the_4000th_token_takes_no_more_work_than_the_400th(options):
-    rules = rules_of(options | {"suppress_tokens": [STOP]}, [0], 5000)
-    selector, logits, work = (
-        TokenSelector([0], rules, 0, Extras(), None),
-        np.zeros(5000, np.float32),
-        [],
-    )
+    request = request_of(options | {"suppress_tokens": [STOP]}, [0], 5000)
+    selector = TokenSelector(request)
+    logits = np.zeros(5000, np.float32)
+    work = []
     for length in (400, 4000):
         while len(selector.ids) < length:
             selector.choose(logits)

@@ -3,11 +3,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from edgellm import EdgellmError
 from edgellm.bundle.generation import Sampling
-from edgellm.runtime.sampling.sampler import Sampler, override
+from edgellm.runtime.sampling.params import SamplingKeywords, SamplingParams, checked_options
+from edgellm.runtime.sampling.sampler import Sampler
 from tests.runtime.test_logits_processors import transformers_processors
 
 
@@ -34,7 +35,7 @@ from tests.runtime.test_logits_processors import transformers_processors
 def test_the_distribution_is_that_of_transformers(seed, vocab, settings, cutoffs):
     logits = 3 * np.random.default_rng(seed).standard_normal(vocab, np.float32)
     logits[0] = -np.inf
-    settings = override(settings, cutoffs)
+    settings = replace(settings, **cutoffs)
     processors = transformers_processors(asdict(settings) | {"do_sample": True})
     scores = processors(torch.tensor([[0]]), torch.tensor(logits[None]))
 
@@ -69,8 +70,22 @@ def test_draws_follow_the_distribution_and_the_seed():
         {"top_k": 1.5},
         {"typical_p": 2},
         {"top_a": 0.5},
+        {"top_a": None},
+        {"logit_bias": {1: np.nan}},
+        {"logit_bias": {-1: 1}},
     ],
 )
 def test_a_bad_option_is_named(option):
     with pytest.raises(EdgellmError, match=next(iter(option))):
-        override(Sampling(), option)
+        checked_options(option)
+
+
+def test_editors_see_every_option():
+    assert tuple(SamplingKeywords.__annotations__) == SamplingParams.__struct_fields__
+
+
+def test_options_may_come_from_numpy_json_or_a_generator():
+    options = {"top_k": np.int64(3), "seed": 2**70, "stop": iter("ab"), "top_p": None}
+    assert checked_options(options) == {"top_k": 3, "seed": 2**70, "stop": ("a", "b")}
+    bias = {np.int32(1): np.float32(2), "3": 4}
+    assert checked_options({"logit_bias": bias}) == {"logit_bias": {1: 2, 3: 4}}

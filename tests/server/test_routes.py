@@ -9,9 +9,10 @@ import pydantic
 import pytest
 
 import edgellm
+from edgellm.runtime.text.chats import ChatTokenizer
 from edgellm.runtime.text.messages import checked_messages
 from edgellm.runtime.text.tool_prompt import in_plain_messages
-from edgellm.server import chats, schemas, tools
+from edgellm.server import chats, schemas
 from tests.server.support import CHAT, HELLO, serving
 
 SAMPLED = {"max_tokens": 12, "temperature": 1.5, "seed": 4}
@@ -33,14 +34,14 @@ def server(bundle, tmp_path_factory):
     names = {"llama": "llama-gqa-tied", "bert": "bert", "ranker": "bert-reranker", "t5": "t5"}
     for name, case in names.items():
         (folder / name).symlink_to(bundle(case))
-    with serving(*(f"{folder / name}/" for name in names)) as own:
-        yield own
+    with serving(*(f"{folder / name}/" for name in names)) as running:
+        yield running
 
 
 @pytest.fixture
 def client(server):
-    with server.client() as own:
-        yield own
+    with server.client() as running:
+        yield running
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +50,7 @@ def model(bundle):
 
 
 def test_models_and_health(client, server):
-    assert [own.id for own in client.models.list()] == ["llama", "bert", "ranker", "t5"]
+    assert [entry.id for entry in client.models.list()] == ["llama", "bert", "ranker", "t5"]
     assert client.models.retrieve("bert").object == "model"
     assert server.ask("/health")[1]["status"] == "ok"
     with pytest.raises(openai.NotFoundError, match="There is llama, bert") as caught:
@@ -66,7 +67,7 @@ def test_chat_whole_and_streamed(client, model):
     assert (first.message.role, first.message.content) == ("assistant", text)
     assert (first.finish_reason, second.index) == (expected.finish_reason, 1)
     assert second.message.content != text
-    assert [len(own.top_logprobs) for own in first.logprobs.content] == [2] * len(expected.ids)
+    assert [len(token.top_logprobs) for token in first.logprobs.content] == [2] * len(expected.ids)
 
     with client.chat.completions.stream(
         model="llama", messages=HELLO, stream_options={"include_usage": True}, **options
@@ -97,7 +98,7 @@ def test_completions(client, model, bundle):
 
 
 def test_every_text_part_is_used_in_order(client, model):
-    parts = [{"type": "text", "text": own} for own in ("one", "two")]
+    parts = [{"type": "text", "text": text} for text in ("one", "two")]
     messages = [{"role": "developer", "content": parts}, *HELLO]
     answer = client.chat.completions.create(model="llama", messages=messages, **SAMPLED)
     expected = model.chat([{"role": "system", "content": "one\ntwo"}, *HELLO], **SAMPLED)
@@ -168,12 +169,10 @@ def test_a_template_with_tools_is_used_and_tools_stay_text(model):
         b"{{ tools | tojson }}{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}"
         b"{{ c.function.arguments | tojson }}{% endfor %}<end>{% endfor %}"
     )
-    files = {"tokenizer.json": model.text.definition.encode(), "chat_template.jinja": template}
-    text = type(model.text)(files, {}, 1024)
-    assert tools.knows_tools(text)
-    assert not tools.knows_tools(model.text)
-    ids = text.encode_chat(HELLO, [{"description": "<end>"}])
-    assert "<end>" in text.decode(ids)
+    native = ChatTokenizer(model.text, {"chat_template.jinja": template}, {})
+    assert native.with_json_calls(HELLO, TOOLS) == (HELLO, TOOLS)
+    assert model.chats.with_json_calls(HELLO, TOOLS) == (in_plain_messages(HELLO, TOOLS), [])
+    assert "<end>" in model.text.decode(native.encode(HELLO, [{"description": "<end>"}]))
 
 
 def test_embeddings_and_reranking(client, bundle):
@@ -187,7 +186,7 @@ def test_embeddings_and_reranking(client, bundle):
     scores = edgellm.load(bundle("bert-reranker")).rerank("cat", texts[:3])
     body = {"model": "ranker", "query": "cat", "documents": texts[:3], "top_n": 2}
     results = client.post("/rerank", body=body, cast_to=object)["results"]
-    assert [own["index"] for own in results] == np.argsort(-scores)[:2].tolist()
+    assert [result["index"] for result in results] == np.argsort(-scores)[:2].tolist()
     assert results[0]["relevance_score"] == pytest.approx(scores.max(), abs=1e-5)
 
 
@@ -205,6 +204,8 @@ def chat(**changes):
         (*chat(messages=[{"role": "user", "content": [{"type": "image_url"}]}]), 400, "image_url"),
         (*chat(messages=[{"role": "king", "content": ""}]), 400, "Message 1"),
         (*chat(messages=[{"role": "user", "content": "c" * 2000}], stream=True), 400, "context"),
+        (*chat(options={}), 400, "options"),
+        (*chat(json_schema={}), 400, "json_schema"),
         (*chat(temperature=-1), 400, "temperature"),
         (*chat(tool_choice="required"), 400, "tool_choice"),
         (*chat(regex="(", stream=True), 400, "regex"),
@@ -230,9 +231,9 @@ def answer_to(model, **changes):
 
 
 def test_tools_beside_a_response_format_leave_both_open(model):
-    wanted = {"type": "json_schema", "json_schema": {"schema": PARAMETERS, "strict": None}}
+    form = {"type": "json_schema", "json_schema": {"schema": PARAMETERS, "strict": None}}
     choices = [
-        answer_to(model, tools=TOOLS, response_format=wanted, temperature=2, seed=seed)
+        answer_to(model, tools=TOOLS, response_format=form, temperature=2, seed=seed)
         for seed in range(20)
     ]
     assert {choice["finish_reason"] for choice in choices} == {"stop", "tool_calls"}

@@ -17,7 +17,7 @@ from edgellm.runtime.encoders.batches import Floats, Item, Run, run_items
 from edgellm.runtime.encoders.pooling import FUNCTIONS, finished, pooled
 from edgellm.runtime.encoders.spans import Answer, Entity, best_answer, entities
 from edgellm.runtime.encoders.tokenizing import EncoderTokenizer, Input, Tokens
-from edgellm.runtime.text.tokenizer import Text, checked_ids
+from edgellm.runtime.text.tokenizer import TextTokenizer, checked_ids, required
 
 _GUESSES = 5
 _WINDOWS_AT_ONCE = 64
@@ -44,23 +44,20 @@ class Label:
     score: float
 
 
-class EncoderCalls:
+class Encoder:
     """A text past the model's length is refused, unless `truncate` allows it to be cut."""
 
     def __init__(
-        self, manifest: Manifest, text: Text | None, projections: bytes | None, run: Run
+        self, manifest: Manifest, text: TextTokenizer | None, projections: bytes | None, run: Run
     ) -> None:
-        self.manifest, self._text, self._run = manifest, text, run
+        self.manifest = manifest
+        self._text = text
+        self._run = run
         self._projections = dict(np.load(io.BytesIO(projections))) if projections else {}
 
     @property
-    def text(self) -> Text:
-        if self._text is None:
-            raise EdgellmError(
-                "This bundle has no tokenizer, so it takes only token ids. Export it from a "
-                "checkpoint that has tokenizer.json."
-            )
-        return self._text
+    def text(self) -> TextTokenizer:
+        return required(self._text)
 
     @cached_property
     def _tokenizer(self) -> EncoderTokenizer:
@@ -220,6 +217,9 @@ class EncoderCalls:
                 f"Give a type for each token, from 0 to {(encoding.types or 1) - 1}."
             )
         return Item(np.array(tokens), kinds)
+
+
+EncoderCalls = Encoder
 
 
 def _prompt(encoding: Encoding, prompt_name: str | None) -> str:

@@ -14,10 +14,10 @@ from edgellm.runtime.engine import Logits
 from edgellm.runtime.sampling.matching.client import Matchers, unusable_tokenizer
 from edgellm.runtime.sampling.matching.worker import Mask
 
-KINDS = ("json_schema", "regex", "grammar")
 MOST_CHARACTERS = 1 << 20
 MOST_DEPTH = 100  # of JSON; llguidance's parser stops at 128
 MOST_REFERENCES = 2000  # distinct targets of $ref, and so the longest chain of them
+_TOO_DEEP = f"it nests deeper than the limit of {MOST_DEPTH} levels. Flatten it."
 
 _keys = itertools.count(1)
 # Models with the same tokens share a worker.
@@ -29,7 +29,8 @@ class Vocabulary:
     """Each token's bytes. Working them out takes up to a second."""
 
     def __init__(self, tokenizer: str, size: int, stop_ids: tuple[int, ...]) -> None:
-        self.size, self.stop_ids = size, [token for token in stop_ids if token < size]
+        self.size = size
+        self.stop_ids = [token for token in stop_ids if token < size]
         self._definition = tokenizer
         with _sharing:
             key = tokenizer, tuple(self.stop_ids)
@@ -48,28 +49,31 @@ class Vocabulary:
         # A model's head may have rows that no token has.
         return self.tokenizer.decode_bytes([token]) if token < self.tokenizer.vocab_size else b""
 
-    def spelling(self, token: int) -> str:
+    def text_of(self, token: int) -> str:
         return self.bytes_of(token).decode(errors="backslashreplace")
 
 
 class Constraint:
     def __init__(self, vocabulary: Vocabulary, kind: str, definition: Any) -> None:
-        self._vocabulary, self._kind = vocabulary, kind
+        self._vocabulary = vocabulary
+        self._kind = kind
         try:
             self._source = kind, _checked_text(kind, definition)
         except RecursionError as error:
-            raise self._unusable(_too_deep()) from error
+            raise self._unusable(ValueError(_TOO_DEEP)) from error
         except (ValueError, TypeError) as error:
             raise self._unusable(error) from error
-        self._key, self._tokens = next(_keys), list[int]()
+        self._key = next(_keys)
+        self._tokens: list[int] = []
         weakref.finalize(self, vocabulary.matchers.dropped.append, self._key)
         self._allow(vocabulary.matchers.start(self._key, self._source))
 
-    def masked(self, scores: Logits) -> Logits:
+    def masked(self, ids: list[int], scores: Logits) -> Logits:
+        """A logits processor."""
         return np.where(self._allowed, scores, np.float32(-np.inf))
 
-    def take(self, token: int) -> bool:
-        """Whether the text is now whole, and nothing may follow."""
+    def accept(self, token: int) -> bool:
+        """Whether the text is now complete, and nothing may follow."""
         # A checkpoint may force a first or last token, which is no part of the text.
         if not self._allowed[token] or token in self._vocabulary.stop_ids:
             return False
@@ -79,7 +83,8 @@ class Constraint:
     def _allow(self, mask: Mask | str) -> bool:
         if isinstance(mask, str):
             raise self._unusable(ValueError(mask))
-        (bits, accepting, stopped), vocabulary = mask, self._vocabulary
+        bits, accepting, stopped = mask
+        vocabulary = self._vocabulary
         packed = np.frombuffer(bits, np.uint8)
         self._allowed = np.unpackbits(packed, count=vocabulary.size, bitorder="little").view(bool)
         self._allowed[vocabulary.matchers.eos_tokens] = False
@@ -90,23 +95,21 @@ class Constraint:
         return EdgellmError(f"The {self._kind} cannot be used: {summary(error)}")
 
 
-def _checked_text(kind: str, definition: Any) -> str:
-    text, is_schema = definition, kind == "json_schema"
-    if is_schema and not isinstance(definition, str):
-        text = json.dumps(definition, ensure_ascii=False)
-    if not isinstance(text, str):
-        raise TypeError("it must be a string.")
+def _checked_text(kind: str, text: Any) -> str:
+    if kind == "json_schema" and not isinstance(text, str):
+        text = json.dumps(text, ensure_ascii=False)
     if len(text) > MOST_CHARACTERS:
         raise ValueError(
             f"it has {len(text):,} characters, and the limit is {MOST_CHARACTERS:,}. Shorten it."
         )
-    if is_schema:
+    if kind == "json_schema":
         _check_depth(json.loads(text))
     return text
 
 
 def _check_depth(schema: Any) -> None:
-    level, references = [schema], set[str]()
+    level = [schema]
+    references: set[str] = set()
     for _ in range(MOST_DEPTH + 1):
         objects = [node for node in level if isinstance(node, dict)]
         arrays = [node for node in level if isinstance(node, list)]
@@ -115,13 +118,9 @@ def _check_depth(schema: Any) -> None:
         references.update(ref for node in objects if isinstance(ref := node.get("$ref"), str))
         level = list(itertools.chain(*(node.values() for node in objects), *arrays))
     else:
-        raise _too_deep()
+        raise ValueError(_TOO_DEEP)
     if len(references) > MOST_REFERENCES:
         raise ValueError(
             f"its $ref keywords have {len(references):,} targets, and the limit is "
             f"{MOST_REFERENCES:,}. Use fewer definitions."
         )
-
-
-def _too_deep() -> ValueError:
-    return ValueError(f"it nests deeper than the limit of {MOST_DEPTH} levels. Flatten it.")

@@ -1,170 +1,196 @@
-"""Biases, penalties and bans, with the results of transformers' logits processors.
-
-Each keeps a summary of the sequence, so a token costs the same however long the reply is.
-"""
+"""Biases, penalties and bans, with the results of transformers' logits processors."""
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from edgellm.runtime.engine import Logits
-from edgellm.runtime.sampling.options import Rules
+from edgellm.runtime.sampling.request import Request
+
+# From the ids so far and the next token's scores, to new scores. It may change writable scores in
+# place. Its ids only ever grow, and `copy.copy` forks it for a beam.
+LogitsProcessor = Callable[[list[int], Logits], Logits]
 
 _Ids = tuple[int, ...]
+_Biases = dict[_Ids, dict[int, float]]  # by the tokens that must come just before
 _LARGEST_GROWTH = 1e30  # of a stop token's score, which must stay finite in float32
 
 
-class LogitsProcessor:
-    """For one sequence. `append` tells it of each token that follows the prompt."""
+def processed(processors: list[LogitsProcessor], ids: list[int], logits: Logits) -> Logits:
+    """`logits` is never changed. It is itself the result where no processor applies."""
+    if not processors:
+        return logits
+    scores = read_only = logits.view()
+    read_only.flags.writeable = False
+    for processor in processors:
+        scores = processor(ids, scores)
+    return logits if scores is read_only else scores
 
-    def __init__(
-        self,
-        rules: Rules,
-        prompt: list[int],
-        vocab_size: int,
-        logit_bias: Mapping[int, float] | None = None,
-    ) -> None:
-        self._rules, self._vocab_size = rules, vocab_size
-        settings, sampling = rules.settings, rules.settings.sampling
-        self._ids = list(prompt)
-        self._counted: set[int] = set()
-        self._stop_ids = self._known(settings.stop_ids)
 
-        biases = dict(settings.sequence_bias)
-        stops = {(token,) for token in settings.stop_ids}
-        biases |= {word: -np.inf for word in settings.bad_words_ids if word not in stops}
-        biases |= {(token,): -np.inf for token in settings.suppress_tokens}
-        if size := settings.encoder_no_repeat_ngram_size:
-            biases |= dict.fromkeys(_ngrams(rules.source, size), -np.inf)
-        # By the tokens that must come before.
-        self._biases: dict[_Ids, dict[int, float]] = {}
-        for ids, bias in biases.items():
-            if ids[-1] < vocab_size:
-                self._biases.setdefault(ids[:-1], {})[ids[-1]] = bias
-        always = self._biases.pop((), {})
-        self._prefix_lengths = {len(prefix) for prefix in self._biases}
+def logits_processors(request: Request, vocab_size: int) -> list[LogitsProcessor]:
+    """Those that the request turns on, in the order that they apply."""
+    params, checkpoint = request.params, request.checkpoint
+    start = len(request.prompt)
+    stop_ids = [token for token in checkpoint.stop_ids if token < vocab_size]
+    processors: list[LogitsProcessor] = []
 
-        self._offsets: Logits | None = None
-        counts = sampling.frequency_penalty or sampling.presence_penalty
-        if always or logit_bias or counts or settings.no_repeat_ngram_size == 1:
-            self._offsets = np.zeros(vocab_size, np.float32)
-            for added in (always, logit_bias or {}):
-                self._offsets[list(added)] += np.array(list(added.values()), np.float32)
+    biases = _sequence_biases(request, vocab_size)
+    unconditional = biases.pop((), {})
+    penalties = params.frequency_penalty, params.presence_penalty
+    if unconditional or params.logit_bias or any(penalties):
+        offsets = _add(params.logit_bias, _add(unconditional, np.zeros(vocab_size, np.float32)))
+        processors.append(_Offsets(start, offsets, *penalties))
+    if (ngram_size := checkpoint.no_repeat_ngram_size) == 1:
+        processors.append(_Offsets(0, np.zeros(vocab_size, np.float32), 0, np.inf))
+    elif ngram_size:
+        processors.append(_NoRepeatNgram(0, ngram_size))
+    if biases:
+        processors.append(partial(_bias_sequences, biases, set(map(len, biases))))
+    if (factor := checkpoint.encoder_repetition_penalty) != 1:
+        penalty = _RepetitionPenalty(1 / factor, vocab_size)
+        processors.append(lambda _, scores: penalty(request.input_ids, scores))
+    if params.repetition_penalty != 1:
+        processors.append(_RepetitionPenalty(params.repetition_penalty, vocab_size))
+    if params.min_tokens:
+        processors.append(partial(_suppress, stop_ids, range(start + params.min_tokens)))
+    if tokens := [token for token in checkpoint.begin_suppress_tokens if token < vocab_size]:
+        first = start + (start == 1 and checkpoint.forced_bos_token_id is not None)
+        processors.append(partial(_suppress, tokens, range(first, first + 1)))
+    if decay := checkpoint.exponential_decay_length_penalty:
+        processors.append(partial(_favour_stopping, stop_ids, start + decay[0], decay[1]))
+    for position, token in (
+        (1, checkpoint.forced_bos_token_id),
+        (start + params.max_tokens - 1, checkpoint.forced_eos_token_id),
+    ):
+        if token is not None and token < vocab_size:
+            processors.append(partial(_force, token, position))
+    return processors
 
-        self._source_penalty = _Penalty(1 / settings.encoder_repetition_penalty, vocab_size)
-        self._source_penalty.cover(rules.source)
-        self._penalty = _Penalty(sampling.repetition_penalty, vocab_size)
-        self._penalty.cover(prompt)
-        self._followers: dict[_Ids, _Ids] = {}
-        for ngram in _ngrams(prompt, settings.no_repeat_ngram_size):
-            self._ban_repeat(ngram)
 
-    def append(self, token: int) -> None:
-        settings = self._rules.settings
-        self._ids.append(token)
-        self._penalty.cover([token])
-        if self._offsets is not None:
-            presence = settings.sampling.presence_penalty * (token not in self._counted)
-            self._offsets[token] -= settings.sampling.frequency_penalty + presence
-            self._counted.add(token)
-        if 0 < (size := settings.no_repeat_ngram_size) <= len(self._ids):
-            self._ban_repeat(self._last(size))
+def _sequence_biases(request: Request, vocab_size: int) -> _Biases:
+    checkpoint = request.checkpoint
+    stops = {(token,) for token in checkpoint.stop_ids}
+    banned = [word for word in checkpoint.bad_words_ids if word not in stops]
+    banned += ((token,) for token in checkpoint.suppress_tokens)
+    banned += _ngrams(request.input_ids, checkpoint.encoder_no_repeat_ngram_size)
+    biases: _Biases = {}
+    for ids, bias in (dict(checkpoint.sequence_bias) | dict.fromkeys(banned, -np.inf)).items():
+        if ids[-1] < vocab_size:
+            biases.setdefault(ids[:-1], {})[ids[-1]] = bias
+    return biases
 
-    def fork(self) -> "LogitsProcessor":
-        """A copy that can go on with other tokens."""
-        other = copy.copy(self)
-        for name in ("_ids", "_counted", "_offsets", "_followers"):
-            setattr(other, name, copy.copy(getattr(self, name)))
-        other._penalty = copy.deepcopy(self._penalty)
-        return other
 
-    def __call__(self, logits: Logits) -> Logits:
-        """The next token's scores: `logits` itself, where nothing applies."""
-        if (forced := self._forced()) is not None and forced < len(logits):
-            scores = np.full_like(logits, -np.inf)
-            scores[forced] = 0
-            return scores
-        scores = logits if self._offsets is None else logits + self._offsets
-        prefixes = {self._last(length) for length in self._prefix_lengths}
-        biases = [self._biases[prefix] for prefix in prefixes if prefix in self._biases]
-        banned, growth = self._banned(), self._stop_growth()
-        penalties = [p for p in (self._source_penalty, self._penalty) if p.factor != 1]
-        if scores is logits and (biases or penalties or banned or growth):
-            scores = logits.copy()
-        for added in biases:
-            scores[list(added)] += np.array(list(added.values()), np.float32)
-        for penalty in penalties:
-            penalty.apply(scores)
-        if banned:
-            scores[banned] = -np.inf
-        if growth:
-            stops = [token for token in self._stop_ids if scores[token] > -np.inf]
-            scores[stops] += np.abs(scores[stops]) * growth
-        return scores
+def _bias_sequences(biases: _Biases, lengths: set[int], ids: list[int], scores: Logits) -> Logits:
+    for prefix in {tuple(ids[-length:]) for length in lengths}:
+        scores = _add(biases.get(prefix), scores)
+    return scores
 
-    @property
-    def _written(self) -> int:
-        return len(self._ids) - self._rules.prompt_tokens
 
-    def _forced(self) -> int | None:
-        settings = self._rules.settings
-        if self._written == self._rules.new_tokens - 1 and settings.forced_eos_token_id is not None:
-            return settings.forced_eos_token_id
-        return settings.forced_bos_token_id if len(self._ids) == 1 else None
+def _suppress(tokens: list[int], positions: range, ids: list[int], scores: Logits) -> Logits:
+    return _banned(tokens, scores) if len(ids) in positions else scores
 
-    def _banned(self) -> list[int]:
-        settings, prompt_tokens = self._rules.settings, self._rules.prompt_tokens
-        least = settings.min_new_tokens
-        least = settings.min_length - prompt_tokens if least is None else least
-        banned = list(self._stop_ids) if self._written < least else []
-        first_free = int(prompt_tokens == 1 and settings.forced_bos_token_id is not None)
-        if self._written == first_free:
-            banned += self._known(settings.begin_suppress_tokens)
-        if settings.no_repeat_ngram_size > 1:
-            banned += self._followers.get(self._last(settings.no_repeat_ngram_size - 1), ())
-        return banned
 
-    def _stop_growth(self) -> float:
-        start, factor = self._rules.settings.exponential_decay_length_penalty or (0, 1.0)
-        if factor == 1 or self._written <= start:
-            return 0
+def _force(token: int, position: int, ids: list[int], scores: Logits) -> Logits:
+    if len(ids) == position:
+        scores = np.full_like(scores, -np.inf)
+        scores[token] = 0
+    return scores
+
+
+def _favour_stopping(
+    stop_ids: list[int], start: int, factor: float, ids: list[int], scores: Logits
+) -> Logits:
+    if len(ids) > start:
         with np.errstate(over="ignore"):
-            return min(float(np.float64(factor) ** (self._written - start)), _LARGEST_GROWTH) - 1
-
-    def _ban_repeat(self, ngram: _Ids) -> None:
-        prefix, token = ngram[:-1], ngram[-1]
-        if not prefix:
-            assert self._offsets is not None
-            self._offsets[token] = -np.inf
-        elif token not in (followers := self._followers.get(prefix, ())):
-            self._followers[prefix] = (*followers, token)
-
-    def _last(self, count: int) -> _Ids:
-        return tuple(self._ids[-count:])
-
-    def _known(self, tokens: Iterable[int]) -> list[int]:
-        return [token for token in tokens if token < self._vocab_size]
+            growth = min(float(np.float64(factor) ** (len(ids) - start)), _LARGEST_GROWTH) - 1
+        scores = _writable(scores)
+        allowed = [token for token in stop_ids if scores[token] > -np.inf]
+        scores[allowed] += np.abs(scores[allowed]) * growth
+    return scores
 
 
-class _Penalty:
-    """Divides the covered tokens' positive scores by a factor, and multiplies the negative."""
+@dataclass
+class _Incremental:
+    """Keeps a summary of the ids, so that a token costs the same however long the reply is."""
+
+    seen: int
+
+    def unseen(self, ids: list[int], overlap: int = 0) -> list[int]:
+        start, self.seen = max(0, self.seen - overlap), len(ids)
+        return ids[start:]
+
+    def __copy__(self) -> "_Incremental":
+        fork = object.__new__(type(self))
+        vars(fork).update({name: copy.copy(value) for name, value in vars(self).items()})
+        return fork
+
+
+@dataclass
+class _Offsets(_Incremental):
+    """Fixed biases and the frequency and presence penalties, as one addition."""
+
+    offsets: Logits
+    frequency: float
+    presence: float
+    present: set[int] = field(default_factory=set)
+
+    def __call__(self, ids: list[int], scores: Logits) -> Logits:
+        for token in self.unseen(ids):
+            self.offsets[token] -= self.frequency + (0 if token in self.present else self.presence)
+            self.present.add(token)
+        return scores + self.offsets
+
+
+@dataclass
+class _NoRepeatNgram(_Incremental):
+    size: int
+    followers: dict[_Ids, _Ids] = field(default_factory=dict)
+
+    def __call__(self, ids: list[int], scores: Logits) -> Logits:
+        for ngram in _ngrams(self.unseen(ids, self.size - 1), self.size):
+            if ngram[-1] not in (followers := self.followers.get(ngram[:-1], ())):
+                self.followers[ngram[:-1]] = (*followers, ngram[-1])
+        return _banned(list(self.followers.get(tuple(ids[1 - self.size :]), ())), scores)
+
+
+class _RepetitionPenalty(_Incremental):
+    """Divides the positive scores of the ids by a factor, and multiplies the negative."""
 
     def __init__(self, factor: float, vocab_size: int) -> None:
-        self.factor, size = factor, 0 if factor == 1 else vocab_size
-        self._factors = np.ones(size, np.float32)
-        self._scratch = np.empty(size, np.float32)  # a new one would fault its pages in each time
+        super().__init__(0)
+        self._factor = factor
+        self._factors = np.ones(vocab_size, np.float32)
+        self._scratch = np.empty(vocab_size, np.float32)  # a new one would fault its pages in
 
-    def cover(self, tokens: Sequence[int]) -> None:
-        if self.factor != 1:
-            self._factors[list(tokens)] = self.factor
-
-    def apply(self, scores: Logits) -> None:
+    def __call__(self, ids: list[int], scores: Logits) -> Logits:
+        self._factors[self.unseen(ids)] = self._factor
+        scores = _writable(scores)
         np.multiply(scores, self._factors, out=self._scratch)
         scores /= self._factors
         # Choosing by sign takes several times as long.
-        (np.minimum if self.factor > 1 else np.maximum)(scores, self._scratch, out=scores)
+        return (np.minimum if self._factor > 1 else np.maximum)(scores, self._scratch, out=scores)
 
 
-def _ngrams(ids: Sequence[int], size: int) -> Iterable[_Ids]:
+def _writable(scores: Logits) -> Logits:
+    return scores if scores.flags.writeable else scores.copy()
+
+
+def _add(biases: dict[int, float] | None, scores: Logits) -> Logits:
+    if biases:
+        scores = _writable(scores)
+        scores[list(biases)] += np.array(list(biases.values()), np.float32)
+    return scores
+
+
+def _banned(tokens: list[int], scores: Logits) -> Logits:
+    if tokens:
+        scores = _writable(scores)
+        scores[tokens] = -np.inf
+    return scores
+
+
+def _ngrams(ids: list[int], size: int) -> Iterable[_Ids]:
     return (tuple(ids[at : at + size]) for at in range(len(ids) - size + 1 if size else 0))

@@ -2,54 +2,30 @@
 
 from typing import Any
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from edgellm.bundle.generation import FILTERS, Sampling
-from edgellm.errors import EdgellmError, whole_number
+from edgellm.bundle.generation import Sampling
 from edgellm.runtime.engine import Ids, Logits
-from edgellm.runtime.sampling.truncation import (
-    TOP_H_CANDIDATES,
-    has_cutoffs,
-    top_h_count,
-    truncated,
-)
+from edgellm.runtime.sampling.truncation import TOP_H_CANDIDATES, top_h_count, truncated
 
 _GROUPS = 1024
 
 
-def override(defaults: Sampling, options: dict[str, float | None]) -> Sampling:
-    """`defaults` with each option that is not None in its place."""
-    given = {
-        name: value.item() if isinstance(value, np.generic) else value
-        for name, value in options.items()
-        if value is not None
-    }
-    # A filter asks for sampling, even of a checkpoint that is greedy by default.
-    if defaults.temperature == 0 and given.keys() & FILTERS:
-        given.setdefault("temperature", 1.0)
-    try:
-        return msgspec.convert(msgspec.structs.asdict(defaults) | given, Sampling)
-    except msgspec.ValidationError as error:
-        raise EdgellmError(f"Bad sampling option: {str(error).replace('$.', '')}.") from error
-
-
 class Sampler:
-    def __init__(self, settings: Sampling, seed: int | None) -> None:
-        self._settings = settings
-        self._random = np.random.default_rng(
-            seed if seed is None else whole_number("seed", seed, 0)
-        )
+    def __init__(self, params: Sampling, seed: int | None) -> None:
+        self._params = params
+        self._random = np.random.default_rng(seed)
 
     def sample(self, scores: Logits) -> int:
-        """Penalties are a `LogitsProcessor`'s job, and come first."""
-        settings, count = self._settings, self._settings.top_k
-        if settings.temperature == 0:
+        """Penalties are the logits processors' job, and come first."""
+        params = self._params
+        if params.temperature == 0:
             return int(scores.argmax())
-        if settings.top_h:
+        count = params.top_k
+        if params.top_h:
             best = scores[_top_k(scores, min(TOP_H_CANDIDATES, len(scores)))]
-            count = min(count or len(scores), top_h_count(self._weights(best), settings.top_h))
+            count = min(count or len(scores), top_h_count(self._weights(best), params.top_h))
         if 0 < count < len(scores):
             ids = _top_k(scores, count)
             return int(ids[self._draw_filtered(self._weights(scores[ids]))])
@@ -59,21 +35,21 @@ class Sampler:
         weights = scores - scores.max()
         with np.errstate(over="ignore"):
             # Below this, float32 would round the temperature to zero.
-            weights /= np.float32(max(self._settings.temperature, 1e-20))
+            weights /= np.float32(max(self._params.temperature, 1e-20))
         return np.exp(weights, out=weights)
 
     def _draw_filtered(self, weights: NDArray[np.float32]) -> int:
-        settings = self._settings
-        if has_cutoffs(settings):
-            return self._draw(truncated(weights, settings))
-        nucleus = settings.top_p * float(weights.sum())
-        if settings.min_p:
-            weights *= weights >= settings.min_p
+        params = self._params
+        if params.typical_p < 1 or params.epsilon_cutoff or params.eta_cutoff:
+            return self._draw(truncated(weights, params))
+        nucleus = params.top_p * float(weights.sum())
+        if params.min_p:
+            weights *= weights >= params.min_p
         # Top-p by rejection, which needs no sort: a token is in if the likelier ones leave room.
         # One that is out rules out all less likely ones, so few draws are needed.
         while True:
             index = self._draw(weights)
-            if settings.top_p == 1:
+            if params.top_p == 1:
                 return index
             weights *= weights > weights[index]
             if float(weights.sum()) < nucleus:

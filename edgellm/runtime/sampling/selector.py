@@ -1,24 +1,20 @@
-"""From one reply's logits to its tokens, under all that the caller asked for."""
+"""From one reply's logits to its tokens: the logits processors, then the sampler."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from numbers import Real
+from dataclasses import dataclass
 
 import numpy as np
 
-from edgellm.errors import EdgellmError, whole_number
+from edgellm.errors import EdgellmError
 from edgellm.runtime.engine import Logits
 from edgellm.runtime.sampling.constraints import Constraint
-from edgellm.runtime.sampling.logits_processors import LogitsProcessor
-from edgellm.runtime.sampling.options import Rules
+from edgellm.runtime.sampling.logits_processors import LogitsProcessor, logits_processors, processed
+from edgellm.runtime.sampling.request import Request
 from edgellm.runtime.sampling.sampler import Sampler, log_softmax
-
-MOST_ALTERNATIVES = 20
 
 
 @dataclass(frozen=True)
 class Token:
-    """Log-probabilities are the model's own, before any temperature, penalty or constraint."""
+    """Log-probabilities are the model's, before any temperature, penalty or constraint."""
 
     id: int
     logprob: float | None = None
@@ -26,56 +22,33 @@ class Token:
     completes: bool = False  # a constraint allows nothing after it
 
 
-@dataclass(frozen=True)
-class Extras:
-    """The options that a checkpoint has no defaults for, and that beam search does not take."""
-
-    logprobs: int | None = None
-    logit_bias: Mapping[int, float] = field(default_factory=dict)
-
-    def check(self, vocab_size: int) -> None:
-        whole_number("logprobs", self.logprobs or 0, 0, MOST_ALTERNATIVES)
-        if not isinstance(self.logit_bias, Mapping):
-            raise EdgellmError("logit_bias must map token ids to numbers.")
-        for token in self.logit_bias:
-            whole_number("A token id in logit_bias", token, 0, vocab_size - 1)
-        if not all(isinstance(b, Real) and abs(float(b)) <= 100 for b in self.logit_bias.values()):
-            raise EdgellmError("logit_bias takes numbers from -100 to 100.")
-
-
 class TokenSelector:
-    def __init__(
-        self,
-        prompt: list[int],
-        rules: Rules,
-        seed: int | None,
-        extras: Extras,
-        constraint: Constraint | None,
-    ) -> None:
-        self.ids, self.prompt_tokens = list(prompt), len(prompt)
+    def __init__(self, request: Request, constraint: Constraint | None = None) -> None:
+        self.ids = list(request.prompt)
+        self.prompt_tokens = len(request.prompt)
         self.done = False
-        self._rules, self._extras, self._constraint = rules, extras, constraint
-        self._sampler = Sampler(rules.settings.sampling, seed)
-        self._processor: LogitsProcessor | None = None  # a reply in a queue needs no tables yet
+        self._request = request
+        self._constraint = constraint
+        self._sampler = Sampler(request.params, request.params.seed)
+        self._processors: list[LogitsProcessor] | None = None  # a queued reply needs no tables yet
 
     @property
     def left(self) -> int:
-        return self.prompt_tokens + self._rules.new_tokens - len(self.ids)
+        return self.prompt_tokens + self._request.params.max_tokens - len(self.ids)
 
     def choose(self, logits: Logits) -> Token:
-        processor, constraint = self._processor, self._constraint
-        if processor is None:
-            processor = LogitsProcessor(self._rules, self.ids, len(logits), self._extras.logit_bias)
-            self._processor = processor
-        scores = processor(constraint.masked(logits) if constraint else logits)
-        if (constraint or scores is not logits) and scores.max() == -np.inf:
+        constraint = self._constraint
+        if self._processors is None:
+            self._processors = [constraint.masked] if constraint else []
+            self._processors += logits_processors(self._request, len(logits))
+        scores = processed(self._processors, self.ids, logits)
+        if scores is not logits and scores.max() == -np.inf:
             raise _no_token_left(constrained=constraint is not None)
         token = self._sampler.sample(scores)
-        completes = constraint is not None and constraint.take(token)
+        completes = constraint is not None and constraint.accept(token)
         self.ids.append(token)
-        processor.append(token)
-        self.done = completes or not self.left or token in self._rules.settings.stop_ids
-        if (count := self._extras.logprobs) is None:
+        self.done = completes or not self.left or token in self._request.checkpoint.stop_ids
+        if (count := self._request.params.logprobs) is None:
             return Token(token, completes=completes)
         logprobs = log_softmax(logits)
         best = np.argpartition(-logprobs, min(count, len(logits) - 1))[:count].tolist()

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, NoReturn
 
-from jinja2 import TemplateError, nodes
+from jinja2 import Template, TemplateError, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -34,29 +34,28 @@ def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
 
-class ChatTemplate:
-    def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
-        environment = ImmutableSandboxedEnvironment(
+class ChatTemplates:
+    """A bundle's templates, each compiled when it is first used."""
+
+    def __init__(self, files: Mapping[str, bytes], special_tokens: Mapping[str, str]) -> None:
+        self._sources = templates_in(files)
+        self._compiled: dict[str, Template] = {}
+        self._environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
         )
-        environment.filters["tojson"] = _to_json
-        environment.globals.update(
+        self._environment.filters["tojson"] = _to_json
+        self._environment.globals.update(
             special_tokens,
             raise_exception=_refuse,
             strftime_now=lambda pattern: datetime.now().strftime(pattern),
         )
-        try:
-            self._template = environment.from_string(source)
-        except TemplateError as error:
-            raise EdgellmError(
-                f"The model's chat template is not valid Jinja: {summary(error)}. Use a raw prompt."
-            ) from error
 
     def render(
         self, messages: Sequence[Message], tools: object = None, add_generation_prompt: bool = True
     ) -> str:
+        template = self._template(TOOL_USE if tools and TOOL_USE in self._sources else DEFAULT)
         try:
-            return self._template.render(
+            return template.render(
                 messages=messages,
                 add_generation_prompt=add_generation_prompt,
                 tools=tools,
@@ -67,24 +66,18 @@ class ChatTemplate:
                 f"The model's chat template refused these messages: {summary(error)}"
             ) from error
 
-
-class ChatTemplates:
-    """A bundle's templates, each compiled when it is first used."""
-
-    def __init__(self, files: Mapping[str, bytes], special_tokens: Mapping[str, str]) -> None:
-        self._sources, self._special_tokens = templates_in(files), special_tokens
-        self._compiled: dict[str, ChatTemplate] = {}
-
-    def render(
-        self, messages: Sequence[Message], tools: object = None, add_generation_prompt: bool = True
-    ) -> str:
-        name = TOOL_USE if tools and TOOL_USE in self._sources else DEFAULT
+    def _template(self, name: str) -> Template:
         if name not in self._sources:
             named = f", only templates named {', '.join(self._sources)}" if self._sources else ""
             raise EdgellmError(
                 f"This model has no chat template{named}. Give it a raw prompt (`edgellm run "
                 "--raw`, or `generate`), or use its instruction-tuned version."
             )
-        if name not in self._compiled:
-            self._compiled[name] = ChatTemplate(self._sources[name].decode(), self._special_tokens)
-        return self._compiled[name].render(messages, tools, add_generation_prompt)
+        try:
+            if name not in self._compiled:
+                self._compiled[name] = self._environment.from_string(self._sources[name].decode())
+        except TemplateError as error:
+            raise EdgellmError(
+                f"The model's chat template is not valid Jinja: {summary(error)}. Use a raw prompt."
+            ) from error
+        return self._compiled[name]

@@ -4,17 +4,16 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import cache, partial
+from typing import Any
 
 from edgellm.bundle.manifest import CHAT_TEMPLATE
 from edgellm.errors import EdgellmError, notice
 from edgellm.runtime.text.chat_template import ChatTemplates
 from edgellm.runtime.text.masking import SpecialTokenMask
 from edgellm.runtime.text.messages import Message, checked_messages, checked_tools
-from edgellm.runtime.text.tool_prompt import in_plain_messages
-
-if TYPE_CHECKING:
-    from edgellm.runtime.text.tokenizer import Text
+from edgellm.runtime.text.tokenizer import TextTokenizer
+from edgellm.runtime.text.tool_prompt import in_plain_messages, writes_json_calls
 
 _FILLER = "\ue000"  # a character of no script, so that it differs from any reply
 _MOST_CALL_MARKUP = 64  # characters after a call's arguments
@@ -33,12 +32,26 @@ class _Rendered:
     prompt: str
 
 
-class Chats:
-    def __init__(self, text: "Text", files: Mapping[str, bytes], variables: dict[str, str]) -> None:
-        self._text, self._mask = text, SpecialTokenMask(text)
-        self.templates = ChatTemplates(files, variables)
+class ChatTokenizer:
+    def __init__(
+        self, text: TextTokenizer, files: Mapping[str, bytes], special_tokens: Mapping[str, str]
+    ) -> None:
+        """`files` has any chat templates, by their names in a bundle."""
+        self._text = text
+        self._mask = SpecialTokenMask(text)
+        self._templates = ChatTemplates(files, special_tokens)
+        self._writes_json_calls = cache(partial(writes_json_calls, self._templates))
         self.has_template = CHAT_TEMPLATE in files
         self._told_of_tools = False
+
+    def with_json_calls(
+        self, messages: Sequence[Message], tools: Sequence[Message]
+    ) -> tuple[Sequence[Message], Sequence[Message]]:
+        """The messages and tools to encode, so that `parse_calls` can read the model's calls."""
+        uses_tools = tools or any(m["role"] == "tool" or "tool_calls" in m for m in messages)
+        if uses_tools and not self._writes_json_calls(bool(tools)):
+            return in_plain_messages(messages, tools), []
+        return messages, tools
 
     def encode(
         self,
@@ -55,11 +68,10 @@ class Chats:
     ) -> Transcript:
         """A finished chat. It is rendered once more for each turn of the assistant."""
         chat = self._render(messages, tools, False)
-        whole, tokens = (
-            self._mask.taken_off(chat.prompt),
-            self._mask.encode_with_offsets(chat.prompt),
-        )
-        ends, written = [end for _, _, end in tokens], [False] * len(tokens)
+        whole = self._mask.unmasked(chat.prompt)
+        tokens = self._mask.encode_with_offsets(chat.prompt)
+        ends = [end for _, _, end in tokens]
+        assistant_mask = [False] * len(tokens)
         for index, message in enumerate(chat.messages):
             if message["role"] != "assistant":
                 continue
@@ -70,10 +82,10 @@ class Chats:
                 closes = begin >= end and token in self._text.special
                 closes_call = "tool_calls" in message and begin < end + _MOST_CALL_MARKUP
                 is_markup = closes_call or not whole[begin:finish].strip()
-                written[at] |= begin < end or closes or is_markup
-                if closes or not written[at]:
+                assistant_mask[at] |= begin < end or closes or is_markup
+                if closes or not assistant_mask[at]:
                     break
-        return Transcript([token for token, _, _ in tokens], written)
+        return Transcript([token for token, _, _ in tokens], assistant_mask)
 
     def _span_of(self, chat: _Rendered, index: int, whole: str) -> tuple[int, int]:
         """The characters that change when this turn says something else."""
@@ -81,11 +93,12 @@ class Chats:
 
         def changed_by(**changes: Any) -> tuple[int, int]:
             messages = [*chat.messages[:index], {**message, **changes}, *chat.messages[index + 1 :]]
-            changed = self._mask.taken_off(self.templates.render(messages, chat.tools, False))
+            changed = self._mask.unmasked(self._templates.render(messages, chat.tools, False))
             if changed == whole:  # the template leaves it out
                 return len(whole), 0
-            start = _shared_start(whole, changed)
-            return start, len(whole) - _shared_start(whole[start:][::-1], changed[start:][::-1])
+            start = _common_prefix_length(whole, changed)
+            suffix = _common_prefix_length(whole[start:][::-1], changed[start:][::-1])
+            return start, len(whole) - suffix
 
         start, end = changed_by(content=_FILLER)
         if calls := message.get("tool_calls"):
@@ -97,19 +110,20 @@ class Chats:
         return start, end
 
     def _render(self, given: Any, tools: Any, add_generation_prompt: bool) -> _Rendered:
-        messages, tools = checked_messages(given), checked_tools(tools)
+        messages: Sequence[Message] = checked_messages(given)
+        tools = checked_tools(tools)
         try:
             self._check_size(messages, tools)
-            tools = self._mask.put_on(tools)
+            tools = self._mask.masked(tools)
             # What the assistant wrote itself may hold special tokens.
             messages = [
-                self._mask.put_on(m)
+                self._mask.masked(m)
                 | ({"content": m["content"]} if m["role"] == "assistant" else {})
                 for m in messages
             ]
         except RecursionError as error:
             raise EdgellmError("A message or a tool is nested too deeply.") from error
-        prompt = self.templates.render(messages, tools, add_generation_prompt)
+        prompt = self._templates.render(messages, tools, add_generation_prompt)
         if tools and self._drops_tools(messages, prompt, add_generation_prompt):
             if not self._told_of_tools:
                 notice(
@@ -117,9 +131,10 @@ class Chats:
                     "the system message."
                 )
             self._told_of_tools = True
-            messages, tools = in_plain_messages(messages, tools), None
-            prompt = self.templates.render(messages, tools, add_generation_prompt)
-        self._text.check_fits(self._mask.taken_off(prompt))
+            messages = in_plain_messages(messages, tools)
+            tools = None
+            prompt = self._templates.render(messages, tools, add_generation_prompt)
+        self._text.check_fits(self._mask.unmasked(prompt))
         return _Rendered(messages, tools, prompt)
 
     def _check_size(self, messages: Sequence[Message], tools: object) -> None:
@@ -134,12 +149,11 @@ class Chats:
         self, messages: Sequence[Message], prompt: str, add_generation_prompt: bool
     ) -> bool:
         with suppress(EdgellmError):  # a template that fails without tools reads them
-            return prompt == self.templates.render(messages, None, add_generation_prompt)
+            return prompt == self._templates.render(messages, None, add_generation_prompt)
         return False
 
 
-def _shared_start(first: str, second: str) -> int:
-    """The length of their common prefix."""
+def _common_prefix_length(first: str, second: str) -> int:
     return bisect_left(
         range(len(first)), True, key=lambda at: not second.startswith(first[: at + 1])
     )

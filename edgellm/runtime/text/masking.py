@@ -1,6 +1,7 @@
 """Keeping the special tokens that a message spells as plain text.
 
-Each spelling wears a mask through the chat template, and loses it when it is tokenized.
+A random marker is put into each spelling before the chat template runs. That tells the spelling
+from the template's own special tokens, and the marker is removed when the prompt is tokenized.
 """
 
 import re
@@ -8,51 +9,50 @@ import secrets
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tokenizers import Encoding, Tokenizer
 
-if TYPE_CHECKING:
-    from edgellm.runtime.text.tokenizer import Text
+from edgellm.runtime.text.tokenizer import TextTokenizer
 
-_BLIND = "¤"  # in no special token, and no normalizer removes it
+_PLACEHOLDER = "¤"  # in no special token, and no normalizer removes it
 _TRIE_DEPTH = 32  # further in, a pattern's nesting would cost more than it saves
 
 
 class SpecialTokenMask:
-    def __init__(self, text: "Text") -> None:
+    def __init__(self, text: TextTokenizer) -> None:
         self._text = text
-        self._mask = f"Q{secrets.token_hex(7)}Q"  # its ends join no neighbour in a new spelling
+        self._marker = f"Q{secrets.token_hex(7)}Q"  # no Q can complete another spelling
         self._literals: dict[bool, Tokenizer] = {}
 
-    def put_on(self, value: Any) -> Any:
+    def masked(self, value: Any) -> Any:
         if isinstance(value, str):
-            return self._starts.sub(rf"\g<0>{self._mask}", value)
+            return self._starts.sub(rf"\g<0>{self._marker}", value)
         if isinstance(value, Mapping):
-            return {self.put_on(key): self.put_on(item) for key, item in value.items()}
-        return list(map(self.put_on, value)) if isinstance(value, list | tuple) else value
+            return {self.masked(key): self.masked(item) for key, item in value.items()}
+        return list(map(self.masked, value)) if isinstance(value, list | tuple) else value
 
-    def taken_off(self, prompt: str) -> str:
-        return prompt.replace(self._mask, "")
+    def unmasked(self, prompt: str) -> str:
+        return prompt.replace(self._marker, "")
 
     def encode(self, prompt: str) -> list[int]:
-        if self._mask not in prompt:
+        if self._marker not in prompt:
             return self._text.encode(prompt, add_special_tokens=False)
         return [token for token, _, _ in self.encode_with_offsets(prompt)]
 
     def encode_with_offsets(self, prompt: str) -> list[tuple[int, int, int]]:
-        """Each token, and where it starts and ends in the prompt without its masks."""
-        *masked, rest = prompt.split(self._mask)
+        """Each token, and where it starts and ends in the prompt without its markers."""
+        *marked, rest = prompt.split(self._marker)
         # As long as the plain prompt, but only the template's special tokens are left in it.
-        blinded = "".join(part[:-1] + _BLIND for part in masked if part) + rest
-        plain, special = self.taken_off(prompt), self._text.special
-        found = _spans(self._text.encode_with_offsets(blinded))
+        defused = "".join(part[:-1] + _PLACEHOLDER for part in marked if part) + rest
+        plain = self.unmasked(prompt)
+        found = _spans(self._text.encode_with_offsets(defused))
         tokens: list[tuple[int, int, int]] = []
         start = first = 0  # of the text and the tokens since the last special one
         for index, (token, begin, end) in enumerate([*found, (-1, len(plain), 0)]):
-            if token >= 0 and token not in special:
+            if token >= 0 and token not in self._text.special:
                 continue
-            if plain[start:begin] == blinded[start:begin]:
+            if plain[start:begin] == defused[start:begin]:
                 tokens += found[first:index]
             else:
                 tokens += _spans(self._as_text(plain[start:begin], at_start=start == 0), start)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from threading import Lock
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,21 +12,22 @@ from tokenizers import Encoding, Tokenizer
 from edgellm.bundle.manifest import TOKENIZER
 from edgellm.devices import host
 from edgellm.errors import EdgellmError, NoRoom, TooLong
-from edgellm.runtime.text.chats import Chats
 from edgellm.runtime.text.messages import Message
 
 MOST_CHARACTERS = 1 << 23  # in a prompt, whatever the context
-_SHORT_TEXT, _PIECE = 1024, 8192  # characters
+_SHORT_TEXT = 1024  # characters
+_PIECE = 8192  # characters
 _MOST_CHARACTER_BYTES = 4
 _MEMORY_PER_BYTE = 200  # what the tokenizer takes for prose
+_T = TypeVar("_T")
 _tokenizing = Lock()  # so long texts take that memory one at a time
 
 
-class Text:
-    def __init__(self, files: Mapping[str, bytes], variables: dict[str, str], context: int) -> None:
-        """`files` has the tokenizer and any chat templates, by their names in a bundle."""
-        self._context, self.chats = context, Chats(self, files, variables)
-        self.tokenizer = Tokenizer.from_buffer(files[TOKENIZER])
+class TextTokenizer:
+    def __init__(self, definition: bytes, context: int) -> None:
+        """`definition` is the content of tokenizer.json."""
+        self._context = context
+        self.tokenizer = Tokenizer.from_buffer(definition)
         added = self.tokenizer.get_added_tokens_decoder()
         self.special = {index: token.content for index, token in added.items() if token.special}
 
@@ -51,11 +53,6 @@ class Text:
             # Unlike `encode`, the calls for batches let other threads run.
             return encode_batch([text], add_special_tokens=add_special_tokens)[0]
 
-    def encode_chat(
-        self, messages: Iterable[Message], tools: Sequence[Message] | None = None
-    ) -> list[int]:
-        return self.chats.encode(messages, tools)
-
     def decode(self, ids: list[int]) -> str:
         return self.tokenizer.decode(ids, skip_special_tokens=True)
 
@@ -65,8 +62,8 @@ class Text:
 
     def has_tokens_of(self, other: bytes | None) -> bool:
         """Whether another tokenizer.json gives each token the same id, added tokens aside."""
-        own = self.tokenizer.get_vocab(with_added_tokens=False)
-        return other is not None and own == Tokenizer.from_buffer(other).get_vocab(False)
+        vocabulary = self.tokenizer.get_vocab(with_added_tokens=False)
+        return other is not None and vocabulary == Tokenizer.from_buffer(other).get_vocab(False)
 
     def start_ids(self) -> list[int]:
         """What the tokenizer puts before a raw prompt."""
@@ -106,6 +103,28 @@ class Text:
     @cached_property
     def _longest_token(self) -> int:
         return max(map(len, self.tokenizer.get_vocab()))
+
+
+class Text(TextTokenizer):
+    def __init__(self, files: Mapping[str, bytes], variables: dict[str, str], context: int) -> None:
+        from edgellm.runtime.text.chats import ChatTokenizer
+
+        super().__init__(files[TOKENIZER], context)
+        self.chats = ChatTokenizer(self, files, variables)
+
+    def encode_chat(
+        self, messages: Iterable[Message], tools: Sequence[Message] | None = None
+    ) -> list[int]:
+        return self.chats.encode(messages, tools)
+
+
+def required(tokenizer: _T | None) -> _T:
+    if tokenizer is None:
+        raise EdgellmError(
+            "This bundle has no tokenizer, so it takes only token ids. Export it from a "
+            "checkpoint that has tokenizer.json."
+        )
+    return tokenizer
 
 
 def check_utf8(text: str) -> None:

@@ -1,32 +1,58 @@
-"""Tools, calls and results as ordinary text, for a chat template that has no place for them."""
+"""Tools, calls and results as ordinary text, for a chat template that cannot render them."""
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import groupby
-from typing import Any
 
+from edgellm.errors import EdgellmError
+from edgellm.runtime.text.chat_template import ChatTemplates
 from edgellm.runtime.text.messages import Message
+from edgellm.runtime.text.tool_calls import CLOSE, OPEN
 
-OPEN, CLOSE = "<tool_call>", "</tool_call>"
 _INSTRUCTIONS = (
     "You may call these functions:\n{tools}\n\nTo call one, reply with "
     f'{OPEN}{{{{"name": NAME, "arguments": {{{{...}}}}}}}}{CLOSE}'
 )
 
 
-def in_plain_messages(
-    messages: Sequence[Message], tools: Sequence[Message]
-) -> list[dict[str, Any]]:
+def tool_definition(name: str, description: str | None, parameters: Message | None) -> Message:
+    """With every field, since templates read them all."""
+    parameters = parameters or {"type": "object", "properties": {}}
+    function = {"name": name, "description": description or "", "parameters": parameters}
+    return {"type": "function", "function": function}
+
+
+def writes_json_calls(templates: ChatTemplates, with_tools: bool) -> bool:
+    """Whether the chat template shows tools, and writes a call as JSON that `parse_calls` reads.
+
+    A chat that has earlier calls, but no tools on offer, may get another template.
+    """
+    tools = [tool_definition("probe", "Described here", None)] if with_tools else None
+    call = {"id": "a" * 9, "type": "function", "function": {"name": "probe", "arguments": {"x": 1}}}
+    messages: list[Message] = [
+        {"role": "user", "content": "Hi"},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "content": "Returned here", "tool_call_id": call["id"]},
+    ]
+    with suppress(EdgellmError):
+        prompt = templates.render(messages, tools)
+        shows_call = '{"x": 1}' in prompt and "Returned here" in prompt
+        return shows_call and (not tools or "Described here" in prompt)
+    return False
+
+
+def in_plain_messages(messages: Sequence[Message], tools: Sequence[Message]) -> list[Message]:
     turns = []
     if tools:
         turns.append(("system", _INSTRUCTIONS.format(tools="\n".join(map(_function, tools)))))
     for message in messages:
-        role, content = message["role"], message["content"]
-        content += "".join(OPEN + _function(call) + CLOSE for call in message.get("tool_calls", ()))
-        is_result = role == "tool"
-        turns.append(
-            ("user", f"<tool_response>{content}</tool_response>") if is_result else (role, content)
-        )
+        calls = (OPEN + _function(call) + CLOSE for call in message.get("tool_calls", ()))
+        content = message["content"] + "".join(calls)
+        if message["role"] == "tool":
+            turns.append(("user", f"<tool_response>{content}</tool_response>"))
+        else:
+            turns.append((message["role"], content))
     # Templates want one system message, and users and the assistant in turns.
     return [
         {"role": role, "content": "\n\n".join(content for _, content in run)}
