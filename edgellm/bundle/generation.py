@@ -24,8 +24,7 @@ class Sampling(Record, frozen=True):
     top_k: Count = 0
     top_p: _Mass = 1.0
     min_p: Annotated[float, Meta(ge=0, le=1)] = 0.0
-    repetition_penalty: Beams = Annotated[int, Meta(ge=1, le=64)]
-_Factor = 1.0
+    repetition_penalty: _Factor = 1.0
     frequency_penalty: _Penalty = 0.0
     presence_penalty: _Penalty = 0.0
     typical_p: _Mass = 1.0
@@ -58,8 +57,7 @@ class GenerationDefaults(Record, frozen=True):
     begin_suppress_tokens: tuple[Count, ...] = ()
     bad_words_ids: tuple[_Tokens, ...] = ()
     sequence_bias: tuple[tuple[_Tokens, _Bias], ...] = ()
-    encoder_repetition_penalty: Beams = Annotated[int, Meta(ge=1, le=64)]
-_Factor = 1.0
+    encoder_repetition_penalty: _Factor = 1.0
     encoder_no_repeat_ngram_size: Count = 0
     exponential_decay_length_penalty: tuple[Count, _Factor] | None = None  # start, factor
     clean_up_tokenization_spaces: bool = False

@@ -36,9 +36,9 @@ _OPTION_TYPES = {field.name: field.type for field in _PARAMS.fields}
 
 def _number_option(name: str, help_text: str) -> Callable[[Any], Any]:
     """With the type and the range that `SamplingParams` gives it."""
-    kind = _OPTION_TYPES[name]
-    kind = kind.types[0] if isinstance(kind, inspect.UnionType) else kind  # without None
-    interval = click.IntRange if isinstance(kind, inspect.IntType) else click.FloatRange
+    kind: Any = _OPTION_TYPES[name]
+    kind = getattr(kind, "types", [kind])[0]  # of a union, the member before None
+    interval = click.IntRange if type(kind) is inspect.IntType else click.FloatRange
     limits = interval(kind.ge if kind.gt is None else kind.gt, kind.le, kind.gt is not None)
     return click.option(f"--{name.replace('_', '-')}", type=limits, help=help_text)
 

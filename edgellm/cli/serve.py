@@ -6,11 +6,10 @@ from pathlib import Path
 
 import click
 
-from edgellm import api
+from edgellm import api, system
 from edgellm.bundle.manifest import Precision
 from edgellm.cli.cache import bundle_for, precision_option
 from edgellm.cli.options import draft_option, engine_options, note
-from edgellm.devices.host import share_malloc_arenas
 from edgellm.errors import EdgellmError, missing_extra
 from edgellm.runtime.model import DEFAULT_SLOTS, MOST_SLOTS
 
@@ -69,7 +68,7 @@ def serve(
     names = [_name(model) for model in models]
     if twice := [name for name in names if names.count(name) > 1]:
         raise EdgellmError(f"Two models would be called {twice[0]!r}. Rename one's folder.")
-    share_malloc_arenas()  # before any thread starts
+    system.share_malloc_arenas()  # before any thread starts
     with app.listen(host, port, api_key) as listener:
         loaded = {
             name: api.load(

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from numpy.typing import ArrayLike
 
+from edgellm import system
 from edgellm.bundle.folder import Bundle
 from edgellm.bundle.manifest import CHAT_TEMPLATE, PROJECTIONS, TOKENIZER
 from edgellm.devices import host
@@ -72,6 +73,7 @@ class Model:
         self.rerank_counted = encoder.rerank_counted
         self.classify = encoder.classify
         self.answer = encoder.answer
+        self.scores = encoder.scores
         self.fill = encoder.fill
         if draft and manifest.compiled:
             raise EdgellmError("An MLIR bundle takes no draft model. Leave out --draft.")
@@ -83,7 +85,7 @@ class Model:
             whole_number("slots", DEFAULT_SLOTS if slots is None else slots, 1, MOST_SLOTS),
             whole_number("cache_bytes", cache_bytes, 0) * self.manifest.reusable_state,
         )
-        host.release_freed_memory()  # parsing a large tokenizer leaves some 200 MB
+        system.release_freed_memory()  # parsing a large tokenizer leaves some 200 MB
 
     def _open_draft(self, draft: Bundle, provider: str) -> Engine:
         if {self.manifest.task, draft.manifest.task} != {"text-generation"}:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from edgellm.devices import host
+from edgellm import system
 from edgellm.runtime.model import Model
 from edgellm.server import chats, completions, encoding, schemas
 from edgellm.server.admission import Cancelled, FairSemaphore
@@ -42,7 +42,7 @@ class Exchange:
             if (size := schemas.parsed_size(self._content)) > _SHARE_BYTES:
                 preparing.close()
                 working.enter_context(_PARSED_BYTES.held(cancelled, size))
-                working.callback(host.release_freed_memory)
+                working.callback(system.release_freed_memory)
                 take_turn()
             yield from self._answer(prepared_and_cancelled)
 

@@ -4,7 +4,6 @@ import re
 from itertools import groupby
 
 import pytest
-from edgellm.runtime.chats import ChatTokenizer
 from hypothesis import given
 from hypothesis import strategies as st
 from openai.types.chat import ChatCompletionMessage
@@ -12,6 +11,7 @@ from transformers import PreTrainedTokenizerFast
 
 from edgellm import EdgellmError
 from edgellm.errors import TooLong
+from edgellm.runtime.text.chats import ChatTokenizer
 from edgellm.runtime.text.masking import SpecialTokenMask
 from edgellm.runtime.text.messages import checked_messages
 from edgellm.runtime.text.tokenizer import TextTokenizer

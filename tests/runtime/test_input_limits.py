@@ -107,7 +107,7 @@ def test_a_token_that_takes_too_long_ends_its_reply(model, monkeypatch):
 def test_replies_survive_the_loss_of_their_matchers(model):
     replies = [model.generate("a", regex=f"{n}{{4}}x", speculate=False) for n in range(3)]
     begun = [next(reply) for reply in replies]
-    os.kill(model.vocabulary.matchers._idle._child.pid, signal.SIGKILL)
+    os.kill(model.vocabulary.matchers._idle.child.pid, signal.SIGKILL)
     assert [a + "".join(b) for a, b in zip(begun, replies, strict=True)] == [
         f"{str(n) * 4}x" for n in range(3)
     ]

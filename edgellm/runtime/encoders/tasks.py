@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -219,7 +219,10 @@ class Encoder:
         return Item(np.array(tokens), kinds)
 
 
-EncoderCalls = Encoder
+if TYPE_CHECKING:
+    EncoderCalls = Any
+else:
+    EncoderCalls = Encoder
 
 
 def _prompt(encoding: Encoding, prompt_name: str | None) -> str:

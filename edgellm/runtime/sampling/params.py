@@ -24,7 +24,7 @@ class SamplingParams(Sampling, frozen=True):
     num_beams: Beams = 1
     seed: Count | None = None
     logprobs: Annotated[int, Meta(ge=0, le=20)] | None = None  # alternatives for each token
-    logit_bias: dict[Count, Annotated[float, Meta(ge=-100, le=100)]] = {}
+    logit_bias: dict[Count, Annotated[float, Meta(ge=-100, le=100)]] = {}  # noqa: RUF012
     json_schema: Any = None  # an object, or a string of JSON
     regex: str | None = None
     grammar: str | None = None
@@ -66,7 +66,9 @@ def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options that are not None, as `SamplingParams` holds them."""
     names = SamplingParams.__struct_fields__
     if unknown := [name for name in options if name not in names]:
-        raise EdgellmError(f"There is no option {unknown[0]!r:.80}. There are {', '.join(names)}.")
+        raise EdgellmError(
+            f"Unknown option {unknown[0]!r:.80}. The sampling options are {', '.join(names)}."
+        )
     given = {name: _builtin(value) for name, value in options.items() if value is not None}
     if isinstance(stop := given.get("stop"), Iterable):
         given["stop"] = [stop] if isinstance(stop, str) else list(map(_builtin, stop))

@@ -29,7 +29,7 @@ def make_request(manifest: Manifest, input_ids: list[int], options: Mapping[str,
     min_tokens = defaults.min_new_tokens
     if min_tokens is None:
         min_tokens = max(0, defaults.min_length - len(prompt))
-    values = asdict(defaults.sampling) | {"min_tokens": min_tokens} | given
+    values: dict[str, Any] = asdict(defaults.sampling) | {"min_tokens": min_tokens} | given
     # A filter asks for sampling, even of a checkpoint that is greedy by default.
     if given.keys() & FILTERS and "temperature" not in given:
         values["temperature"] = values["temperature"] or 1.0

@@ -10,18 +10,23 @@ from contextlib import suppress
 from threading import Lock
 from typing import Any
 
+from edgellm import system
 from edgellm.errors import EdgellmError, RunFailed, TooCostly, summary
 from edgellm.runtime.sampling.matching import worker
 from edgellm.runtime.sampling.matching.worker import Mask, Source
 
-_COMPILE_SECONDS, _TOKEN_SECONDS = 5, 1  # of processor time, so a busy machine refuses no more
+_MEMORY_BYTES = 256 << 20
+_COMPILE_SECONDS = 5  # of processor time, so that a busy machine refuses no more than an idle one
+_TOKEN_SECONDS = 1
 _TOO_DEEP = f"its rules nest too deeply for the limit of {worker.STACK_BYTES >> 20} MiB of stack"
-_TOO_LARGE = f"it needs more than the limit of {worker.MEMORY_BYTES >> 20} MiB of memory"
+_TOO_LARGE = f"it needs more than the limit of {_MEMORY_BYTES >> 20} MiB of memory"
 _TOO_SLOW = (
     f"it takes more than the limit of {_COMPILE_SECONDS} seconds to compile, or "
     f"{_TOKEN_SECONDS} for a token"
 )
-_CAUSES = {-signal.SIGSEGV: _TOO_DEEP, -signal.SIGBUS: _TOO_DEEP, -signal.SIGPROF: _TOO_SLOW}
+_SIGNALS = {"SIGSEGV": _TOO_DEEP, "SIGBUS": _TOO_DEEP, "SIGPROF": _TOO_SLOW}
+# By exit status. Not every system has these signals.
+_CAUSES = {-number: _SIGNALS[number.name] for number in signal.Signals if number.name in _SIGNALS}
 
 
 def unusable_tokenizer(error: Exception) -> EdgellmError:
@@ -37,7 +42,7 @@ class _Ended(Exception):
 
 class _Process:
     def __init__(self) -> None:
-        self._child = child = subprocess.Popen(
+        self.child = subprocess.Popen(
             [sys.executable, worker.__file__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -46,16 +51,16 @@ class _Process:
             start_new_session=True,  # Ctrl-C is for the caller
         )
         self.parent = os.getpid()
-        self.stop = weakref.finalize(self, _stop, child, self.parent)
+        self.stop = weakref.finalize(self, _stop, self.child, self.parent)
 
     def call(self, *request: object) -> Any:
-        assert self._child.stdin and self._child.stdout
+        assert self.child.stdin and self.child.stdout
         try:
-            self._child.stdin.write(pickle.dumps(request))
-            self._child.stdin.flush()
-            return pickle.load(self._child.stdout)
+            self.child.stdin.write(pickle.dumps(request))
+            self.child.stdin.flush()
+            return pickle.load(self.child.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
-            raise _Ended(self._child.wait()) from None
+            raise _Ended(self.child.wait()) from None
 
 
 def _stop(child: "subprocess.Popen[bytes]", parent: int) -> None:
@@ -70,7 +75,8 @@ class Matchers:
     def __init__(self, tokenizer: str, stop_ids: list[int]) -> None:
         self._settings = tokenizer, stop_ids
         self._idle: _Process | None = None
-        self._calling, self._compiling = Lock(), Lock()
+        self._calling = Lock()
+        self._compiling = Lock()
         self.dropped: list[int] = []  # keys, which a finalizer may add
         self.eos_tokens: list[int] = []
 
@@ -85,8 +91,8 @@ class Matchers:
             while True:
                 # An interrupted call leaves half a message, so its process is not put back.
                 process, self._idle = self._idle, None
-                used = process is not None and process.parent == os.getpid()
-                process = process if process and used else self._started()
+                reused = process is not None and process.parent == os.getpid()
+                process = process if process and reused else self._started()
                 dropped = [self.dropped.pop() for _ in range(len(self.dropped))]
                 try:
                     mask = tokens and process.call(key, None, tokens[-1:], dropped, _TOKEN_SECONDS)
@@ -94,7 +100,7 @@ class Matchers:
                 except _Ended as ended:
                     process.stop()
                     cause = _CAUSES.get(ended.args[0])
-                    if cause or not used:  # otherwise, others may have taken the memory
+                    if cause or not reused:  # otherwise, others may have taken the memory
                         raise TooCostly(
                             f"The {source[0]} cannot be used: {cause or _TOO_LARGE}. Simplify it."
                         ) from None
@@ -113,5 +119,6 @@ class Matchers:
             ) from error
         if isinstance(reply, str):
             raise unusable_tokenizer(ValueError(reply))
+        system.limit_process(process.child.pid, _MEMORY_BYTES)
         self.eos_tokens = reply
         return process

@@ -4,18 +4,13 @@ llguidance recurses on the native stack, and its own limits miss grammars of a f
 minutes or gigabytes. So the system enforces our limits, by ending this process.
 """
 
-import contextlib
 import os
 import pickle
-import resource
 import signal
-import sys
 import threading
 from typing import Any
 
-import psutil
-
-MEMORY_BYTES, STACK_BYTES = 256 << 20, 64 << 20
+STACK_BYTES = 64 << 20
 # With free white space, a small model may write nothing else.
 _JSON_STYLE: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
@@ -25,10 +20,10 @@ Mask = tuple[bytes, bool, bool]  # a bit for each token; whether the text may en
 
 class _Matchers:
     def __init__(self, definition: str, stop_ids: list[int]) -> None:
-        import llguidance
+        import llguidance  # which the parent, importing this module, need not wait for
 
         self.tokenizer = llguidance.LLTokenizer(definition, eos_token=stop_ids or None)
-        self._kept: dict[int, Any] = {}
+        self._matchers: dict[int, Any] = {}
         self._unstarted: int | None = None
 
     def advance(
@@ -37,23 +32,23 @@ class _Matchers:
         """The mask after `tokens`, or an error's text, or None if it needs the source."""
         signal.setitimer(signal.ITIMER_PROF, seconds)
         for old in dropped:
-            self._kept.pop(old, None)
+            self._matchers.pop(old, None)
         if not tokens:  # replies in the queue may be many, so only the newest keeps its matcher
-            self._kept.pop(self._unstarted or 0, None)
+            self._matchers.pop(self._unstarted or 0, None)
             self._unstarted = key
         elif key == self._unstarted:
             self._unstarted = None
         if source:
             try:
-                self._kept[key] = self._compiled(*source)
+                self._matchers[key] = self._compiled(*source)
             except Exception as error:  # its parser of GBNF raises the base class
                 return str(error)
-        if (matcher := self._kept.get(key)) is None:
+        if (matcher := self._matchers.get(key)) is None:
             return None
         matcher.consume_tokens(tokens)
         bits = matcher.compute_bitmask()
         if matcher.is_error():
-            return self._kept.pop(key).get_error()
+            return self._matchers.pop(key).get_error()
         return bits, matcher.is_accepting(), matcher.is_stopped()
 
     def _compiled(self, kind: str, text: str) -> Any:
@@ -80,17 +75,12 @@ def _serve() -> None:
         matchers = _Matchers(*pickle.load(requests))
     except ValueError as error:
         return reply(str(error))
-    if sys.platform == "linux":
-        with contextlib.suppress(ValueError):  # the caller's limit is lower already
-            limit = psutil.Process().memory_info().data + MEMORY_BYTES
-            resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
     reply(matchers.tokenizer.eos_tokens)
     while requests.peek(1):
         reply(matchers.advance(*pickle.load(requests)))
 
 
 if __name__ == "__main__":
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     threading.stack_size(STACK_BYTES)
     threading.Thread(target=_serve).start()
