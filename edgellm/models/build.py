@@ -11,9 +11,9 @@ from transformers import PreTrainedConfig
 from transformers.utils import logging
 
 from edgellm.errors import EdgellmError
+from edgellm.models.config import MAX_LAYERS, FamilyConfig
 from edgellm.models.families import family
 from edgellm.models.language_model import LanguageModel
-from edgellm.models.own_config import MAX_LAYERS, OwnConfig
 from edgellm.models.unsupported import fp8_block_size, not_a_model, unsupported
 
 _MAX_EXPERTS = 4096
@@ -50,8 +50,8 @@ def build_model(settings: dict[str, Any]) -> LanguageModel:
         raise not_a_model(error) from error
 
 
-def parsed_config(settings: dict[str, Any]) -> PreTrainedConfig | OwnConfig:
-    """Of the text model."""
+def parsed_config(settings: dict[str, Any]) -> PreTrainedConfig | FamilyConfig:
+    """The config of the text model."""
     model_class = family(settings.get("model_type"))
     settings = model_class.prepared(text_settings(settings))
     _check_common_options(settings, model_class)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from operator import attrgetter
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
@@ -11,40 +12,39 @@ from transformers import PreTrainedConfig
 
 from edgellm.bundle.manifest import GRAPH, Task
 from edgellm.bundle.state import KvDtype, StateSpec
+from edgellm.models.config import FamilyConfig
 from edgellm.models.graphs import Graph, Input, Tensors, state_inputs, step_inputs
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.recurrent import RecurrentCache
 from edgellm.models.layers.rope import Rope
-from edgellm.models.layers.sparse import Cells
-from edgellm.models.own_config import OwnConfig
+from edgellm.models.layers.sparse import CacheTensor
 from edgellm.models.step import Step
 
 STEP_TOKENS = 256  # the most in a decoder's step, unless its chunks must stay whole
 
 
 def renames(names: dict[str, str]) -> tuple[tuple[str, str], ...]:
-    """Spellings, from the start of each of our names. N stands for a layer's number."""
-    pairs = (
+    """`key_renames` for these prefixes of our tensor names. N stands for a layer's number."""
+    return tuple(
         (
             "^" + re.escape(ours).replace(r"\.N\.", r"\.(\d+)\.") + r"(?=\.|$)",
             theirs.replace(".N.", r".\1."),
         )
         for ours, theirs in names.items()
     )
-    return tuple(pairs)
 
 
 class LanguageModel(nn.Module):
     """Its modules take the checkpoint's names, and it is built on the meta device."""
 
-    config_class: ClassVar[type[PreTrainedConfig] | type[OwnConfig]]
+    config_class: ClassVar[type[PreTrainedConfig] | type[FamilyConfig]]
     # Checkpoints put one of these before the names of our modules.
     key_prefixes: ClassVar[tuple[str, ...]] = ("model.", "")
     # Substitutions that lead, one after another, from our names to those that checkpoints use.
     key_renames: tuple[tuple[str, str], ...] = ()
     # Tensors that some checkpoints carry and that the model never reads, as a regular expression.
     unused_keys: str = r".*\.rotary_emb\.inv_freq"
-    # Tensors of whole numbers, likewise, and whether checkpoints may be in FP8 and FP4.
+    # Integer tensors, likewise, and whether checkpoints may be in FP8 and FP4.
     integer_keys: ClassVar[str] = ""
     reads_fp8: ClassVar[bool] = False
     # The parts of a multimodal checkpoint that we leave out, each with a pattern for its tensors.
@@ -57,9 +57,8 @@ class LanguageModel(nn.Module):
     head_name: ClassVar[str] = "lm_head.weight"
 
     task: Task = "text-generation"
-    # Whether a token's result depends on the others of its feed, which then all take one step.
-    whole_feeds: bool = False
-    vocab_size: int
+    # Whether a token's result depends on how its input is chunked. A chunk then takes one step.
+    chunk_dependent: bool = False
     context: int
 
     @classmethod
@@ -72,29 +71,36 @@ class LanguageModel(nn.Module):
         """config.json for a checkpoint whose head turns out to differ from its table."""
         return settings | {"tie_word_embeddings": False}
 
-    def forward(self, ids: Tensor, step: Step, wanted: Tensor) -> Tensor:
-        """Logits [wanted, vocabulary] for the tokens at the indices `wanted`."""
+    def forward(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
+        """The logits of the tokens at `logit_indices`, a row for each."""
         raise NotImplementedError
+
+    def input_embeddings(self, ids: Tensor, step: Step) -> Tensor:
+        """The step's embeddings mean what `inputs_embeds` means in transformers."""
+        return self.lookup(ids) if step.embeddings is None else step.embeddings
+
+    def lookup(self, ids: Tensor) -> Tensor:
+        return self.get_submodule(self.table_name.removesuffix(".weight"))(ids)
+
+    @property
+    def vocab_size(self) -> int:
+        return len(attrgetter(self.table_name)(self))
 
     @property
     def step_tokens(self) -> int:
         """The most tokens in one run of the graph."""
-        whole = self.whole_feeds or self.task not in {"text-generation", "text2text"}
+        whole = self.chunk_dependent or self.task not in {"text-generation", "text2text"}
         return self.context if whole else STEP_TOKENS
-
-    @property
-    def chunk_dependent(self) -> bool:
-        return self.whole_feeds
 
     @property
     def reusable_state(self) -> bool:
         """Whether a prefix's state is the same whatever follows it, and so may be cached."""
         # Dynamic RoPE rotates keys by the length that the sequence has at the end of their chunk.
         dynamic = any(isinstance(m, Rope) and m.kind == "dynamic" for m in self.modules())
-        return not (self.whole_feeds or dynamic)
+        return not (self.chunk_dependent or dynamic)
 
     def inputs(self, state: Sequence[StateSpec]) -> dict[str, Input]:
-        """Those of the main graph."""
+        """The inputs of the main graph."""
         return step_inputs("ids", "slots", "positions", "lengths", "wanted") | state_inputs(state)
 
     def graphs(self, state: Sequence[StateSpec]) -> dict[str, Graph]:
@@ -102,7 +108,7 @@ class LanguageModel(nn.Module):
         inputs = self.inputs(state)
 
         def run(given: Tensors) -> list[Tensor]:
-            step = Step.of(given, {n: x for n, x in given.items() if inputs[n].kind != "step"})
+            step = Step.of(given, {n: given[n] for n, x in inputs.items() if x.kind != "step"})
             logits = self(given["ids"], step, given["wanted"])
             return [logits, *(step.state[spec.name] for spec in state)]
 
@@ -110,7 +116,7 @@ class LanguageModel(nn.Module):
         return {GRAPH: Graph(inputs, outputs, run, self.stack())}
 
     def stack(self) -> nn.ModuleList:
-        """`layers`, or else the longest list. Each takes the residual first, and returns it."""
+        """`layers`, or else the longest list. A layer takes the residual first, and returns it."""
         lists = {n: m for n, m in self.named_modules() if isinstance(m, nn.ModuleList)}
         return lists["layers"] if "layers" in lists else max(lists.values(), key=len)
 
@@ -135,7 +141,7 @@ class LanguageModel(nn.Module):
     def state_specs(self, dtype: KvDtype) -> tuple[StateSpec, ...]:
         specs: list[StateSpec] = []
         for module in self.modules():
-            if isinstance(module, KvCache | Cells):
+            if isinstance(module, KvCache | CacheTensor):
                 specs += module.specs(dtype)
             elif isinstance(module, RecurrentCache):
                 specs.append(module.spec)

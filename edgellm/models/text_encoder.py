@@ -12,11 +12,11 @@ from edgellm.bundle.state import StateSpec
 from edgellm.models.graphs import Graph, Input, Tensors, step_inputs
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.weighted import Embedding
-from edgellm.models.step import Step
+from edgellm.models.step import Indices, Step, select
 
 
 class TextEncoder(LanguageModel):
-    """It keeps no state. Without `wanted`, it gives every token's last hidden state."""
+    """It keeps no state. Without `logit_indices`, it gives every token's last hidden state."""
 
     pooling: ClassVar[tuple[PoolingMode, ...]] = ("mean",)  # unless the checkpoint says otherwise
     padding_id: int | None = None  # if positions count on from it
@@ -26,11 +26,11 @@ class TextEncoder(LanguageModel):
     hidden_size: int
     output_size: int
 
-    def forward(self, ids: Tensor, step: Step, wanted: Tensor | None) -> Tensor:
+    def forward(self, ids: Tensor, step: Step, logit_indices: Indices) -> Tensor:
         x = self.embed(ids, step)
         for layer in self.layers:
             x = layer(x, step)
-        return x if wanted is None else self.head(x.index_select(0, wanted))
+        return x if logit_indices is None else self.head(select(x, logit_indices))
 
     def inputs(self, state: Sequence[StateSpec]) -> dict[str, Input]:
         return step_inputs("ids", "positions", "types", "starts", "spans", "wanted")
@@ -38,7 +38,7 @@ class TextEncoder(LanguageModel):
     def graphs(self, state: Sequence[StateSpec]) -> dict[str, Graph]:
         def run(given: Tensors) -> list[Tensor]:
             hidden = self(given["ids"], Step.of(given, {}), None)
-            return [self.head(hidden.index_select(0, given["wanted"])), hidden]
+            return [self.head(select(hidden, given["wanted"])), hidden]
 
         return {GRAPH: Graph(self.inputs(state), ["logits", HIDDEN], run, self.stack())}
 

@@ -1,32 +1,32 @@
 """BART: post-norm, with learned positions and a bias on its logits."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers import BartConfig
 
 from edgellm import ops
+from edgellm.models.config import required
 from edgellm.models.language_model import renames
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.encoder import EncoderAttention, EncoderBlock, Sizes
-from edgellm.models.layers.mlp import kernel_activation
+from edgellm.models.layers.mlp import activation
 from edgellm.models.layers.seq2seq import CrossAttention, Seq2Seq
-from edgellm.models.layers.weighted import Embedding, Piece, parameter, table_and_head
-from edgellm.models.step import Step
+from edgellm.models.layers.weighted import Embedding, Piece, parameter
+from edgellm.models.step import Step, select
 from edgellm.models.unsupported import refuse_options, unsupported
 
 _UNUSED_POSITIONS = 2
 
 
 def _names(ours: str, theirs: str) -> dict[str, str]:
-    own = {f"attention.{part}": f"self_attn.{part}_proj" for part in "qkv"}
-    own |= {f"cross.{part}": f"encoder_attn.{part}_proj" for part in ("q", "k", "v", "out")}
-    own |= {"out": "self_attn.out_proj", "attention_norm": "self_attn_layer_norm"}
-    own |= {"cross_norm": "encoder_attn_layer_norm", "norm": "final_layer_norm"}
-    own |= {"mlp.up": "fc1", "mlp.down": "fc2"}
-    return {f"{ours}.N.{key}": f"{theirs}.layers.N.{name}" for key, name in own.items()} | {
+    names = {f"attention.{part}": f"self_attn.{part}_proj" for part in "qkv"}
+    names |= {f"cross.{part}": f"encoder_attn.{part}_proj" for part in ("q", "k", "v", "out")}
+    names |= {"out": "self_attn.out_proj", "attention_norm": "self_attn_layer_norm"}
+    names |= {"cross_norm": "encoder_attn_layer_norm", "norm": "final_layer_norm"}
+    names |= {"mlp.up": "fc1", "mlp.down": "fc2"}
+    return {f"{ours}.N.{key}": f"{theirs}.layers.N.{name}" for key, name in names.items()} | {
         f"{theirs}_input.positions": f"{theirs}.embed_positions",
         f"{theirs}_input.norm": f"{theirs}.layernorm_embedding",
     }
@@ -40,14 +40,13 @@ class Positions(Embedding):
 
 
 class Input(nn.Module):
-    def __init__(self, config: Any) -> None:
+    def __init__(self, context: int, hidden: int) -> None:
         super().__init__()
-        self.positions = Positions(config.max_position_embeddings, config.d_model, sensitive=True)
-        self.norm = nn.LayerNorm(config.d_model)
-        self.scale = config.d_model**0.5 if config.scale_embedding else None
+        self.positions = Positions(context, hidden, sensitive=True)
+        self.norm = nn.LayerNorm(hidden)
 
     def forward(self, x: Tensor, step: Step) -> Tensor:
-        return self.norm((x * self.scale if self.scale else x) + self.positions(step.positions))
+        return self.norm(x + self.positions(step.positions))
 
 
 class CausalAttention(EncoderAttention):
@@ -56,9 +55,7 @@ class CausalAttention(EncoderAttention):
         self.cache = KvCache(layer, sizes.heads, sizes.hidden // sizes.heads)
 
     def forward(self, x: Tensor, step: Step) -> Tensor:
-        q, k, v = ops.split(self.qkv(x), self.qkv.parts.values())
-        self.cache.store(k, v, step)
-        return self.cache.attend(q, step, self.scale)
+        return self.cache(self.qkv.split(x), step)
 
 
 class DecoderBlock(EncoderBlock):
@@ -83,40 +80,41 @@ class Model(Seq2Seq):
     )
     unused_keys = r".*\.(embed_tokens\.weight|version)"
 
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: BartConfig) -> None:
         super().__init__(config)
         refuse_options(config, "normalize_before", "add_final_layer_norm")
         if not config.tie_word_embeddings:  # the encoder and the decoder would each have a table
             raise unsupported("tie_word_embeddings", False)
-        self.vocab_size, self.context = config.vocab_size, config.max_position_embeddings
-        kind = kernel_activation("activation_function", config.activation_function)
+        self.context = config.max_position_embeddings
+        hidden = required(config.d_model)
+        kind = activation(config, "activation_function")
 
         def sizes(stack: str) -> Sizes:
-            own = (
-                getattr(config, f"{stack}_{n}") for n in ("layers", "attention_heads", "ffn_dim")
-            )
-            layers, heads, inner = own
-            return Sizes(config.d_model, layers, heads, inner, kind, 1e-5, config.d_model, 0)
+            names = ("layers", "attention_heads", "ffn_dim")
+            layers, heads, inner = (getattr(config, f"{stack}_{name}") for name in names)
+            return Sizes(hidden, layers, heads, inner, kind, 1e-5, hidden, 0)
 
-        first, second = sizes("encoder"), sizes("decoder")
-        self.shared, _ = table_and_head(self.vocab_size, config.d_model, tied=True)
-        self.encoder_input, self.decoder_input = Input(config), Input(config)
-        self.encoder_layers = nn.ModuleList(
-            EncoderBlock(first, EncoderAttention(first.hidden, first.heads))
-            for _ in range(first.layers)
-        )
-        self.layers = nn.ModuleList(DecoderBlock(second, i) for i in range(second.layers))
+        encoder, decoder = sizes("encoder"), sizes("decoder")
+        self.shared = Embedding(config.vocab_size, hidden, sensitive=True)
+        self.scale = hidden**0.5 if config.scale_embedding else None
+        self.encoder_input = Input(self.context, hidden)
+        self.decoder_input = Input(self.context, hidden)
+        self.encoder_layers = nn.ModuleList(EncoderBlock(encoder) for _ in range(encoder.layers))
+        self.layers = nn.ModuleList(DecoderBlock(decoder, i) for i in range(decoder.layers))
         self.final_logits_bias = parameter(1, self.vocab_size)
         self.if_absent = {"final_logits_bias": torch.zeros(1, self.vocab_size, device="cpu")}
 
+    def lookup(self, ids: Tensor) -> Tensor:
+        return self.shared(ids) * self.scale if self.scale else self.shared(ids)
+
     def encode(self, ids: Tensor, step: Step) -> Tensor:
-        x = self.encoder_input(self.shared(ids), step)
+        x = self.encoder_input(self.input_embeddings(ids, step), step)
         for layer in self.encoder_layers:
             x = layer(x, step)
         return x
 
-    def decode(self, ids: Tensor, step: Step, wanted: Tensor) -> Tensor:
-        x = self.decoder_input(self.shared(ids), step)
+    def decode(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
+        x = self.decoder_input(self.input_embeddings(ids, step), step)
         for layer in self.layers:
             x = layer(x, step)
-        return ops.linear(x.index_select(0, wanted), self.shared.weight, self.final_logits_bias[0])
+        return ops.linear(select(x, logit_indices), self.shared.weight, self.final_logits_bias[0])

@@ -1,14 +1,9 @@
 """BERT, and models in its format such as MiniLM and E5."""
 
-from typing import Any
-
-import torch
-from torch import nn
 from transformers import BertConfig
 
 from edgellm.models.language_model import renames
 from edgellm.models.layers.encoder import BERT_NAMES, Encoder, Sizes
-from edgellm.models.layers.heads import SequenceHead
 
 
 class Model(Encoder):
@@ -18,6 +13,3 @@ class Model(Encoder):
 
     def __init__(self, config: BertConfig) -> None:
         super().__init__(config, Sizes.of(config))
-
-    def make_sequence_head(self, config: Any, sizes: Sizes) -> nn.Module:
-        return SequenceHead(sizes.hidden, config.num_labels, torch.tanh)

@@ -4,18 +4,15 @@ Outside training, transformers makes every "random" block the first one, so that
 several times. It also attends in full to a text that is too short for the pattern.
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
-from transformers import BigBirdConfig
+from transformers import BigBirdConfig, PreTrainedConfig
 
-from edgellm import ops
+from edgellm.models.config import required
 from edgellm.models.language_model import renames
+from edgellm.models.layers.chunks import token_indices
 from edgellm.models.layers.encoder import BERT_NAMES, Encoder, EncoderAttention, EncoderBlock, Sizes
-from edgellm.models.layers.feeds import rows_of
-from edgellm.models.layers.heads import SequenceHead
-from edgellm.models.layers.mlp import activation
+from edgellm.models.layers.mlp import Activation, torch_activation
 from edgellm.models.layers.sparse import attend_rows
 from edgellm.models.step import Step
 from edgellm.models.unsupported import unsupported
@@ -24,25 +21,24 @@ _NAMES = {"sequence_head.dense": "classifier.dense", "sequence_head.out": "class
 
 
 class BlockAttention(EncoderAttention):
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: BigBirdConfig) -> None:
         super().__init__(config.hidden_size, config.num_attention_heads)
         self.block, self.random = config.block_size, config.num_random_blocks
 
     def forward(self, x: Tensor, step: Step) -> Tensor:
         assert step.starts is not None and step.spans is not None
         starts, spans, size = step.starts, step.spans, self.block
-        own = (rows_of(step) - starts).div(size, rounding_mode="trunc")
+        block = (token_indices(x) - starts).div(size, rounding_mode="trunc")
         last = (spans - 1).div(size, rounding_mode="trunc")
-        sparse = ((own > 0) & (own < last) & (spans > (5 + 2 * self.random) * size)).long()
-        near = (own - 1).clamp(min=1)
+        sparse = ((block > 0) & (block < last) & (spans > (5 + 2 * self.random) * size)).long()
+        near = (block - 1).clamp(min=1)
         runs = [
             (starts, spans * (1 - sparse)),
             *[(starts, size * sparse)] * (1 + self.random),
-            (starts + near * size, (torch.minimum(own + 2, last) - near) * size * sparse),
+            (starts + near * size, (torch.minimum(block + 2, last) - near) * size * sparse),
             (starts + last * size, (spans - last * size) * sparse),
         ]
-        qkv = ops.split(self.qkv(x), self.qkv.parts.values())
-        return attend_rows(qkv, self.heads, runs, (5 + self.random) * size)
+        return attend_rows(self.qkv.split(x), self.heads, runs, (5 + self.random) * size)
 
 
 class Model(Encoder):
@@ -50,9 +46,9 @@ class Model(Encoder):
     key_prefixes = ("bert.", "")
     key_renames = renames(BERT_NAMES | _NAMES)
 
-    def __init__(self, config: Any) -> None:
-        sizes, kind = Sizes.of(config), config.attention_type
-        if kind not in {"block_sparse", "original_full"}:
+    def __init__(self, config: BigBirdConfig) -> None:
+        sizes = Sizes.of(config)
+        if (kind := config.attention_type) not in {"block_sparse", "original_full"}:
             raise unsupported("attention_type", kind, "block_sparse and original_full")
         if not config.use_bias:
             raise unsupported("use_bias", False, "true")
@@ -62,8 +58,10 @@ class Model(Encoder):
 
         super().__init__(config, sizes, block if kind == "block_sparse" else None)
         if self.task == "question-answering":
-            raise unsupported("architectures", config.architectures[0], "BigBird's other heads")
+            raise unsupported(
+                "architectures", required(config.architectures)[0], "BigBird's other heads"
+            )
         self.word_scale = sizes.hidden**0.5 if config.rescale_embeddings else 1.0
 
-    def make_sequence_head(self, config: Any, sizes: Sizes) -> nn.Module:
-        return SequenceHead(sizes.hidden, config.num_labels, activation(config, "hidden_act"))
+    def pooler_activation(self, config: PreTrainedConfig) -> Activation:
+        return torch_activation(config, "hidden_act")

@@ -1,7 +1,5 @@
 """BLOOM: no position embeddings. ALiBi lowers each score in proportion to its distance."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from transformers import BloomConfig
@@ -10,7 +8,7 @@ from edgellm import ops
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.mlp import PlainMlp
-from edgellm.models.layers.weighted import Linear, RowsOf, logits, table_and_head
+from edgellm.models.layers.weighted import Linear, RowsOf, logits, register_computed, table_and_head
 from edgellm.models.step import Step, select
 from edgellm.models.unsupported import unsupported
 
@@ -18,10 +16,10 @@ _CONTEXT = 8192  # four times the trained length; the config gives none
 
 
 class Alibi(nn.Module):
-    """A bucket for each distance, and each head's gain for each bucket."""
+    """A bucket for each distance, and each head's bias for each bucket."""
 
     buckets: Tensor
-    gains: Tensor
+    gains: Tensor  # the bias, under the name that released bundles have for it
 
     def __init__(self, heads: int) -> None:
         super().__init__()
@@ -30,30 +28,28 @@ class Alibi(nn.Module):
         steps = [*range(2, 2 * power + 1, 2), *range(1, 2 * (heads - power), 2)]
         slopes = 2 ** (torch.tensor(steps, device="cpu") * -4 / power)
         distances = torch.arange(1.0 - _CONTEXT, _CONTEXT, device="cpu").clamp(min=0)
-        gains = (-slopes[:, None] * distances[-_CONTEXT:]).view(1, -1)
-        self.computed = {"buckets": distances, "gains": gains}
-        for name, values in self.computed.items():
-            self.register_buffer(name, torch.empty(values.shape))
+        bias = (-slopes[:, None] * distances[-_CONTEXT:]).view(1, -1)
+        register_computed(self, buckets=distances, gains=bias)
 
 
 class Attention(nn.Module):
-    def __init__(self, config: Any, layer: int) -> None:
+    def __init__(self, config: BloomConfig, layer: int) -> None:
         super().__init__()
-        hidden, heads, size = config.hidden_size, config.n_head, config.hidden_size // config.n_head
+        hidden, heads = config.hidden_size, config.n_head
+        size = hidden // heads
         # The checkpoint has each head's Q, K and V together.
         order = [((3 * head + part) * size, size) for part in range(3) for head in range(heads)]
         self.qkv = RowsOf("query_key_value", 3 * hidden, hidden, order, bias=True)
-        self.dense, self.cache = Linear(hidden, hidden, bias=True), KvCache(layer, heads, size)
+        self.dense = Linear(hidden, hidden, bias=True)
+        self.cache = KvCache(layer, heads, size)
 
     def forward(self, x: Tensor, step: Step, alibi: Alibi) -> Tensor:
-        q, k, v = ops.split(self.qkv(x), [x.shape[1]] * 3)
-        self.cache.store(k, v, step)
-        scale, relative = self.cache.head_size**-0.5, (alibi.buckets, alibi.gains)
-        return self.dense(self.cache.attend(q, step, scale, relative=relative))
+        qkv = ops.split(self.qkv(x), [x.shape[1]] * 3)
+        return self.dense(self.cache(qkv, step, bias=(alibi.buckets, alibi.gains)))
 
 
 class Block(nn.Module):
-    def __init__(self, config: Any, layer: int) -> None:
+    def __init__(self, config: BloomConfig, layer: int) -> None:
         super().__init__()
         hidden, epsilon = config.hidden_size, config.layer_norm_epsilon
         self.input_layernorm = nn.LayerNorm(hidden, epsilon)
@@ -78,26 +74,23 @@ class Model(LanguageModel):
         (r"\.mlp\.down\.", ".mlp.dense_4h_to_h."),
     )
 
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: BloomConfig) -> None:
         super().__init__()
         hidden, epsilon = config.hidden_size, config.layer_norm_epsilon
         if hidden % config.n_head:
             raise unsupported("n_head", config.n_head, f"divisors of {hidden}")
         if config.slow_but_exact and config.pretraining_tp > 1:  # transformers then drops biases
             raise unsupported("slow_but_exact", True, "false")
-        self.vocab_size, self.context = config.vocab_size, _CONTEXT
-        self.word_embeddings, self.lm_head = table_and_head(
-            config.vocab_size, hidden, config.tie_word_embeddings
-        )
-        self.word_embeddings_layernorm, self.alibi = (
-            nn.LayerNorm(hidden, epsilon),
-            Alibi(config.n_head),
-        )
+        self.context = _CONTEXT
+        tied = config.tie_word_embeddings
+        self.word_embeddings, self.lm_head = table_and_head(config.vocab_size, hidden, tied)
+        self.word_embeddings_layernorm = nn.LayerNorm(hidden, epsilon)
+        self.alibi = Alibi(config.n_head)
         self.h = nn.ModuleList(Block(config, layer) for layer in range(config.n_layer))
         self.ln_f = nn.LayerNorm(hidden, epsilon)
 
-    def forward(self, ids: Tensor, step: Step, wanted: Tensor) -> Tensor:
-        x = self.word_embeddings_layernorm(self.word_embeddings(ids))
+    def forward(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
+        x = self.word_embeddings_layernorm(self.input_embeddings(ids, step))
         for block in self.h:
             x = block(x, step, self.alibi)
-        return logits(self.ln_f(select(x, wanted)), self.word_embeddings, self.lm_head)
+        return logits(self.ln_f(select(x, logit_indices)), self.word_embeddings, self.lm_head)

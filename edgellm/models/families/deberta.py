@@ -17,7 +17,7 @@ from edgellm.models.layers.encoder import EncoderBlock, Sizes
 from edgellm.models.layers.weighted import Linear, Piece
 
 
-class HeadByHead(Linear):
+class InterleavedQkv(Linear):
     def __init__(self, name: str, hidden: int, heads: int) -> None:
         super().__init__(hidden, dict.fromkeys("qkv", hidden), bias=True)
         self.name, self.heads = name, heads
@@ -40,10 +40,10 @@ class Model(Deberta):
     def __init__(self, config: DebertaConfig) -> None:
         def block(sizes: Sizes, layer: int) -> nn.Module:
             name = f"encoder.layer.{layer}.attention.self"
-            projections = ((f"{name}.pos_proj", False), (f"{name}.pos_q_proj", True))
+            projections = [(f"{name}.pos_proj", False), (f"{name}.pos_q_proj", True)]
             rows = 2 * relative_positions(config)
             attention = DisentangledAttention(config, distances(config), rows, projections)
-            attention.qkv = HeadByHead(name, sizes.hidden, sizes.heads)
+            attention.qkv = InterleavedQkv(name, sizes.hidden, sizes.heads)
             return EncoderBlock(sizes, attention)
 
         super().__init__(config, block)

@@ -1,7 +1,5 @@
 """DeBERTa 2 and 3: distances in log buckets, and an optional convolution beside the first layer."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -16,7 +14,7 @@ from edgellm.models.layers.disentangled import (
     relative_positions,
 )
 from edgellm.models.layers.encoder import EncoderBlock, Sizes
-from edgellm.models.layers.mlp import activation
+from edgellm.models.layers.mlp import torch_activation
 from edgellm.models.layers.weighted import parameter
 from edgellm.models.step import Step
 from edgellm.models.unsupported import unsupported
@@ -31,7 +29,7 @@ _NAMES = {
 
 
 class Convolution(nn.Module):
-    """Centred on each token, and blind to the texts beside its own."""
+    """Centred on each token, and blind to the texts that are packed beside it."""
 
     def __init__(self, hidden: int, width: int, groups: int) -> None:
         super().__init__()
@@ -48,22 +46,19 @@ class Convolution(nn.Module):
             inside = ((place >= 0) & (place < step.spans)).float()[:, None]
             shifted = padded[tap : tap - 2 * self.reach or None] * inside
             by_group = shifted.unflatten(1, (self.groups, -1)).transpose(0, 1)
-            y = y + (by_group @ weight.unflatten(0, (self.groups, -1)).mT).transpose(0, 1).flatten(
-                1
-            )
+            convolved = by_group @ weight.unflatten(0, (self.groups, -1)).mT
+            y = y + convolved.transpose(0, 1).flatten(1)
         return y
 
 
 class ConvolvedBlock(EncoderBlock):
-    def __init__(self, config: Any, sizes: Sizes, attention: nn.Module) -> None:
+    def __init__(self, config: DebertaV2Config, sizes: Sizes, attention: nn.Module) -> None:
         super().__init__(sizes, attention)
         groups = getattr(config, "conv_groups", 1)
-        self.conv, self.conv_norm = (
-            Convolution(sizes.hidden, config.conv_kernel_size, groups),
-            sizes.norm(),
-        )
+        self.conv = Convolution(sizes.hidden, config.conv_kernel_size, groups)
+        self.conv_norm = sizes.norm()
         plain = getattr(config, "conv_act", "tanh") == "tanh"
-        self.activate = torch.tanh if plain else activation(config, "conv_act")
+        self.activate = torch.tanh if plain else torch_activation(config, "conv_act")
 
     def forward(self, x: Tensor, step: Step) -> Tensor:
         return self.conv_norm(super().forward(x, step) + self.activate(self.conv(x, step)))
@@ -72,9 +67,8 @@ class ConvolvedBlock(EncoderBlock):
 def _log_buckets(distance: Tensor, count: int, farthest: int) -> Tensor:
     """Exact up to half the count, and then in equal ratios up to `farthest`."""
     near = count // 2
-    ratios = (distance.abs() / near).clamp(min=1).log() / distance.new_tensor(
-        (farthest - 1) / near, dtype=torch.float32
-    ).log()
+    widest = distance.new_tensor((farthest - 1) / near, dtype=torch.float32)
+    ratios = (distance.abs() / near).clamp(min=1).log() / widest.log()
     far = ((ratios * (near - 1)).ceil() + near) * distance.sign()
     return torch.where(distance.abs() <= near, distance, far)
 
@@ -89,13 +83,12 @@ class Model(Deberta):
         buckets, span = distances(config), relative_positions(config)
         if (count := getattr(config, "position_buckets", -1)) > 0:
             buckets, span = _log_buckets(buckets, count, span), count
-        normed = "layer_norm" in getattr(config, "norm_rel_ebd", "none").lower()
-        own = "" if getattr(config, "share_att_key", False) else "pos_"
+        prefix = "" if getattr(config, "share_att_key", False) else "pos_"
 
         def block(sizes: Sizes, layer: int) -> nn.Module:
-            name = f"encoder.layer.{layer}.attention.self.{own}"
-            projections = ((f"{name}key_proj", True), (f"{name}query_proj", True))
-            attention = DisentangledAttention(config, buckets, 2 * span, projections, normed)
+            name = f"encoder.layer.{layer}.attention.self.{prefix}"
+            projections = [(f"{name}key_proj", True), (f"{name}query_proj", True)]
+            attention = DisentangledAttention(config, buckets, 2 * span, projections)
             if layer == 0 and getattr(config, "conv_kernel_size", 0) > 0:
                 return ConvolvedBlock(config, sizes, attention)
             return EncoderBlock(sizes, attention)

@@ -3,21 +3,28 @@
 The modules take the published checkpoint's names, which are not those of transformers.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import DeepseekV4Config
+from transformers import DeepseekV4Config as Config
 
 from edgellm import ops
+from edgellm.models.config import required
 from edgellm.models.language_model import LanguageModel
-from edgellm.models.layers.experts import Experts, check_top, shares_of
-from edgellm.models.layers.mlp import kernel_activation
-from edgellm.models.layers.rope import Angles, Rope, ropes_by_kind, turn_neighbours
-from edgellm.models.layers.sparse import Attended, Cells, attend, joined, latest
+from edgellm.models.layers.decoder import partial_rope
+from edgellm.models.layers.experts import Experts, checked_top_k, normalized_scores
+from edgellm.models.layers.mlp import Activation, activation
+from edgellm.models.layers.rope import Angles, Rope, Ropes, rotate_interleaved
+from edgellm.models.layers.sparse import (
+    Attended,
+    CacheTensor,
+    attend,
+    merge_attention,
+    window_run,
+)
 from edgellm.models.layers.weighted import (
     Linear,
     RmsNorm,
@@ -33,16 +40,13 @@ _SLIDING, _INDEXED = "sliding_attention", "compressed_sparse_attention"
 
 
 def _sqrt_softplus(x: Tensor) -> Tensor:
-    """By a series where it is small: ONNX Runtime loses those digits, and the shares need them."""
+    """By a series where it is small: ONNX Runtime loses those digits, and routing needs them."""
     small = x.clamp(max=-4).exp()
     series = small * (1 - small * (1 / 2 - small / 3))
     return torch.where(x < -4, series, functional.softplus(x)).sqrt()
 
 
-_SCORES: dict[str, Callable[[Tensor], Tensor]] = {
-    "sqrtsoftplus": _sqrt_softplus,
-    "sigmoid": torch.sigmoid,
-}
+_SCORES: dict[str, Activation] = {"sqrtsoftplus": _sqrt_softplus, "sigmoid": torch.sigmoid}
 
 
 def _groups_before(positions: Tensor, rate: int) -> Tensor:
@@ -55,79 +59,73 @@ class Compressor(nn.Module):
     With `overlap`, the first half of a token's channels goes to the next group's entry.
     """
 
-    def __init__(self, config: Any, name: str, size: int, rate: int, *, overlap: bool) -> None:
+    def __init__(self, config: Config, name: str, size: int, rate: int, *, overlap: bool) -> None:
         super().__init__()
-        self.rate, self.overlap, width = rate, overlap, size * (1 + overlap)
+        self.rate, self.overlap = rate, overlap
+        width = size * (1 + overlap)
         self.pair = Linear(config.hidden_size, {"wkv": width, "wgate": width}, sensitive=True)
-        self.ape, self.norm = parameter(rate, width), RmsNorm(size, config.rms_norm_eps)
+        self.ape = parameter(rate, width)
+        self.norm = RmsNorm(size, config.rms_norm_eps)
         # A pool is attention with a head for each channel, whose keys are the gates.
         self.values, self.gates = (
-            Cells(f"{name}.{part}", width, 1, window=rate * (1 + overlap), exact=True)
+            CacheTensor(f"{name}.{part}", width, 1, window=rate * (1 + overlap), exact=True)
             for part in ("values", "gates")
         )
-        self.entries = Cells(name, 1, size, stride=rate)
+        self.entries = CacheTensor(name, 1, size, stride=rate)
 
     def forward(self, x: Tensor, step: Step, rope: Rope) -> Tensor:
         """Gives the cache of entries."""
-        rate, (values, gates) = self.rate, ops.split(self.pair(x), self.pair.parts.values())
+        rate = self.rate
+        values, gates = self.pair.split(x)
         group = _groups_before(step.positions, rate)
         first, count = group * rate, (_groups_before(step.positions + 1, rate) - group) * rate
         gates = gates + self.ape.index_select(0, step.positions - first)
         runs = [((first - rate).clamp(min=0), count * group.clamp(max=1))] * self.overlap
-        firsts, counts = (
-            torch.stack(p, 1)[:, :, None] for p in zip(*runs, (first, count), strict=True)
-        )
-        tails = (self.gates(gates, step), self.values(values, step))
-        pools = ops.sparse_attention(
-            torch.ones_like(gates), *tails, step.slots, firsts, counts, None, 1.0, 1
-        )
+        runs.append((first, count))
+        starts, lengths = (torch.stack(part, 1)[:, :, None] for part in zip(*runs, strict=True))
+        cache = (self.gates(gates, step), self.values(values, step), step.slots)
+        pools = ops.sparse_attention(torch.ones_like(gates), *cache, starts, lengths, None, 1.0, 1)
         halves = (ops.split(part, [self.entries.size] * (1 + self.overlap)) for part in pools)
-        entry = self.norm(joined([Attended(*half) for half in zip(*halves, strict=True)]))
+        entry = self.norm(merge_attention([Attended(*half) for half in zip(*halves, strict=True)]))
         angles = rope(replace(step, positions=first))
-        return self.entries(turn_neighbours(entry, angles, self.entries.size), step)
+        return self.entries(rotate_interleaved(entry, angles, self.entries.size), step)
 
 
 class Indexer(nn.Module):
-    def __init__(self, config: Any, layer: int, rate: int) -> None:
+    def __init__(self, config: Config, layer: int, rate: int) -> None:
         super().__init__()
-        heads, self.size, self.top = config.index_n_heads, config.index_head_dim, config.index_topk
+        heads, self.size = config.index_n_heads, config.index_head_dim
+        self.top_k = config.index_topk
         self.compressor = Compressor(config, f"index.{layer}", self.size, rate, overlap=True)
         self.wq_b = Linear(config.q_lora_rank, heads * self.size)
         self.weights_proj = Linear(config.hidden_size, heads, sensitive=True)
 
-    def forward(self, x: Tensor, low_q: Tensor, step: Step, rope: Rope, angles: Angles) -> Tensor:
+    def forward(
+        self, x: Tensor, q_latent: Tensor, step: Step, rope: Rope, angles: Angles
+    ) -> Tensor:
         """The entries that each token reads. A scale would not change the choice."""
-        keys, q = (
-            self.compressor(x, step, rope),
-            turn_neighbours(self.wq_b(low_q), angles, self.size),
-        )
+        keys = self.compressor(x, step, rope)
+        q = rotate_interleaved(self.wq_b(q_latent), angles, self.size)
         complete = _groups_before(step.positions + 1, self.compressor.rate)
-        return ops.top_cells(q, self.weights_proj(x), keys, step.slots, complete, self.top)
+        return ops.top_cells(q, self.weights_proj(x), keys, step.slots, complete, self.top_k)
 
 
 class Attention(nn.Module):
     """One vector is both key and value, for every head."""
 
-    def __init__(self, config: Any, layer: int) -> None:
+    def __init__(self, config: Config, layer: int) -> None:
         super().__init__()
-        hidden, heads, kind = (
-            config.hidden_size,
-            config.num_attention_heads,
-            config.layer_types[layer],
-        )
-        self.size, self.window, epsilon = (
-            config.head_dim,
-            config.sliding_window,
-            config.rms_norm_eps,
-        )
-        self.wq_a, self.q_norm = (
-            Linear(hidden, config.q_lora_rank),
-            RmsNorm(config.q_lora_rank, epsilon),
-        )
+        hidden, heads = config.hidden_size, config.num_attention_heads
+        epsilon = config.rms_norm_eps
+        self.size = config.head_dim
+        self.window = config.sliding_window
+        self.wq_a = Linear(hidden, config.q_lora_rank)
+        self.q_norm = RmsNorm(config.q_lora_rank, epsilon)
         self.wq_b = Linear(config.q_lora_rank, heads * self.size)
         self.head_norm = RmsNorm(self.size, epsilon, learned=False)
-        self.wkv, self.kv_norm = Linear(hidden, self.size), RmsNorm(self.size, epsilon)
-        self.recent = Cells(f"recent.{layer}", 1, self.size, window=self.window)
+        self.wkv = Linear(hidden, self.size)
+        self.kv_norm = RmsNorm(self.size, epsilon)
+        self.recent = CacheTensor(f"recent.{layer}", 1, self.size, window=self.window)
         self.attn_sink = parameter(heads)
         groups, rank = config.o_groups, config.o_lora_rank
         self.wo_a = nn.ModuleList(
@@ -136,90 +134,85 @@ class Attention(nn.Module):
         )
         self.wo_b = Linear(groups * rank, hidden)
         self.compressor = self.indexer = None
-        if kind != _SLIDING:
-            rate, indexed = config.compress_rates[kind], kind == _INDEXED
-            self.compressor = Compressor(
-                config, f"entries.{layer}", self.size, rate, overlap=indexed
-            )
-            self.indexer = Indexer(config, layer, rate) if indexed else None
+        if (kind := required(config.layer_types)[layer]) != _SLIDING:
+            rate = required(config.compress_rates)[kind]
+            name = f"entries.{layer}"
+            self.compressor = Compressor(config, name, self.size, rate, overlap=kind == _INDEXED)
+            self.indexer = Indexer(config, layer, rate) if kind == _INDEXED else None
 
     def forward(self, x: Tensor, step: Step, rope: Rope, angles: Angles) -> Tensor:
-        low_q, scale = self.q_norm(self.wq_a(x)), self.size**-0.5
-        q = turn_neighbours(self.head_norm(self.wq_b(low_q)), angles, self.size)
-        recent = self.recent(turn_neighbours(self.kv_norm(self.wkv(x)), angles, self.size), step)
-        window = [latest(step.positions, self.window)]
-        parts = [attend(q, recent, recent, step.slots, window, scale, self.window)]
+        scale = self.size**-0.5
+        q_latent = self.q_norm(self.wq_a(x))
+        q = rotate_interleaved(self.head_norm(self.wq_b(q_latent)), angles, self.size)
+        recent = self.recent(rotate_interleaved(self.kv_norm(self.wkv(x)), angles, self.size), step)
+        window = [window_run(step.positions, self.window)]
+        parts = [attend(q, (recent, recent, step.slots), window, scale, self.window)]
         if self.compressor:
             entries = self.compressor(x, step, rope)
-            counts = _groups_before(step.positions + 1, self.compressor.rate)[:, None, None]
-            firsts, reach = torch.zeros_like(counts), 0
+            lengths = _groups_before(step.positions + 1, self.compressor.rate)[:, None, None]
+            starts, reach = torch.zeros_like(lengths), 0
             if self.indexer:
-                best, reach = self.indexer(x, low_q, step, rope, angles)[:, None], self.indexer.top
-                firsts, counts = best.clamp(min=0), (best + 1).clamp(max=1)
-            cells = (step.slots, firsts, counts, None, scale, reach)
-            parts.append(Attended(*ops.sparse_attention(q, entries, entries, *cells)))
-        y = joined(parts, self.attn_sink)
-        y = turn_neighbours(y, Angles(angles.cos, -angles.sin), self.size)
+                best = self.indexer(x, q_latent, step, rope, angles)[:, None]
+                reach = self.indexer.top_k
+                starts, lengths = best.clamp(min=0), (best + 1).clamp(max=1)
+            runs = (step.slots, starts, lengths, None, scale, reach)
+            parts.append(Attended(*ops.sparse_attention(q, entries, entries, *runs)))
+        y = merge_attention(parts, self.attn_sink)
+        y = rotate_interleaved(y, Angles(angles.cos, -angles.sin), self.size)
         groups = ops.split(y, [y.shape[1] // len(self.wo_a)] * len(self.wo_a))
-        return self.wo_b(torch.cat([own(g) for own, g in zip(self.wo_a, groups, strict=True)], 1))
+        return self.wo_b(torch.cat([wo(g) for wo, g in zip(self.wo_a, groups, strict=True)], 1))
 
 
 class Router(nn.Module):
-    """In a hash layer, the token's id chooses. The scores give the shares either way."""
+    """In a hash layer, the token's id picks its experts. The scores weight them either way."""
 
     tid2eid: Tensor
     bias: Tensor
 
-    def __init__(self, config: Any, layer: int) -> None:
+    def __init__(self, config: Config, layer: int) -> None:
         super().__init__()
-        count, self.hashed = config.n_routed_experts, config.mlp_layer_types[layer] == "hash_moe"
-        self.top, self.scale = (
-            check_top(config.num_experts_per_tok, count),
-            config.routed_scaling_factor,
-        )
-        self.weight, self.score = parameter(count, config.hidden_size), _SCORES[config.scoring_func]
+        count = config.n_routed_experts
+        self.hashed = required(config.mlp_layer_types)[layer] == "hash_moe"
+        self.top_k = checked_top_k(config.num_experts_per_tok, count)
+        self.scale = config.routed_scaling_factor
+        self.weight = parameter(count, config.hidden_size)
+        self.score = _SCORES[config.scoring_func]
         if self.hashed:
-            self.register_buffer("tid2eid", torch.empty(config.vocab_size, self.top))
+            self.register_buffer("tid2eid", torch.empty(config.vocab_size, self.top_k))
         else:
             self.register_buffer("bias", torch.empty(count))
 
     def forward(self, x: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
         scores = self.score(ops.linear(x, self.weight, None))
         if self.hashed:
-            chosen = self.tid2eid.index_select(0, ids).long()
+            expert_ids = self.tid2eid.index_select(0, ids).long()
         else:
-            chosen = (scores + self.bias).topk(self.top)[1]
-        return chosen, shares_of(scores, chosen) * self.scale
+            expert_ids = (scores + self.bias).topk(self.top_k)[1]
+        return expert_ids, normalized_scores(scores, expert_ids) * self.scale
 
 
 class SparseMlp(nn.Module):
-    def __init__(self, config: Any, layer: int) -> None:
+    def __init__(self, config: Config, layer: int) -> None:
         super().__init__()
-        hidden, inner, self.limit = (
-            config.hidden_size,
-            config.moe_intermediate_size,
-            config.swiglu_limit,
-        )
-        self.kind, self.gate = (
-            kernel_activation("hidden_act", config.hidden_act),
-            Router(config, layer),
-        )
+        hidden, inner = config.hidden_size, config.moe_intermediate_size
+        self.limit = config.swiglu_limit
+        self.kind = activation(config, "hidden_act")
+        self.gate = Router(config, layer)
         self.experts = Experts(config.n_routed_experts, hidden, inner, self.kind, limit=self.limit)
         self.shared_up = Linear(hidden, {"shared_experts.w1": inner, "shared_experts.w3": inner})
         self.shared_down = Linear(inner, {"shared_experts.w2": hidden})
 
     def forward(self, x: Tensor, ids: Tensor) -> Tensor:
-        gate, up = ops.split(self.shared_up(x), self.shared_up.parts.values())
-        shared = ops.activation(gate.clamp(max=self.limit), self.kind) * up.clamp(
-            -self.limit, self.limit
-        )
+        gate, up = self.shared_up.split(x)
+        gate = ops.activation(gate.clamp(max=self.limit), self.kind)
+        shared = gate * up.clamp(-self.limit, self.limit)
         return self.experts(x, *self.gate(x, ids)) + self.shared_down(shared)
 
 
-class Reading(nn.Module):
+class StreamReader(nn.Module):
     """How much of each residual stream a token reads. `more` further outputs follow that."""
 
-    def __init__(self, config: Any, more: int = 0) -> None:
+    def __init__(self, config: Config, more: int = 0) -> None:
         super().__init__()
         self.streams, self.epsilon = config.hc_mult, config.hc_eps
         width = self.streams * config.hidden_size
@@ -229,24 +222,25 @@ class Reading(nn.Module):
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """What was read, and all outputs before their scale and base."""
-        outputs, own = ops.linear(self.norm(x), self.fn, None), slice(self.streams)
-        shares = (outputs[:, own] * self.scale[0] + self.base[own]).sigmoid() + self.epsilon
-        return (x.unflatten(1, (self.streams, -1)) * shares[:, :, None]).sum(1), outputs
+        outputs = ops.linear(self.norm(x), self.fn, None)
+        reads = slice(self.streams)
+        weights = (outputs[:, reads] * self.scale[0] + self.base[reads]).sigmoid() + self.epsilon
+        return (x.unflatten(1, (self.streams, -1)) * weights[:, :, None]).sum(1), outputs
 
 
-class HyperConnection(Reading):
+class HyperConnection(StreamReader):
     """mHC: a sublayer also writes to each stream by a weight, and the streams mix."""
 
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: Config) -> None:
         super().__init__(config, (1 + config.hc_mult) * config.hc_mult)
-        self.rounds = config.hc_sinkhorn_iters
+        self.iterations = config.hc_sinkhorn_iters
 
     def write(self, x: Tensor, y: Tensor, outputs: Tensor) -> Tensor:
         count = self.streams
         writes, mixes = slice(count, 2 * count), slice(2 * count, None)
         weights = 2 * (outputs[:, writes] * self.scale[1] + self.base[writes]).sigmoid()
         mixing = (outputs[:, mixes] * self.scale[2] + self.base[mixes]).unflatten(1, (count, count))
-        mixing = ops.sinkhorn(mixing, self.rounds, self.epsilon)
+        mixing = ops.sinkhorn(mixing, self.iterations, self.epsilon)
         mixed = mixing.mT.bmm(x.unflatten(1, (count, -1)))
         return (mixed + weights[:, :, None] * y[:, None]).flatten(1)
 
@@ -254,7 +248,7 @@ class HyperConnection(Reading):
 class Block(nn.Module):
     """It takes the streams side by side."""
 
-    def __init__(self, config: Any, layer: int) -> None:
+    def __init__(self, config: Config, layer: int) -> None:
         super().__init__()
         self.hc_attn, self.hc_ffn = HyperConnection(config), HyperConnection(config)
         self.attn_norm = RmsNorm(config.hidden_size, config.rms_norm_eps)
@@ -269,9 +263,11 @@ class Block(nn.Module):
 
 
 class Model(LanguageModel):
-    config_class = DeepseekV4Config
+    config_class = Config
     table_name, head_name = "embed.weight", "head.weight"
-    unused_keys, integer_keys, reads_fp8 = r"(.*\.)?mtp\..*", r".*\.tid2eid", True
+    unused_keys = r"(.*\.)?mtp\..*"
+    integer_keys = r".*\.tid2eid"
+    reads_fp8 = True
     key_renames = (
         (r"(hc_attn|hc_ffn|hc_head)\.", r"\1_"),
         (r"\.gate_proj\.", ".w1."),
@@ -283,7 +279,7 @@ class Model(LanguageModel):
         (r"\.attn\.kv_norm\.", ".attn.norm."),
     )
 
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: Config) -> None:
         super().__init__()
         refuse_options(config, "attention_bias", "mlp_bias")
         fixed = {"num_key_value_heads": 1, "n_shared_experts": 1, "norm_topk_prob": True}
@@ -292,18 +288,18 @@ class Model(LanguageModel):
                 raise unsupported(name, getattr(config, name), value)
         if config.scoring_func not in _SCORES:
             raise unsupported("scoring_func", config.scoring_func, ", ".join(_SCORES))
-        self.vocab_size, self.context = config.vocab_size, config.max_position_embeddings
-        self.embed, self.head = table_and_head(
-            config.vocab_size, config.hidden_size, config.tie_word_embeddings
-        )
-        self.kinds = ["main" if kind == _SLIDING else "compress" for kind in config.layer_types]
+        self.context = config.max_position_embeddings
+        tied = config.tie_word_embeddings
+        self.embed, self.head = table_and_head(config.vocab_size, config.hidden_size, tied)
+        kinds = ["main" if t == _SLIDING else "compress" for t in required(config.layer_types)]
         self.layers = nn.ModuleList(Block(config, i) for i in range(config.num_hidden_layers))
-        self.ropes, self.hc_head = ropes_by_kind(config, self.kinds), Reading(config)
+        self.ropes = Ropes(kinds, partial(partial_rope, config))
+        self.hc_head = StreamReader(config)
         self.norm = RmsNorm(config.hidden_size, config.rms_norm_eps)
 
-    def forward(self, ids: Tensor, step: Step, wanted: Tensor) -> Tensor:
-        x = torch.cat([self.embed(ids)] * self.hc_head.streams, dim=1)
-        angles = {kind: rope(step) for kind, rope in self.ropes.items()}
-        for layer, kind in zip(self.layers, self.kinds, strict=True):
-            x = layer(x, step, self.ropes[kind], angles[kind], ids)
-        return logits(self.norm(self.hc_head(select(x, wanted))[0]), self.embed, self.head)
+    def forward(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
+        x = torch.cat([self.input_embeddings(ids, step)] * self.hc_head.streams, dim=1)
+        by_layer = zip(self.layers, self.ropes.layer_types, self.ropes(step), strict=True)
+        for layer, kind, angles in by_layer:
+            x = layer(x, step, self.ropes[kind], angles, ids)
+        return logits(self.norm(self.hc_head(select(x, logit_indices))[0]), self.embed, self.head)

@@ -1,15 +1,11 @@
 """DistilBERT: no token types, and other names."""
 
-from typing import Any
-
 import torch
-from torch import nn
-from transformers import DistilBertConfig
+from transformers import DistilBertConfig, PreTrainedConfig
 
 from edgellm.models.language_model import renames
 from edgellm.models.layers.encoder import BERT_NAMES, Encoder, Sizes
-from edgellm.models.layers.heads import SequenceHead
-from edgellm.models.layers.mlp import kernel_activation
+from edgellm.models.layers.mlp import Activation, activation
 
 _NAMES = {
     "layers.N.attention.q": "transformer.layer.N.attention.q_lin",
@@ -41,12 +37,12 @@ class Model(Encoder):
             layers=config.n_layers,
             heads=config.n_heads,
             inner=config.hidden_dim,
-            activation=kernel_activation("activation", config.activation),
+            activation=activation(config, "activation"),
             epsilon=1e-12,
             embedding=config.dim,
             types=0,
         )
         super().__init__(config, sizes)
 
-    def make_sequence_head(self, config: Any, sizes: Sizes) -> nn.Module:
-        return SequenceHead(sizes.hidden, config.num_labels, torch.relu)
+    def pooler_activation(self, config: PreTrainedConfig) -> Activation:
+        return torch.relu

@@ -9,6 +9,7 @@ from edgellm.models.language_model import renames
 from edgellm.models.layers.encoder import BERT_NAMES, Encoder, Sizes
 from edgellm.models.layers.heads import Dense
 
+_ENCODERS = ("QuestionEncoder", "ContextEncoder")
 _NAMES = {ours: f"bert_model.{theirs}" for ours, theirs in BERT_NAMES.items()}
 
 
@@ -16,10 +17,7 @@ class Model(Encoder):
     config_class = DPRConfig
     key_prefixes = ("question_encoder.", "ctx_encoder.", "")
     key_renames = renames(_NAMES | {"embedding_head": "encode_proj"})
-    tasks: ClassVar[dict[str, Task]] = {
-        "QuestionEncoder": "embedding",
-        "ContextEncoder": "embedding",
-    }
+    tasks: ClassVar[dict[str, Task]] = dict.fromkeys(_ENCODERS, "embedding")
     pooling = ("head",)
 
     def __init__(self, config: DPRConfig) -> None:

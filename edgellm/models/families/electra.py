@@ -1,17 +1,17 @@
 """ELECTRA: its embeddings may be narrower than its layers."""
 
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import ElectraConfig
+from transformers import ElectraConfig, PreTrainedConfig
 
 from edgellm import ops
 from edgellm.bundle.manifest import Task
 from edgellm.models.language_model import renames
 from edgellm.models.layers.encoder import BERT_NAMES, Encoder, Sizes
-from edgellm.models.layers.heads import SequenceHead
+from edgellm.models.layers.mlp import Activation
 from edgellm.models.layers.weighted import Linear
 from edgellm.models.step import Step
 
@@ -31,19 +31,17 @@ class Model(Encoder):
     key_prefixes = ("electra.", "")
     key_renames = renames(BERT_NAMES | _NAMES)
     unused_keys = rf"{Encoder.unused_keys}|(discriminator|generator)_.*|.*embeddings_project\..*"
-    # A discriminator's own head serves only its training.
+    # A discriminator's head serves only its training.
     tasks: ClassVar[dict[str, Task]] = {"ForPreTraining": "embedding"}
+    masked_activation = ops.GELU
 
     def __init__(self, config: ElectraConfig) -> None:
         narrow, hidden = config.embedding_size, config.hidden_size
         super().__init__(config, replace(Sizes.of(config), embedding=narrow))
         self.project = Linear(narrow, hidden, bias=True) if narrow != hidden else nn.Identity()
 
-    def make_sequence_head(self, config: Any, sizes: Sizes) -> nn.Module:
-        return SequenceHead(sizes.hidden, config.num_labels, functional.gelu)
-
-    def masked_gate(self, sizes: Sizes) -> int:
-        return ops.GELU
+    def pooler_activation(self, config: PreTrainedConfig) -> Activation:
+        return functional.gelu
 
     def embed(self, ids: Tensor, step: Step) -> Tensor:
         return self.project(super().embed(ids, step))

@@ -1,6 +1,6 @@
-"""GLaM: experts in every other layer, and a bias by distance in each.
+"""GLaM: experts in every other layer, and a relative position bias in each.
 
-Either each token takes two experts, or each expert takes its best tokens of a feed. No checkpoint
+Either each token takes two experts, or each expert takes its best tokens of a chunk. No checkpoint
 is public, so docs/layouts.md defines one.
 """
 
@@ -9,22 +9,21 @@ from typing import Annotated, ClassVar, Literal
 import torch
 from msgspec import Meta
 from torch import Tensor, nn
-from torch.nn import functional
 
 from edgellm import ops
 from edgellm.bundle.records import Size
+from edgellm.models.config import FamilyConfig, Layers
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.attention import KvCache
-from edgellm.models.layers.distances import DistanceBias
+from edgellm.models.layers.chunks import chunk_numbers, chunk_sums
 from edgellm.models.layers.experts import PlainExperts, Router
-from edgellm.models.layers.feeds import feed_numbers, feed_sums
 from edgellm.models.layers.mlp import GatedMlp
+from edgellm.models.layers.relative_bias import RelativePositionBias
 from edgellm.models.layers.weighted import Linear, RmsNorm, logits, table_and_head
-from edgellm.models.own_config import Layers, OwnConfig
 from edgellm.models.step import Step, select
 
 
-class Config(OwnConfig, frozen=True, kw_only=True):
+class Config(FamilyConfig, frozen=True, kw_only=True):
     model_type: ClassVar[str] = "glam"
 
     vocab_size: Size
@@ -46,19 +45,15 @@ class Config(OwnConfig, frozen=True, kw_only=True):
 class Attention(nn.Module):
     def __init__(self, config: Config, layer: int) -> None:
         super().__init__()
-        width, parts = config.num_heads * config.head_dim, ["q_proj", "k_proj", "v_proj"]
-        self.qkv_proj = Linear(config.hidden_size, dict.fromkeys(parts, width))
+        width = config.num_heads * config.head_dim
+        parts = dict.fromkeys(["q_proj", "k_proj", "v_proj"], width)
+        self.qkv_proj = Linear(config.hidden_size, parts)
         self.o_proj = Linear(width, config.hidden_size)
-        self.relative_bias = DistanceBias(config, both_ways=False)
-        self.cache, self.scale = (
-            KvCache(layer, config.num_heads, config.head_dim),
-            config.head_dim**-0.5,
-        )
+        self.relative_bias = RelativePositionBias(config, bidirectional=False)
+        self.cache = KvCache(layer, config.num_heads, config.head_dim)
 
     def forward(self, x: Tensor, step: Step) -> Tensor:
-        q, k, v = ops.split(self.qkv_proj(x), self.qkv_proj.parts.values())
-        self.cache.store(k, v, step)
-        return self.o_proj(self.cache.attend(q, step, self.scale, relative=self.relative_bias()))
+        return self.o_proj(self.cache(self.qkv_proj.split(x), step, bias=self.relative_bias()))
 
 
 class SparseMlp(nn.Module):
@@ -72,14 +67,15 @@ class SparseMlp(nn.Module):
     def forward(self, x: Tensor, step: Step) -> Tensor:
         if self.capacity is None:
             return self.experts(x, *self.router(x))
-        # Every token lists every expert, and the kernels pass over a share of zero.
+        # Every token lists every expert, and the kernels skip a routing weight of zero.
         scores = ops.linear(x, self.router.weight, None).softmax(1)
-        count, feeds = scores.shape[1], feed_numbers(step.slots, step.lengths)
-        earlier, tokens = feed_sums(torch.ones_like(feeds)[:, None], feeds)
-        ranks = _ranks(_ranks(-scores) + feeds[:, None] * x.shape[0]) - earlier
+        count = scores.shape[1]
+        chunks = chunk_numbers(step.slots, step.lengths)
+        earlier, tokens = chunk_sums(torch.ones_like(chunks)[:, None], chunks)
+        ranks = _ranks(_ranks(-scores) + chunks[:, None] * x.shape[0]) - earlier
         taken = ranks * count < tokens * self.capacity
-        everyone = torch.arange(count, device=x.device).expand_as(ranks)
-        return self.experts(x, everyone, scores * taken)
+        expert_ids = torch.arange(count, device=x.device).expand_as(ranks)
+        return self.experts(x, expert_ids, scores * taken)
 
 
 def _ranks(x: Tensor) -> Tensor:
@@ -90,14 +86,12 @@ def _ranks(x: Tensor) -> Tensor:
 class Block(nn.Module):
     def __init__(self, config: Config, layer: int) -> None:
         super().__init__()
-        hidden, self.sparse = config.hidden_size, layer % 2 == 1
+        hidden, inner = config.hidden_size, config.intermediate_size
+        self.sparse = layer % 2 == 1
         self.attention_norm = RmsNorm(hidden, config.rms_norm_eps)
-        self.attention, self.mlp_norm = (
-            Attention(config, layer),
-            RmsNorm(hidden, config.rms_norm_eps),
-        )
-        inner = config.intermediate_size
-        self.mlp = SparseMlp(config) if self.sparse else GatedMlp(hidden, inner, functional.gelu)
+        self.attention = Attention(config, layer)
+        self.mlp_norm = RmsNorm(hidden, config.rms_norm_eps)
+        self.mlp = SparseMlp(config) if self.sparse else GatedMlp(hidden, inner, ops.GELU)
 
     def forward(self, x: Tensor, step: Step) -> Tensor:
         x = x + self.attention(self.attention_norm(x), step)
@@ -109,16 +103,17 @@ class Model(LanguageModel):
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        self.vocab_size, self.context = config.vocab_size, config.max_position_embeddings
-        self.whole_feeds = config.routing == "expert-choice"
+        self.context = config.max_position_embeddings
+        self.chunk_dependent = config.routing == "expert-choice"
+        tied = config.tie_word_embeddings
         self.embed_tokens, self.lm_head = table_and_head(
-            config.vocab_size, config.hidden_size, config.tie_word_embeddings
+            config.vocab_size, config.hidden_size, tied
         )
         self.layers = nn.ModuleList(Block(config, i) for i in range(config.num_hidden_layers))
         self.norm = RmsNorm(config.hidden_size, config.rms_norm_eps)
 
-    def forward(self, ids: Tensor, step: Step, wanted: Tensor) -> Tensor:
-        x = self.embed_tokens(ids)
+    def forward(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
+        x = self.input_embeddings(ids, step)
         for layer in self.layers:
             x = layer(x, step)
-        return logits(self.norm(select(x, wanted)), self.embed_tokens, self.lm_head)
+        return logits(self.norm(select(x, logit_indices)), self.embed_tokens, self.lm_head)

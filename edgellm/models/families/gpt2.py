@@ -6,9 +6,9 @@ from transformers import GPT2Config
 from edgellm import ops
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.attention import KvCache
-from edgellm.models.layers.mlp import activation
+from edgellm.models.layers.mlp import torch_activation
 from edgellm.models.layers.weighted import Embedding, Linear, logits, table_and_head
-from edgellm.models.step import Step
+from edgellm.models.step import Step, select
 from edgellm.models.unsupported import refuse_options, unsupported
 
 
@@ -23,14 +23,12 @@ class Attention(nn.Module):
         self.c_attn = _projection(hidden, 3 * hidden)
         self.c_proj = _projection(hidden, hidden)
         self.cache = KvCache(layer, config.n_head, size)
-        self.scale = size**-0.5 if config.scale_attn_weights else 1.0
+        self.cache.scale = size**-0.5 if config.scale_attn_weights else 1.0
         if config.scale_attn_by_inverse_layer_idx:
-            self.scale /= layer + 1
+            self.cache.scale /= layer + 1
 
     def forward(self, x: Tensor, step: Step) -> Tensor:
-        q, k, v = ops.split(self.c_attn(x), [x.shape[1]] * 3)
-        self.cache.store(k, v, step)
-        return self.c_proj(self.cache.attend(q, step, self.scale))
+        return self.c_proj(self.cache(ops.split(self.c_attn(x), [x.shape[1]] * 3), step))
 
 
 class Mlp(nn.Module):
@@ -39,7 +37,7 @@ class Mlp(nn.Module):
         inner = config.n_inner or 4 * config.n_embd
         self.c_fc = _projection(config.n_embd, inner)
         self.c_proj = _projection(inner, config.n_embd)
-        self.activate = activation(config, "activation_function")
+        self.activate = torch_activation(config, "activation_function")
 
     def forward(self, x: Tensor) -> Tensor:
         return self.c_proj(self.activate(self.c_fc(x)))
@@ -70,16 +68,15 @@ class Model(LanguageModel):
         refuse_options(config, "add_cross_attention")
         if config.n_embd % config.n_head:
             raise unsupported("n_head", config.n_head, f"divisors of {config.n_embd}")
-        self.vocab_size, self.context = config.vocab_size, config.n_positions
-        self.wte, self.lm_head = table_and_head(
-            config.vocab_size, config.n_embd, config.tie_word_embeddings
-        )
+        self.context = config.n_positions
+        tied = config.tie_word_embeddings
+        self.wte, self.lm_head = table_and_head(config.vocab_size, config.n_embd, tied)
         self.wpe = Embedding(config.n_positions, config.n_embd, sensitive=True)
         self.h = nn.ModuleList(Block(config, layer) for layer in range(config.n_layer))
         self.ln_f = nn.LayerNorm(config.n_embd, config.layer_norm_epsilon)
 
-    def forward(self, ids: Tensor, step: Step, wanted: Tensor) -> Tensor:
-        x = self.wte(ids) + self.wpe(step.positions)
+    def forward(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
+        x = self.input_embeddings(ids, step) + self.wpe(step.positions)
         for block in self.h:
             x = block(x, step)
-        return logits(self.ln_f(x.index_select(0, wanted)), self.wte, self.lm_head)
+        return logits(self.ln_f(select(x, logit_indices)), self.wte, self.lm_head)

@@ -1,16 +1,17 @@
 """Jamba: Mamba layers with a few of attention, which has no positions, and experts in some."""
 
+from functools import partial
+
 from torch import Tensor, nn
 from transformers import JambaConfig
 
 from edgellm.models.language_model import LanguageModel
-from edgellm.models.layers.attention import SelfAttention
-from edgellm.models.layers.decoder import kv_cache
+from edgellm.models.layers.decoder import kv_cache, self_attention
 from edgellm.models.layers.experts import Experts, Router, SparseMlp
-from edgellm.models.layers.mlp import GatedMlp, activation, kernel_activation
+from edgellm.models.layers.mlp import GatedMlp, activation
 from edgellm.models.layers.recurrent import CausalConv, MambaMixer
 from edgellm.models.layers.weighted import RmsNorm, logits, table_and_head
-from edgellm.models.step import Step, select
+from edgellm.models.step import Indices, Step, select
 from edgellm.models.unsupported import refuse_options
 
 
@@ -18,16 +19,12 @@ class Block(nn.Module):
     def __init__(self, config: JambaConfig, layer: int) -> None:
         super().__init__()
         hidden, inner = config.hidden_size, config.intermediate_size
-        kind = kernel_activation("hidden_act", config.hidden_act)
-
-        def norm(size: int) -> RmsNorm:
-            return RmsNorm(size, config.rms_norm_eps)
-
+        kind = activation(config, "hidden_act")
+        norm = partial(RmsNorm, epsilon=config.rms_norm_eps)
         self.input_layernorm = norm(hidden)
         self.attends = config.layers_block_type[layer] == "attention"
         if self.attends:
-            cache = kv_cache(config, layer, None)
-            self.self_attn = SelfAttention(hidden, config.num_attention_heads, cache)
+            self.self_attn = self_attention(config, kv_cache(config, layer))
         else:
             channels = config.mamba_expand * hidden
             self.mamba = MambaMixer(
@@ -45,12 +42,15 @@ class Block(nn.Module):
             router = Router(hidden, count, config.num_experts_per_tok, renormalize=False)
             self.feed_forward = SparseMlp(router, Experts(count, hidden, inner, kind))
         else:
-            self.feed_forward = GatedMlp(hidden, inner, activation(config, "hidden_act"))
+            self.feed_forward = GatedMlp(hidden, inner, kind)
 
-    def forward(self, x: Tensor, step: Step, keep: Tensor | None) -> Tensor:
+    def forward(self, x: Tensor, step: Step, logit_indices: Indices) -> Tensor:
         y = self.input_layernorm(x)
-        y = self.self_attn(y, step, None, keep) if self.attends else self.mamba(y, step, keep)
-        x = select(x, keep) + y
+        if self.attends:
+            y = self.self_attn(y, step, None, logit_indices)
+        else:
+            y = self.mamba(y, step, logit_indices)
+        x = select(x, logit_indices) + y
         return x + self.feed_forward(self.pre_ff_layernorm(x))
 
 
@@ -60,15 +60,16 @@ class Model(LanguageModel):
     def __init__(self, config: JambaConfig) -> None:
         super().__init__()
         refuse_options(config, "sliding_window")
+        tied = config.tie_word_embeddings
         self.embed_tokens, self.lm_head = table_and_head(
-            config.vocab_size, config.hidden_size, config.tie_word_embeddings
+            config.vocab_size, config.hidden_size, tied
         )
         self.layers = nn.ModuleList(Block(config, i) for i in range(config.num_hidden_layers))
         self.final_layernorm = RmsNorm(config.hidden_size, config.rms_norm_eps)
-        self.vocab_size, self.context = config.vocab_size, config.max_position_embeddings
+        self.context = config.max_position_embeddings
 
-    def forward(self, ids: Tensor, step: Step, wanted: Tensor) -> Tensor:
-        x = self.embed_tokens(ids)
+    def forward(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
+        x = self.input_embeddings(ids, step)
         for layer in self.layers:
-            x = layer(x, step, wanted if layer is self.layers[-1] else None)
+            x = layer(x, step, logit_indices if layer is self.layers[-1] else None)
         return logits(self.final_layernorm(x), self.embed_tokens, self.lm_head)

@@ -9,14 +9,14 @@ from torch import Tensor, nn
 
 from edgellm import ops
 from edgellm.bundle.records import Size
-from edgellm.models.layers.mlp import PlainMlp
+from edgellm.models.config import FamilyConfig, Layers
+from edgellm.models.layers.mlp import PreNormBlock
 from edgellm.models.layers.weighted import Embedding, Linear, parameter
-from edgellm.models.own_config import Layers, OwnConfig
 from edgellm.models.step import Step
 from edgellm.models.text_encoder import TextEncoder
 
 
-class Config(OwnConfig, frozen=True, kw_only=True):
+class Config(FamilyConfig, frozen=True, kw_only=True):
     model_type: ClassVar[str] = "linformer"
 
     num_tokens: Size
@@ -37,33 +37,23 @@ class Attention(nn.Module):
         self.size = size = config.dim_head or config.dim // config.heads
         width, kv = config.heads * size, size if config.one_kv_head else config.heads * size
         parts = {"to_q": width, "to_k": kv} | ({} if config.share_kv else {"to_v": kv})
-        self.qkv, self.to_out = Linear(config.dim, parts), Linear(width, config.dim, bias=True)
+        self.qkv = Linear(config.dim, parts)
+        self.to_out = Linear(width, config.dim, bias=True)
         self.proj_k = parameter(config.seq_len, config.k)
         self.proj_v = None if config.share_kv else parameter(config.seq_len, config.k)
 
     def forward(self, x: Tensor, step: Step) -> Tensor:
-        q, *kv = ops.split(self.qkv(x), self.qkv.parts.values())
+        q, *kv = self.qkv.split(x)
         tables = (table for table in (self.proj_k, self.proj_v) if table is not None)
-        shares = [table.index_select(0, step.positions) for table in tables]
-        operands = (kv[0], kv[-1], shares[0], shares[-1], step.starts)
+        projections = [table.index_select(0, step.positions) for table in tables]
+        operands = (kv[0], kv[-1], projections[0], projections[-1], step.starts)
         return self.to_out(ops.projected_attention(q, *operands, self.size))
-
-
-class Block(nn.Module):
-    def __init__(self, config: Config) -> None:
-        super().__init__()
-        self.attention_norm, self.attention = nn.LayerNorm(config.dim), Attention(config)
-        self.mlp_norm = nn.LayerNorm(config.dim)
-        self.mlp = PlainMlp(config.dim, 4 * config.dim, ops.GELU, bias=True)
-
-    def forward(self, x: Tensor, step: Step) -> Tensor:
-        x = x + self.attention(self.attention_norm(x), step)
-        return x + self.mlp(self.mlp_norm(x))
 
 
 class Model(TextEncoder):
     config_class = Config
-    task, table_name, head_name = "fill-mask", "token_emb.weight", "to_logits.weight"
+    task = "fill-mask"
+    table_name, head_name = "token_emb.weight", "to_logits.weight"
     key_renames = (
         (r"\.attention_norm\.", ".0.norm."),
         (r"\.attention\.", ".0.fn."),
@@ -75,15 +65,19 @@ class Model(TextEncoder):
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        self.vocab_size = self.output_size = config.num_tokens
-        self.context, self.hidden_size, self.types = config.seq_len, config.dim, None
-        self.token_emb = Embedding(self.vocab_size, config.dim, sensitive=True)
+        self.types = None
+        self.output_size = config.num_tokens
+        self.hidden_size = config.dim
+        self.context = config.seq_len
+        self.token_emb = Embedding(config.num_tokens, config.dim, sensitive=True)
         self.pos_emb = Embedding(self.context, config.dim, sensitive=True)
-        self.layers = nn.ModuleList(Block(config) for _ in range(config.depth))
+        self.layers = nn.ModuleList(
+            PreNormBlock(Attention(config), config.dim, 4 * config.dim) for _ in range(config.depth)
+        )
         self.to_logits = Linear(config.dim, self.vocab_size, bias=True, sensitive=True)
 
     def embed(self, ids: Tensor, step: Step) -> Tensor:
-        return self.token_emb(ids) + self.pos_emb(step.positions)
+        return self.input_embeddings(ids, step) + self.pos_emb(step.positions)
 
     def head(self, x: Tensor) -> Tensor:
         return self.to_logits(x)

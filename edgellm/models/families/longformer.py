@@ -4,17 +4,15 @@ As in transformers, the task picks those: the first token for a label, and the q
 answer. So they always open the text.
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from transformers import LongformerConfig
 
-from edgellm import ops
+from edgellm.models.config import required
 from edgellm.models.families import roberta
 from edgellm.models.language_model import renames
+from edgellm.models.layers.chunks import token_indices
 from edgellm.models.layers.encoder import EncoderAttention, EncoderBlock, Sizes
-from edgellm.models.layers.feeds import rows_of
 from edgellm.models.layers.heads import task_of
 from edgellm.models.layers.sparse import attend_rows
 from edgellm.models.layers.weighted import Linear
@@ -23,6 +21,7 @@ from edgellm.models.unsupported import unsupported
 
 _GLOBALS = "global tokens"  # in the step: how many open each token's text
 _PARTS = ("query_global", "key_global", "value_global")
+_NAMES = {f"layers.N.attention.{p}": f"encoder.layer.N.attention.self.{p}" for p in _PARTS}
 
 
 class WindowAttention(EncoderAttention):
@@ -30,43 +29,39 @@ class WindowAttention(EncoderAttention):
         super().__init__(sizes.hidden, sizes.heads)
         if window < 2 or window % 2:
             raise unsupported("attention_window", window, "positive even widths")
-        self.side, parts = window // 2, dict.fromkeys(_PARTS, sizes.hidden)
+        self.side = window // 2
+        parts = dict.fromkeys(_PARTS, sizes.hidden)
         self.for_globals = Linear(sizes.hidden, parts, bias=True) if has_globals else None
 
     def forward(self, x: Tensor, step: Step) -> Tensor:
         assert step.starts is not None and step.spans is not None
-        rows, starts, leading = rows_of(step), step.starts, step.state[_GLOBALS]
-        local, widths = (rows >= starts + leading).long(), self.qkv.parts.values()
+        rows, starts = token_indices(x), step.starts
+        leading = step.state[_GLOBALS]
+        local = (rows >= starts + leading).long()
         first = torch.maximum(rows - self.side, starts + leading)
         count = torch.minimum(rows + self.side + 1, starts + step.spans) - first
         runs = [(starts, leading * local), (first, count * local)]
-        y = attend_rows(ops.split(self.qkv(x), widths), self.heads, runs, 2 * self.side + 1)
+        y = attend_rows(self.qkv.split(x), self.heads, runs, 2 * self.side + 1)
         if self.for_globals is None:
             return y
         whole = [(starts, step.spans * (1 - local))]
-        return y + attend_rows(ops.split(self.for_globals(x), widths), self.heads, whole, 1)
+        return y + attend_rows(self.for_globals.split(x), self.heads, whole, 1)
 
 
 class Model(roberta.Model):
     config_class = LongformerConfig
     key_prefixes = ("longformer.", "")
     unused_keys = rf"{roberta.Model.unused_keys}|.*_global\.(weight|bias)"
-    key_renames = (
-        *renames(
-            {f"layers.N.attention.{p}": f"encoder.layer.N.attention.self.{p}" for p in _PARTS}
-        ),
-        *roberta.Model.key_renames,
-    )
+    key_renames = (*renames(_NAMES), *roberta.Model.key_renames)
 
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: LongformerConfig) -> None:
         sizes, windows = Sizes.of(config), config.attention_window
         windows = [windows] * sizes.layers if isinstance(windows, int) else windows
         has_globals = task_of(config, {}) in {"sequence-classification", "question-answering"}
 
         def block(layer: int) -> nn.Module:
-            return EncoderBlock(
-                sizes, WindowAttention(sizes, windows[layer], has_globals=has_globals)
-            )
+            attention = WindowAttention(sizes, windows[layer], has_globals=has_globals)
+            return EncoderBlock(sizes, attention)
 
         super().__init__(config, block)
         self.separator = config.sep_token_id
@@ -74,14 +69,14 @@ class Model(roberta.Model):
     def embed(self, ids: Tensor, step: Step) -> Tensor:
         step.state[_GLOBALS] = torch.full_like(ids, self.task == "sequence-classification")
         if self.task == "question-answering":
-            separators = _counted((ids == self.separator).long(), step)
+            separators = _counted(ids.eq(required(self.separator)).long(), step)
             last = step.starts + step.spans - 1  # type: ignore[operator]
             step.state[_GLOBALS] = _counted((separators == 0).long(), step).index_select(0, last)
         return super().embed(ids, step)
 
 
 def _counted(marks: Tensor, step: Step) -> Tensor:
-    """The marks in each token's text, up to and with its own."""
+    """The marks in each token's text, up to and including the token."""
     assert step.starts is not None
     totals = marks.cumsum(0)
     return totals - (totals - marks).index_select(0, step.starts)

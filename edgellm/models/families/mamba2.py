@@ -9,7 +9,7 @@ from edgellm import ops
 from edgellm.models.layers.backbone import Backbone, convolution
 from edgellm.models.layers.recurrent import RecurrentCache
 from edgellm.models.layers.weighted import Linear, RmsNorm, parameter
-from edgellm.models.step import Step, select
+from edgellm.models.step import Indices, Step, select
 from edgellm.models.unsupported import unsupported
 
 
@@ -37,18 +37,18 @@ class Mixer(nn.Module):
         self.in_proj = Linear(hidden, sum(self.projected), bias=config.use_bias)
         self.conv1d = convolution(config, layer, sum(self.convolved))
         self.dt_bias, self.A_log, self.D = (parameter(heads) for _ in range(3))
-        self.low, self.high = map(float, config.time_step_limit)
-        self.memory = RecurrentCache(f"scan.{layer}", channels, config.state_size)
+        self.dt_min, self.dt_max = map(float, config.time_step_limit)
+        self.cache = RecurrentCache(f"scan.{layer}", channels, config.state_size)
         self.norm = GroupNorm(channels, groups, config.layer_norm_epsilon)
         self.out_proj = Linear(channels, hidden, bias=config.use_bias)
 
-    def forward(self, x: Tensor, step: Step, keep: Tensor | None) -> Tensor:
-        gate, x, steps = ops.split(self.in_proj(x), self.projected)
+    def forward(self, x: Tensor, step: Step, logit_indices: Indices) -> Tensor:
+        gate, x, dt = ops.split(self.in_proj(x), self.projected)
         x, b, c = ops.split(self.conv1d(x, step), self.convolved)
         a = -self.A_log.exp()[:, None]
-        operands = (a, b, c, steps, self.dt_bias, self.D, gate, self.low, self.high)
-        y = self.memory(ops.selective_scan, x, step, *operands)
-        return self.out_proj(self.norm(select(y, keep)))
+        operands = (a, b, c, dt, self.dt_bias, self.D, gate, self.dt_min, self.dt_max)
+        y = self.cache(ops.selective_scan, x, step, *operands)
+        return self.out_proj(self.norm(select(y, logit_indices)))
 
 
 class Model(Backbone):

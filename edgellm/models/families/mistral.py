@@ -2,9 +2,7 @@
 
 from transformers import MistralConfig
 
-from edgellm.models.layers.attention import SelfAttention
-from edgellm.models.layers.decoder import Block, Decoder, kv_cache
-from edgellm.models.layers.mlp import GatedMlp, activation
+from edgellm.models.layers.decoder import Block, Decoder, gated_mlp, kv_cache, self_attention
 from edgellm.models.unsupported import refuse_options
 
 
@@ -13,14 +11,9 @@ class Model(Decoder):
 
     def __init__(self, config: MistralConfig) -> None:
         refuse_options(config, "layer_types")
-        hidden, activate = config.hidden_size, activation(config, "hidden_act")
 
         def block(layer: int) -> Block:
-            attention = SelfAttention(
-                hidden,
-                config.num_attention_heads,
-                kv_cache(config, layer, config.sliding_window),
-            )
-            return Block(config, attention, GatedMlp(hidden, config.intermediate_size, activate))
+            attention = self_attention(config, kv_cache(config, layer, config.sliding_window))
+            return Block(config, attention, gated_mlp(config, config.intermediate_size))
 
         super().__init__(config, block)

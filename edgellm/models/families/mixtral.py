@@ -2,10 +2,9 @@
 
 from transformers import MixtralConfig
 
-from edgellm.models.layers.attention import SelfAttention
-from edgellm.models.layers.decoder import Block, Decoder, kv_cache
+from edgellm.models.layers.decoder import Block, Decoder, kv_cache, self_attention
 from edgellm.models.layers.experts import Experts, Router, SparseMlp
-from edgellm.models.layers.mlp import kernel_activation
+from edgellm.models.layers.mlp import activation
 from edgellm.models.unsupported import refuse_options
 
 
@@ -22,14 +21,12 @@ class Model(Decoder):
     def __init__(self, config: MixtralConfig) -> None:
         refuse_options(config, "layer_types")
         hidden, count = config.hidden_size, config.num_local_experts
-        kind = kernel_activation("hidden_act", config.hidden_act)
+        kind = activation(config, "hidden_act")
 
         def block(layer: int) -> Block:
             cache = kv_cache(config, layer, config.sliding_window)
-            mlp = SparseMlp(
-                Router(hidden, count, config.num_experts_per_tok),
-                Experts(count, hidden, config.intermediate_size, kind),
-            )
-            return Block(config, SelfAttention(hidden, config.num_attention_heads, cache), mlp)
+            router = Router(hidden, count, config.num_experts_per_tok)
+            mlp = SparseMlp(router, Experts(count, hidden, config.intermediate_size, kind))
+            return Block(config, self_attention(config, cache), mlp)
 
         super().__init__(config, block)

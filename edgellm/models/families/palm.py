@@ -6,15 +6,15 @@ from torch import Tensor, nn
 
 from edgellm import ops
 from edgellm.bundle.records import Size
+from edgellm.models.config import FamilyConfig, Layers
 from edgellm.models.language_model import LanguageModel, renames
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.rope import Angles, Rope
 from edgellm.models.layers.weighted import Embedding, Linear, RowsOf, logits
-from edgellm.models.own_config import Layers, OwnConfig
 from edgellm.models.step import Step, select
 
 
-class Config(OwnConfig, frozen=True, kw_only=True):
+class Config(FamilyConfig, frozen=True, kw_only=True):
     model_type: ClassVar[str] = "palm"
 
     num_tokens: Size
@@ -32,8 +32,10 @@ class Block(nn.Module):
         super().__init__()
         width, size, inner = config.dim, config.dim_head, config.dim * config.ff_mult
         self.widths = (config.heads * size, size, size)
-        qkv, fused = sum(self.widths), "fused_attn_ff_proj"
-        self.norm, self.cache = nn.LayerNorm(width), KvCache(layer, 1, size)
+        qkv = sum(self.widths)
+        fused = "fused_attn_ff_proj"
+        self.norm = nn.LayerNorm(width)
+        self.cache = KvCache(layer, 1, size)
         self.qkv = RowsOf(fused, qkv + 2 * inner, width, [(0, qkv)])
         # The checkpoint's gate is the second half.
         self.gate_up = RowsOf(fused, qkv + 2 * inner, width, [(qkv + inner, inner), (qkv, inner)])
@@ -41,9 +43,7 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, step: Step, angles: Angles) -> Tensor:
         normed = self.norm(x)
-        q, k, v = ops.split(self.qkv(normed), self.widths)
-        self.cache.store(k, v, step, angles)
-        x = x + self.attn_out(self.cache.attend(q, step, self.cache.head_size**-0.5, angles))
+        x = x + self.attn_out(self.cache(ops.split(self.qkv(normed), self.widths), step, angles))
         return x + self.ff_out(ops.gate(self.gate_up(normed), ops.SILU))
 
 
@@ -53,14 +53,14 @@ class Model(LanguageModel):
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        self.vocab_size, self.context = config.num_tokens, config.max_position_embeddings
+        self.context = config.max_position_embeddings
         tied, depth = config.tie_word_embeddings, config.depth
-        self.table = Embedding(self.vocab_size, config.dim, sensitive=tied)
+        self.table = Embedding(config.num_tokens, config.dim, sensitive=tied)
         self.rope = Rope({"rope_type": "default", "rope_theta": 1e4}, config.dim_head, self.context)
         self.layers = nn.ModuleList(Block(config, layer) for layer in range(depth))
         self.norm = nn.LayerNorm(config.dim)
         self.lm_head = None if tied else Linear(config.dim, self.vocab_size, sensitive=True)
-        # The checkpoint numbers all its modules in one row.
+        # The checkpoint numbers all its modules in one sequence.
         numbers = {f"layers.{layer}": f"{layer + 1}.fn" for layer in range(depth)}
         self.key_renames = (
             (r"norm\.weight$", "norm.gamma"),
@@ -69,8 +69,9 @@ class Model(LanguageModel):
             *renames(numbers | {"table": "0", "norm": f"{depth + 1}", "lm_head": f"{depth + 2}"}),
         )
 
-    def forward(self, ids: Tensor, step: Step, wanted: Tensor) -> Tensor:
-        x, angles = self.table(ids), self.rope(step)
+    def forward(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
+        x = self.input_embeddings(ids, step)
+        angles = self.rope(step)
         for layer in self.layers:
             x = layer(x, step, angles)
-        return logits(self.norm(select(x, wanted)), self.table, self.lm_head)
+        return logits(self.norm(select(x, logit_indices)), self.table, self.lm_head)

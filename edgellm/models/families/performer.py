@@ -11,13 +11,13 @@ from torch import Tensor, nn
 
 from edgellm import ops
 from edgellm.bundle.records import Size
+from edgellm.models.config import FamilyConfig, Layers
 from edgellm.models.language_model import LanguageModel
-from edgellm.models.layers.feeds import rows_of
-from edgellm.models.layers.mlp import PlainMlp
+from edgellm.models.layers.chunks import token_indices
+from edgellm.models.layers.mlp import PreNormBlock
 from edgellm.models.layers.recurrent import RecurrentCache
-from edgellm.models.layers.rope import Angles, Rope, turn_neighbours
-from edgellm.models.layers.weighted import Embedding, Linear, logits
-from edgellm.models.own_config import Layers, OwnConfig
+from edgellm.models.layers.rope import Angles, Rope, rotate_interleaved
+from edgellm.models.layers.weighted import Embedding, Linear, logits, register_computed
 from edgellm.models.step import Step, select
 from edgellm.models.unsupported import unsupported
 
@@ -26,7 +26,7 @@ _SOFTMAX_FLOOR, _RELU_FLOOR, _SUM_FLOOR = 1e-4, 1e-3, 1e-6
 _SINUSOID = {"rope_type": "default", "rope_theta": 1e4}
 
 
-class Config(OwnConfig, frozen=True, kw_only=True):
+class Config(FamilyConfig, frozen=True, kw_only=True):
     model_type: ClassVar[str] = "performer"
 
     num_tokens: Size
@@ -57,18 +57,16 @@ class Attention(nn.Module):
         self.qkv = Linear(config.dim, parts, bias=config.qkv_bias)
         self.to_out = Linear(heads * size, config.dim, bias=config.attn_out_bias)
         self.register_buffer("projection_matrix", torch.empty(features, size))
-        self.register_buffer("no_decay", torch.empty(heads, 1))
-        self.computed = {"no_decay": torch.zeros(heads, 1, device="cpu")}
-        self.peaks = (
-            None if config.generalized_attention else RecurrentCache(f"peaks.{layer}", 1, heads)
-        )
+        register_computed(self, no_decay=torch.zeros(heads, 1, device="cpu"))
+        softmax = not config.generalized_attention
+        self.peaks = RecurrentCache(f"peaks.{layer}", 1, heads) if softmax else None
         # A value of 1 follows each head's, and its output is the total of the weights.
         self.sums = RecurrentCache(f"scan.{layer}", heads * (size + 1), features + 1)
 
     def forward(self, x: Tensor, step: Step, angles: Angles | None) -> Tensor:
-        q, k, v = ops.split(self.qkv(x), self.qkv.parts.values())
+        q, k, v = self.qkv.split(x)
         if angles:
-            q, k = (turn_neighbours(part, angles, self.size) for part in (q, k))
+            q, k = (rotate_interleaved(part, angles, self.size) for part in (q, k))
         q, k, v = (part.unflatten(1, (self.heads, -1)) for part in (q, k, v))
         q, k, floor, key_scale = self._features(q * self.size**-0.25, k * self.size**-0.25, step)
         # A key's floor is one more feature, so the keys' scale can change after they are summed.
@@ -76,35 +74,22 @@ class Attention(nn.Module):
         b, c = torch.cat([k, one], dim=2), torch.cat([q * key_scale, total * floor], dim=2)
         operands = (self.no_decay, b.flatten(1), c.flatten(1), None, None, None, None, 0.0, 0.0)
         y = self.sums(ops.selective_scan, torch.cat([v, one], dim=2).flatten(1), step, *operands)
-        y, ratio = y.unflatten(1, (self.heads, -1)), math.sqrt(k.shape[2]) if self.peaks else 1
-        return self.to_out(
-            (y[:, :, :-1] / (y[:, :, -1:] + total * (_SUM_FLOOR * ratio))).flatten(1)
-        )
+        y = y.unflatten(1, (self.heads, -1))
+        epsilon = _SUM_FLOOR * (math.sqrt(k.shape[2]) if self.peaks else 1)
+        return self.to_out((y[:, :, :-1] / (y[:, :, -1:] + total * epsilon)).flatten(1))
 
     def _features(self, q: Tensor, k: Tensor, step: Step) -> tuple[Tensor, Tensor, float, Any]:
-        """Of the queries, and of the keys before their scale and floor; then those two."""
+        """The queries' features, the keys' raw features, and the keys' floor and scale."""
         queries, keys = (part @ self.projection_matrix.T for part in (q, k))
         if self.peaks is None:
             return queries.relu() + _RELU_FLOOR, keys.relu(), _RELU_FLOOR, 1.0
         queries = queries - (q * q).sum(2, keepdim=True) / 2 - queries.amax(2, keepdim=True)
-        # The reference scales keys by the largest projection of all, up to the feed's last token.
+        # The reference scales keys by the largest projection of all, up to the chunk's last token.
         peaks = self.peaks(ops.running_max, keys.amax(2), step)
-        last = (rows_of(step) + step.lengths - 1 - step.positions).clamp(max=k.shape[0] - 1)
+        last = (token_indices(k) + step.lengths - 1 - step.positions).clamp(max=k.shape[0] - 1)
         scale = (-peaks.index_select(0, last)).exp()[:, :, None]
         keys = (keys - (k * k).sum(2, keepdim=True) / 2).exp()
         return queries.exp() + _SOFTMAX_FLOOR, keys, _SOFTMAX_FLOOR, scale
-
-
-class Block(nn.Module):
-    def __init__(self, config: Config, layer: int) -> None:
-        super().__init__()
-        self.attention_norm, self.attention = nn.LayerNorm(config.dim), Attention(config, layer)
-        self.mlp_norm = nn.LayerNorm(config.dim)
-        self.mlp = PlainMlp(config.dim, config.dim * config.ff_mult, ops.GELU, bias=True)
-
-    def forward(self, x: Tensor, step: Step, angles: Angles | None) -> Tensor:
-        x = x + self.attention(self.attention_norm(x), step, angles)
-        return x + self.mlp(self.mlp_norm(x))
 
 
 class Model(LanguageModel):
@@ -126,25 +111,28 @@ class Model(LanguageModel):
         super().__init__()
         if not config.causal:
             raise unsupported("causal", False, "true")
-        self.vocab_size, self.context = config.num_tokens, config.max_seq_len
-        self.whole_feeds, rotary = not config.generalized_attention, config.rotary_position_emb
-        self.token_emb = Embedding(self.vocab_size, config.dim, sensitive=config.tie_embed)
+        self.context = config.max_seq_len
+        self.chunk_dependent = not config.generalized_attention
+        rotary = config.rotary_position_emb
+        self.token_emb = Embedding(config.num_tokens, config.dim, sensitive=config.tie_embed)
         self.pos_emb = None if rotary else Embedding(self.context, config.dim, sensitive=True)
         if rotary:
-            self.waves, self.rope = (
-                Rope(_SINUSOID, n, self.context) for n in (config.dim, config.dim_head)
-            )
-        self.layers = nn.ModuleList(Block(config, layer) for layer in range(config.depth))
+            self.waves = Rope(_SINUSOID, config.dim, self.context)  # sinusoidal positions
+            self.rope = Rope(_SINUSOID, config.dim_head, self.context)
+        sizes = (config.dim, config.dim * config.ff_mult)
+        blocks = (PreNormBlock(Attention(config, i), *sizes) for i in range(config.depth))
+        self.layers = nn.ModuleList(blocks)
         self.norm = nn.LayerNorm(config.dim)
         head = Linear(config.dim, self.vocab_size, bias=True, sensitive=True)
         self.to_out = None if config.tie_embed else head
 
-    def forward(self, ids: Tensor, step: Step, wanted: Tensor) -> Tensor:
+    def forward(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
+        x = self.input_embeddings(ids, step)
         if self.pos_emb:
-            x, angles = self.token_emb(ids) + self.pos_emb(step.positions), None
+            x, angles = x + self.pos_emb(step.positions), None
         else:
-            x, angles = self.token_emb(ids) + torch.cat(self.waves(step)[::-1], 1), self.rope(step)
+            x, angles = x + torch.cat(self.waves(step)[::-1], 1), self.rope(step)
         for layer in self.layers:
             x = layer(x, step, angles)
-        x = self.norm(select(x, wanted))
+        x = self.norm(select(x, logit_indices))
         return self.to_out(x) if self.to_out else logits(x, self.token_emb, None)

@@ -3,10 +3,9 @@
 from torch import nn
 from transformers import Qwen3MoeConfig
 
-from edgellm.models.layers.attention import SelfAttention
-from edgellm.models.layers.decoder import Block, Decoder, kv_cache
+from edgellm.models.layers.decoder import Block, Decoder, gated_mlp, kv_cache, self_attention
 from edgellm.models.layers.experts import Experts, Router, SparseMlp
-from edgellm.models.layers.mlp import GatedMlp, activation, kernel_activation
+from edgellm.models.layers.mlp import activation
 from edgellm.models.layers.weighted import RmsNorm
 
 
@@ -14,8 +13,8 @@ def _mlp(config: Qwen3MoeConfig, layer: int) -> nn.Module:
     hidden, count = config.hidden_size, config.num_experts
     dense = layer in (config.mlp_only_layers or ()) or (layer + 1) % config.decoder_sparse_step
     if dense or not count:
-        return GatedMlp(hidden, config.intermediate_size, activation(config, "hidden_act"))
-    kind = kernel_activation("hidden_act", config.hidden_act)
+        return gated_mlp(config, config.intermediate_size)
+    kind = activation(config, "hidden_act")
     return SparseMlp(
         Router(hidden, count, config.num_experts_per_tok, renormalize=config.norm_topk_prob),
         Experts(count, hidden, config.moe_intermediate_size, kind),
@@ -28,14 +27,8 @@ class Model(Decoder):
 
     def __init__(self, config: Qwen3MoeConfig) -> None:
         def block(layer: int) -> Block:
-            attention = SelfAttention(
-                config.hidden_size,
-                config.num_attention_heads,
-                kv_cache(config, layer, config.sliding_window),
-                qkv_bias=config.attention_bias,
-                output_bias=config.attention_bias,
-                head_norm=lambda size: RmsNorm(size, config.rms_norm_eps),
-            )
+            cache = kv_cache(config, layer, config.sliding_window)
+            attention = self_attention(config, cache, config.attention_bias, RmsNorm)
             return Block(config, attention, _mlp(config, layer))
 
         super().__init__(config, block)

@@ -1,11 +1,10 @@
 """Reformer's language model: reversible layers, with attention within chunks of the sequence.
 
 A local layer's chunks follow the positions, and an LSH layer's follow a hash of the keys. Later
-tokens of a feed move those chunks, so results depend on how a sequence is fed.
+tokens of the same step move those chunks, so results depend on how the input is split up.
 """
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,89 +13,85 @@ from transformers import ReformerConfig
 from edgellm import ops
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.attention import KvCache
-from edgellm.models.layers.mlp import PlainMlp, kernel_activation
-from edgellm.models.layers.sparse import Attended, Cells, attend, joined
-from edgellm.models.layers.weighted import Embedding, Linear, RmsNorm, parameter
+from edgellm.models.layers.mlp import PlainMlp, activation
+from edgellm.models.layers.sparse import Attended, CacheTensor, attend, merge_attention
+from edgellm.models.layers.weighted import Embedding, Linear, RmsNorm, parameter, register_computed
 from edgellm.models.step import Step, select
 from edgellm.models.unsupported import refuse_options, unsupported
 
-_OWN_SCORE = -1e5  # a token attends to itself only if there is nothing else
+_SELF_SCORE = -1e5  # a token attends to itself only if there is nothing else
 
 
 class LocalAttention(nn.Module):
-    def __init__(self, config: Any, layer: int) -> None:
+    def __init__(self, config: ReformerConfig, layer: int) -> None:
         super().__init__()
         heads, size = config.num_attention_heads, config.attention_head_size
         self.chunk, self.before = config.local_attn_chunk_length, config.local_num_chunks_before
-        self.qkv = Linear(
-            config.hidden_size, dict.fromkeys(["query", "key", "value"], heads * size)
-        )
-        self.reach, self.scale = (self.before + 1) * self.chunk, size**-0.5
+        parts = dict.fromkeys(["query", "key", "value"], heads * size)
+        self.qkv = Linear(config.hidden_size, parts)
+        self.reach = (self.before + 1) * self.chunk
         self.cache = KvCache(layer, heads, size, self.reach)
 
     def forward(self, x: Tensor, step: Step) -> Tensor:
-        q, k, v = ops.split(self.qkv(x), self.qkv.parts.values())
+        q, k, v = self.qkv.split(x)
         self.cache.store(k, v, step)
-        own = step.positions.div(self.chunk, rounding_mode="trunc")
-        first = (own - self.before).clamp(min=0) * self.chunk
-        caches = (step.state[self.cache.keys], step.state[self.cache.values], step.slots)
-        return attend(q, *caches, [(first, step.positions + 1 - first)], self.scale, self.reach).y
+        chunk = step.positions.div(self.chunk, rounding_mode="trunc")
+        first = (chunk - self.before).clamp(min=0) * self.chunk
+        runs = [(first, step.positions + 1 - first)]
+        return attend(q, self.cache.tensors(step), runs, self.cache.scale, self.reach).y
 
 
 class HashedAttention(nn.Module):
     rotations: Tensor
 
-    def __init__(self, config: Any, layer: int) -> None:
+    def __init__(self, config: ReformerConfig, layer: int) -> None:
         super().__init__()
-        heads, size, rounds = (
-            config.num_attention_heads,
-            config.attention_head_size,
-            config.num_hashes,
-        )
+        heads, size = config.num_attention_heads, config.attention_head_size
+        rounds = config.num_hashes
         counts = config.num_buckets
-        self.factors = [counts] if isinstance(counts, int) else counts
+        self.factors = [counts] if isinstance(counts, int) else counts or []
         if not self.factors or any(factor < 2 or factor % 2 for factor in self.factors):
             raise unsupported("num_buckets", counts, "the even counts that it was trained with")
         self.qv = Linear(config.hidden_size, dict.fromkeys(["query_key", "value"], heads * size))
-        self.unit, self.scale = RmsNorm(size, 1e-6, learned=False), size**-0.5
+        self.unit = RmsNorm(size, 1e-6, learned=False)
         self.cache = KvCache(layer, heads, size)
-        self.buckets = Cells(f"buckets.{layer}", 1, heads * rounds, exact=True)
+        self.buckets = CacheTensor(f"buckets.{layer}", 1, heads * rounds, exact=True)
         shape = (heads, size, rounds, sum(self.factors) // 2)
         random = torch.Generator("cpu").manual_seed(config.hash_seed or 0)
-        self.computed = {"rotations": torch.randn(shape, generator=random, device="cpu")}
-        self.register_buffer("rotations", torch.empty(shape))
+        register_computed(self, rotations=torch.randn(shape, generator=random, device="cpu"))
         chunks = [getattr(config, f"{kind}_attn_chunk_length") for kind in config.attn_layers]
-        own = (config.lsh_attn_chunk_length, config.lsh_num_chunks_before)
-        self.chunking = (rounds, *own, math.lcm(*chunks), min(chunks))
+        lsh = (config.lsh_attn_chunk_length, config.lsh_num_chunks_before)
+        self.chunking = (rounds, *lsh, math.lcm(*chunks), min(chunks))
 
     def forward(self, x: Tensor, step: Step) -> Tensor:
-        q, v = ops.split(self.qv(x), self.qv.parts.values())
+        q, v = self.qv.split(x)
         self.cache.store(self.unit(q), v, step)
         buckets = self.buckets(self._hashed(q), step)
         mates = ops.bucket_mates(buckets, step.slots, step.positions, step.lengths, *self.chunking)
         earlier = (mates < step.positions[:, None, None]).long()
-        caches = (step.state[self.cache.keys], step.state[self.cache.values], step.slots)
-        others = Attended(
-            *ops.sparse_attention(q, *caches, mates, earlier, None, self.scale, mates.shape[2])
+        runs = (mates, earlier, None, self.cache.scale, mates.shape[2])
+        others = Attended(*ops.sparse_attention(q, *self.cache.tensors(step), *runs))
+        return merge_attention(
+            [others, Attended(v, torch.full_like(others.log_sum_exp, _SELF_SCORE))]
         )
-        return joined([others, Attended(v, torch.full_like(others.totals, _OWN_SCORE))])
 
     def _hashed(self, q: Tensor) -> Tensor:
         """[tokens, heads * rounds]. Each factor is a digit: the axis that `q` lies nearest to."""
         heads, size, rounds, _ = self.rotations.shape
-        turned = q.unflatten(1, (heads, size)).transpose(0, 1).bmm(self.rotations.flatten(2))
-        turned = turned.transpose(0, 1).unflatten(2, (rounds, -1)).flatten(1, 2)
+        rotated = q.unflatten(1, (heads, size)).transpose(0, 1).bmm(self.rotations.flatten(2))
+        rotated = rotated.transpose(0, 1).unflatten(2, (rounds, -1)).flatten(1, 2)
         digits, start = [], 0
         for index, factor in enumerate(self.factors):
-            own, start = turned[:, :, start : start + factor // 2], start + factor // 2
-            digits.append(torch.cat([own, -own], dim=2).argmax(2) * math.prod(self.factors[:index]))
+            axes = rotated[:, :, start : start + factor // 2]
+            start += factor // 2
+            digits.append(torch.cat([axes, -axes], 2).argmax(2) * math.prod(self.factors[:index]))
         return torch.stack(digits).sum(0).float()
 
 
 class Block(nn.Module):
     """It takes the two reversible streams side by side."""
 
-    def __init__(self, config: Any, layer: int) -> None:
+    def __init__(self, config: ReformerConfig, layer: int) -> None:
         super().__init__()
         hidden, kind = config.hidden_size, config.attn_layers[layer]
         kinds = {"local": LocalAttention, "lsh": HashedAttention}
@@ -109,8 +104,8 @@ class Block(nn.Module):
         self.self_attention = kinds[kind](config, layer)
         self.out = Linear(config.num_attention_heads * config.attention_head_size, hidden)
         self.mlp_norm = nn.LayerNorm(hidden, config.layer_norm_eps)
-        activation = kernel_activation("hidden_act", config.hidden_act)
-        self.mlp = PlainMlp(hidden, config.feed_forward_size, activation, bias=True)
+        inner = config.feed_forward_size
+        self.mlp = PlainMlp(hidden, inner, activation(config, "hidden_act"), bias=True)
 
     def forward(self, x: Tensor, step: Step) -> Tensor:
         attended, hidden = ops.split(x, [x.shape[1] // 2] * 2)
@@ -121,7 +116,7 @@ class Block(nn.Module):
 class AxialPositions(nn.Module):
     """A position is a row and a column of a grid, and each has an embedding."""
 
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: ReformerConfig) -> None:
         super().__init__()
         (rows, self.columns), widths = config.axial_pos_shape, config.axial_pos_embds_dim
         self.weights = nn.ParameterList(
@@ -131,13 +126,14 @@ class AxialPositions(nn.Module):
     def forward(self, positions: Tensor) -> Tensor:
         row = positions.div(self.columns, rounding_mode="trunc")
         pairs = zip(self.weights, (row, positions - row * self.columns), strict=True)
-        return torch.cat([table.flatten(0, 1).index_select(0, own) for table, own in pairs], dim=1)
+        return torch.cat([table.flatten(0, 1).index_select(0, at) for table, at in pairs], dim=1)
 
 
 class Model(LanguageModel):
     config_class = ReformerConfig
     key_prefixes = ("reformer.", "")
-    table_name, head_name, whole_feeds = "words.weight", "head.weight", True
+    table_name, head_name = "words.weight", "head.weight"
+    chunk_dependent = True
     unused_keys = r"lm_head\.bias|.*mask_value_float\d+"
     key_renames = (
         (r"^words\.", "embeddings.word_embeddings."),
@@ -154,26 +150,27 @@ class Model(LanguageModel):
         (r"^lm_head\.decoder\.bias", "lm_head.bias"),
     )
 
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: ReformerConfig) -> None:
         super().__init__()
         if not config.is_decoder:
             raise unsupported("is_decoder", False, "Reformer's causal language model")
         refuse_options(config, "tie_word_embeddings")
-        hidden, axial = config.hidden_size, config.axial_pos_embds
-        self.vocab_size, self.context = config.vocab_size, config.max_position_embeddings
-        self.words = Embedding(self.vocab_size, hidden, sensitive=True)
-        self.positions = (
-            AxialPositions(config) if axial else Embedding(self.context, hidden, sensitive=True)
-        )
-        self.context = (
-            min(self.context, math.prod(config.axial_pos_shape)) if axial else self.context
-        )
+        hidden = config.hidden_size
+        self.context = config.max_position_embeddings
+        self.words = Embedding(config.vocab_size, hidden, sensitive=True)
+        if config.axial_pos_embds:
+            self.positions: nn.Module = AxialPositions(config)
+            self.context = min(self.context, math.prod(config.axial_pos_shape))
+        else:
+            self.positions = Embedding(self.context, hidden, sensitive=True)
         self.layers = nn.ModuleList(Block(config, i) for i in range(len(config.attn_layers)))
         self.layer_norm = nn.LayerNorm(2 * hidden, config.layer_norm_eps)
         self.head = Linear(2 * hidden, self.vocab_size, bias=True, sensitive=True)
 
-    def forward(self, ids: Tensor, step: Step, wanted: Tensor) -> Tensor:
-        x = torch.cat([self.words(ids) + self.positions(step.positions)] * 2, dim=1)
+    def forward(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
+        x = torch.cat(
+            [self.input_embeddings(ids, step) + self.positions(step.positions)] * 2, dim=1
+        )
         for layer in self.layers:
             x = layer(x, step)
-        return self.head(self.layer_norm(select(x, wanted)))
+        return self.head(self.layer_norm(select(x, logit_indices)))

@@ -9,18 +9,18 @@ from torch.nn import functional
 
 from edgellm import ops
 from edgellm.bundle.records import Size
+from edgellm.models.config import FamilyConfig, Layers
 from edgellm.models.language_model import LanguageModel
-from edgellm.models.layers.mlp import activation
+from edgellm.models.layers.mlp import torch_activation
 from edgellm.models.layers.recurrent import CONTEXT, RecurrentCache
-from edgellm.models.layers.weighted import Embedding, Linear
-from edgellm.models.own_config import Layers, OwnConfig
+from edgellm.models.layers.weighted import Embedding, Linear, register_computed
 from edgellm.models.step import Step, select
 from edgellm.models.unsupported import unsupported
 
 _HEAD_NORM_EPSILON = 1e-6
 
 
-class Config(OwnConfig, frozen=True, kw_only=True):
+class Config(FamilyConfig, frozen=True, kw_only=True):
     model_type: ClassVar[str] = "retnet"
 
     num_tokens: Size
@@ -35,7 +35,7 @@ class Config(OwnConfig, frozen=True, kw_only=True):
 
 
 class Retention(nn.Module):
-    """Linear attention whose state fades, at its own rate in each head."""
+    """Linear attention whose state decays, at a different rate in each head."""
 
     thetas: Tensor
     log_decays: Tensor
@@ -47,26 +47,25 @@ class Retention(nn.Module):
         self.in_proj = Linear(width, parts, bias=True)
         self.out_proj = Linear(width, width, bias=True)
         self.register_buffer("thetas", torch.empty(self.head_size))
-        self.register_buffer("log_decays", torch.empty(config.nhead, 1))
         rates = torch.linspace(-math.log(32), -math.log(512), config.nhead, device="cpu").exp()
-        self.computed = {"log_decays": (1 - rates).log()[:, None]}
-        self.memory = RecurrentCache(f"scan.{layer}", width, self.head_size)
-        self.activate = activation(config, "activation")
+        register_computed(self, log_decays=(1 - rates).log()[:, None])
+        self.cache = RecurrentCache(f"scan.{layer}", width, self.head_size)
+        self.activate = torch_activation(config, "activation")
 
     def forward(self, x: Tensor, step: Step) -> Tensor:
-        q, k, v, gate = ops.split(self.in_proj(x), self.in_proj.parts.values())
+        q, k, v, gate = self.in_proj.split(x)
         angles = step.positions.float()[:, None, None] * self.thetas
         q, k = (self._rotate(part, angles.cos(), angles.sin()) for part in (q, k))
         operands = (self.log_decays, k * self.head_size**-0.5, q, None, None, None, None, 0.0, 0.0)
-        y = self.memory(ops.selective_scan, v, step, *operands).unflatten(1, (-1, self.head_size))
+        y = self.cache(ops.selective_scan, v, step, *operands).unflatten(1, (-1, self.head_size))
         y = functional.layer_norm(y, [self.head_size], eps=_HEAD_NORM_EPSILON)
         return self.out_proj(y.flatten(1) * self.activate(gate))
 
     def _rotate(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-        """Neighbours turn together, where `ops.rotary` pairs the halves of a head."""
+        """Rotates adjacent pairs, where `ops.rotary` pairs the halves of a head."""
         pairs = x.unflatten(1, (-1, self.head_size // 2, 2))
-        turned = torch.cat([-pairs[..., 1:], pairs[..., :1]], dim=3)
-        return (pairs.flatten(2) * cos + turned.flatten(2) * sin).flatten(1)
+        rotated = torch.cat([-pairs[..., 1:], pairs[..., :1]], dim=3)
+        return (pairs.flatten(2) * cos + rotated.flatten(2) * sin).flatten(1)
 
 
 class Block(nn.Module):
@@ -77,7 +76,8 @@ class Block(nn.Module):
         self.norm2 = nn.LayerNorm(config.d_model, config.layer_norm_eps)
         self.linear1 = Linear(config.d_model, config.dim_feedforward, bias=True)
         self.linear2 = Linear(config.dim_feedforward, config.d_model, bias=True)
-        self.activate, self.norm_first = activation(config, "activation"), config.norm_first
+        self.activate = torch_activation(config, "activation")
+        self.norm_first = config.norm_first
 
     def forward(self, x: Tensor, step: Step) -> Tensor:
         if self.norm_first:
@@ -102,10 +102,10 @@ class Model(LanguageModel):
         self.embedding = Embedding(config.num_tokens, config.d_model)
         self.layers = nn.ModuleList(Block(config, layer) for layer in range(config.num_layers))
         self.out = Linear(config.d_model, config.num_tokens, bias=True, sensitive=True)
-        self.vocab_size, self.context = config.num_tokens, CONTEXT
+        self.context = CONTEXT
 
-    def forward(self, ids: Tensor, step: Step, wanted: Tensor) -> Tensor:
-        x = self.embedding(ids)
+    def forward(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
+        x = self.input_embeddings(ids, step)
         for layer in self.layers:
             x = layer(x, step)
-        return self.out(select(x, wanted))
+        return self.out(select(x, logit_indices))

@@ -9,15 +9,15 @@ from torch.nn import functional
 
 from edgellm import ops
 from edgellm.bundle.records import Size
+from edgellm.models.config import FamilyConfig, Layers
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.recurrent import CONTEXT, RecurrentCache
 from edgellm.models.layers.weighted import Derived, Linear, logits, parameter, table_and_head
-from edgellm.models.own_config import Layers, OwnConfig
 from edgellm.models.step import Step, select
 from edgellm.models.unsupported import unsupported
 
 
-class Config(OwnConfig, frozen=True, kw_only=True):
+class Config(FamilyConfig, frozen=True, kw_only=True):
     model_type: ClassVar[str] = "s4"
 
     vocab_size: Size
@@ -31,7 +31,7 @@ class Config(OwnConfig, frozen=True, kw_only=True):
 
 
 class System(Derived):
-    """The continuous system of each channel, made discrete once, in float64.
+    """The continuous system of each channel, discretized once, in float64.
 
     Of each conjugate pair of modes only one is kept, so a sum over all is twice a real part.
     """
@@ -44,21 +44,21 @@ class System(Derived):
         if self.rank:
             sources["P"] = (self.rank, channels, modes, 2)
         super().__init__(sources, channels, 3 + 2 * self.rank, 2 * modes)
-        self.holds = config.discretization == "zoh"
+        self.zero_order_hold = config.discretization == "zoh"
 
     def derive(self, sources: dict[str, Tensor]) -> Tensor:
-        own = {name: tensor.double() for name, tensor in sources.items()}
-        step = own["log_dt"].exp()[:, None, None]
-        a = torch.complex(-own["log_A_real"].exp(), own["A_imag"])[:, None]
-        b, c = (torch.view_as_complex(own[name])[:, None] for name in "BC")
-        if self.holds:
+        values = {name: tensor.double() for name, tensor in sources.items()}
+        step = values["log_dt"].exp()[:, None, None]
+        a = torch.complex(-values["log_A_real"].exp(), values["A_imag"])[:, None]
+        b, c = (torch.view_as_complex(values[name])[:, None] for name in "BC")
+        if self.zero_order_hold:
             rows = [(step * a).exp(), 2 * c.conj(), b * (step * a).expm1() / a]
             return _as_real(torch.cat(rows, dim=1)).float()
 
         # With M = (1 - step A / 2)^-1, the state is multiplied by 2M - 1 and takes in step M B.
         # By Woodbury's identity M is `diagonal`, less the sum of left * (right . state).
         diagonal = 1 / (1 - step * a / 2)
-        p = torch.view_as_complex(own["P"]).transpose(0, 1) if self.rank else b[:, :0]
+        p = torch.view_as_complex(values["P"]).transpose(0, 1) if self.rank else b[:, :0]
         left, right = _as_real(diagonal * p), 2 * _as_real(p * diagonal.conj())
         core = 2 / step * torch.eye(self.rank) + right @ _as_real(p).mT
         right = torch.linalg.solve(core, right)
@@ -76,13 +76,14 @@ class Block(nn.Module):
         super().__init__()
         self.width = width = config.hidden_size
         self.norm = nn.LayerNorm(width, config.layer_norm_eps)
-        self.kernel, self.D = System(config), parameter(width)
-        self.memory = RecurrentCache(f"scan.{layer}", width, config.state_size)
+        self.kernel = System(config)
+        self.D = parameter(width)
+        self.cache = RecurrentCache(f"scan.{layer}", width, config.state_size)
         self.output_linear = Linear(width, 2 * width, bias=True)
 
     def forward(self, x: Tensor, step: Step) -> Tensor:
         u = self.norm(x)
-        y = self.memory(ops.modal_scan, u, step, self.kernel.value) + self.D * u
+        y = self.cache(ops.modal_scan, u, step, self.kernel.value) + self.D * u
         value, gate = ops.split(self.output_linear(functional.gelu(y)), [self.width] * 2)
         return x + value * gate.sigmoid()
 
@@ -96,15 +97,14 @@ class Model(LanguageModel):
         super().__init__()
         if config.rank and config.discretization == "zoh":
             raise unsupported("discretization", "zoh", "only bilinear, with a rank above 0")
-        self.embedding, self.lm_head = table_and_head(
-            config.vocab_size, config.hidden_size, config.tie_word_embeddings
-        )
+        tied = config.tie_word_embeddings
+        self.embedding, self.lm_head = table_and_head(config.vocab_size, config.hidden_size, tied)
         self.layers = nn.ModuleList(Block(config, i) for i in range(config.num_hidden_layers))
         self.norm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
-        self.vocab_size, self.context = config.vocab_size, CONTEXT
+        self.context = CONTEXT
 
-    def forward(self, ids: Tensor, step: Step, wanted: Tensor) -> Tensor:
-        x = self.embedding(ids)
+    def forward(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
+        x = self.input_embeddings(ids, step)
         for layer in self.layers:
             x = layer(x, step)
-        return logits(self.norm(select(x, wanted)), self.embedding, self.lm_head)
+        return logits(self.norm(select(x, logit_indices)), self.embedding, self.lm_head)

@@ -1,31 +1,33 @@
-"""T5 and FLAN-T5: no attention scale, and a bias by distance that a stack's layers share."""
+"""T5 and FLAN-T5: no attention scale, and a relative position bias for each stack."""
 
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
-from transformers import PreTrainedConfig, T5Config
+from transformers import PreTrainedConfig, SwitchTransformersConfig, T5Config
 
 from edgellm import ops
+from edgellm.models.config import required
 from edgellm.models.language_model import renames
-from edgellm.models.layers.attention import KvCache
-from edgellm.models.layers.distances import DistanceBias
-from edgellm.models.layers.mlp import GatedMlp, PlainMlp, activation, kernel_activation
+from edgellm.models.layers.attention import Bias, KvCache
+from edgellm.models.layers.mlp import GatedMlp, PlainMlp, activation
+from edgellm.models.layers.relative_bias import RelativePositionBias
 from edgellm.models.layers.seq2seq import CrossAttention, Seq2Seq
 from edgellm.models.layers.weighted import Linear, RmsNorm, logits, table_and_head
-from edgellm.models.step import Step
+from edgellm.models.step import Step, select
 
+Config = T5Config | SwitchTransformersConfig
 _CONTEXT = 4096  # nothing in the model limits it, and a reply still needs an end
 
 
 def _names(ours: str, theirs: str, last: int) -> dict[str, str]:
-    own = {f"attention.{part}": f"0.SelfAttention.{part}" for part in "qkv"}
-    own |= {f"cross.{part}": f"1.EncDecAttention.{part}" for part in "qkv"}
-    own |= {"attention.out": "0.SelfAttention.o", "cross.out": "1.EncDecAttention.o"}
-    own |= {"attention_norm": "0.layer_norm", "cross_norm": "1.layer_norm"}
-    own |= {"mlp_norm": f"{last}.layer_norm"}
+    names = {f"attention.{part}": f"0.SelfAttention.{part}" for part in "qkv"}
+    names |= {f"cross.{part}": f"1.EncDecAttention.{part}" for part in "qkv"}
+    names |= {"attention.out": "0.SelfAttention.o", "cross.out": "1.EncDecAttention.o"}
+    names |= {"attention_norm": "0.layer_norm", "cross_norm": "1.layer_norm"}
+    names |= {"mlp_norm": f"{last}.layer_norm"}
     parts = {"up": "wi", "down": "wo", "gate_proj": "wi_0", "up_proj": "wi_1", "down_proj": "wo"}
-    own |= {f"mlp.{part}": f"{last}.DenseReluDense.{name}" for part, name in parts.items()}
-    return {f"{ours}.N.{key}": f"{theirs}.block.N.layer.{name}" for key, name in own.items()}
+    names |= {f"mlp.{part}": f"{last}.DenseReluDense.{name}" for part, name in parts.items()}
+    return {f"{ours}.N.{key}": f"{theirs}.block.N.layer.{name}" for key, name in names.items()}
 
 
 _NAMES = {
@@ -42,43 +44,44 @@ _NAMES = {
 class Attention(nn.Module):
     """Causal, if it has a cache."""
 
-    def __init__(self, config: Any, cache: KvCache | None) -> None:
+    def __init__(self, config: Config, cache: KvCache | None) -> None:
         super().__init__()
         width = config.num_heads * config.d_kv
         self.qkv = Linear(config.d_model, dict.fromkeys("qkv", width))
         self.out = Linear(width, config.d_model)
         self.cache, self.heads = cache, config.num_heads
 
-    def forward(self, x: Tensor, step: Step, bias: tuple[Tensor, Tensor]) -> Tensor:
-        q, k, v = ops.split(self.qkv(x), self.qkv.parts.values())
-        if self.cache is None:
-            spans = (step.starts, step.spans)
-            return self.out(ops.full_attention(q, k, v, *spans, *bias, None, self.heads, 1.0))
-        self.cache.store(k, v, step)
-        return self.out(self.cache.attend(q, step, 1.0, relative=bias))
+    def forward(self, x: Tensor, step: Step, bias: Bias) -> Tensor:
+        qkv = self.qkv.split(x)
+        if self.cache:
+            return self.out(self.cache(qkv, step, bias=bias))
+        spans = (step.starts, step.spans)
+        return self.out(ops.full_attention(*qkv, *spans, *bias, None, self.heads, 1.0))
 
 
 class Block(nn.Module):
-    def __init__(self, config: Any, layer: int, *, decodes: bool) -> None:
+    def __init__(self, config: Config, layer: int, *, decodes: bool) -> None:
         super().__init__()
         hidden, heads, epsilon = config.d_model, config.num_heads, config.layer_norm_epsilon
-        cache, self.cross = None, None
+        cache = self.cross = None
         if decodes:
-            cache, self.cross_norm = KvCache(layer, heads, config.d_kv), RmsNorm(hidden, epsilon)
+            cache = KvCache(layer, heads, config.d_kv)
+            cache.scale = 1.0
+            self.cross_norm = RmsNorm(hidden, epsilon)
             self.cross = CrossAttention(layer, hidden, heads, config.d_kv, 1.0, bias=False)
-        self.attention_norm, self.attention = RmsNorm(hidden, epsilon), Attention(config, cache)
-        self.mlp_norm, self.mlp = RmsNorm(hidden, epsilon), self.make_mlp(config, layer)
+        self.attention_norm = RmsNorm(hidden, epsilon)
+        self.attention = Attention(config, cache)
+        self.mlp_norm = RmsNorm(hidden, epsilon)
+        self.mlp = self.make_mlp(config, layer)
 
-    def make_mlp(self, config: Any, layer: int) -> nn.Module:
-        if config.is_gated_act:
-            return GatedMlp(config.d_model, config.d_ff, activation(config, "dense_act_fn"))
-        kind = kernel_activation("dense_act_fn", config.dense_act_fn)
-        return PlainMlp(config.d_model, config.d_ff, kind)
+    def make_mlp(self, config: Config, layer: int) -> nn.Module:
+        mlp = GatedMlp if config.is_gated_act else PlainMlp
+        return mlp(config.d_model, config.d_ff, activation(config, "dense_act_fn"))
 
     def feed_forward(self, x: Tensor, step: Step) -> Tensor:
         return self.mlp(x)
 
-    def forward(self, x: Tensor, step: Step, bias: tuple[Tensor, Tensor]) -> Tensor:
+    def forward(self, x: Tensor, step: Step, bias: Bias) -> Tensor:
         x = x + self.attention(self.attention_norm(x), step, bias)
         if self.cross:
             x = x + self.cross(self.cross_norm(x), step)
@@ -101,34 +104,35 @@ class Model(Seq2Seq):
     def untied(cls, settings: dict[str, Any]) -> dict[str, Any]:
         return settings | {"separate_head": True}
 
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: Config) -> None:
         super().__init__(config)
         hidden, epsilon = config.d_model, config.layer_norm_epsilon
-        self.vocab_size, self.context = config.vocab_size, _CONTEXT
-        self.shared, self.lm_head = table_and_head(
-            self.vocab_size, hidden, not config.separate_head
-        )
-        self.encoder_bias = DistanceBias(config, both_ways=True)
+        self.context = _CONTEXT
+        tied = not config.separate_head
+        self.shared, self.lm_head = table_and_head(config.vocab_size, hidden, tied)
+        self.encoder_bias = RelativePositionBias(config, bidirectional=True)
         self.encoder_layers = nn.ModuleList(
             self.block(config, i, decodes=False) for i in range(config.num_layers)
         )
         self.encoder_norm = RmsNorm(hidden, epsilon)
-        self.decoder_bias = DistanceBias(config, both_ways=False)
+        self.decoder_bias = RelativePositionBias(config, bidirectional=False)
         self.layers = nn.ModuleList(
-            self.block(config, i, decodes=True) for i in range(config.num_decoder_layers)
+            self.block(config, i, decodes=True) for i in range(required(config.num_decoder_layers))
         )
         self.norm = RmsNorm(hidden, epsilon)
         self.output_scale = hidden**-0.5 if config.scale_decoder_outputs else None
 
     def encode(self, ids: Tensor, step: Step) -> Tensor:
-        x, bias = self.shared(ids), self.encoder_bias()
+        x = self.input_embeddings(ids, step)
+        bias = self.encoder_bias()
         for layer in self.encoder_layers:
             x = layer(x, step, bias)
         return self.encoder_norm(x)
 
-    def decode(self, ids: Tensor, step: Step, wanted: Tensor) -> Tensor:
-        x, bias = self.shared(ids), self.decoder_bias()
+    def decode(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
+        x = self.input_embeddings(ids, step)
+        bias = self.decoder_bias()
         for layer in self.layers:
             x = layer(x, step, bias)
-        x = self.norm(x.index_select(0, wanted))
+        x = self.norm(select(x, logit_indices))
         return logits(x * self.output_scale if self.output_scale else x, self.shared, self.lm_head)

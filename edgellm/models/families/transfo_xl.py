@@ -11,13 +11,13 @@ from torch import Tensor, nn
 
 from edgellm import ops
 from edgellm.bundle.records import Count, Size
+from edgellm.models.config import FamilyConfig, Layers
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.mlp import PlainMlp
 from edgellm.models.layers.recurrent import CONTEXT
-from edgellm.models.layers.sparse import attend, joined, latest
+from edgellm.models.layers.sparse import attend, merge_attention, window_run
 from edgellm.models.layers.weighted import Derived, Embedding, Linear, parameter
-from edgellm.models.own_config import Layers, OwnConfig
 from edgellm.models.step import Step, select
 from edgellm.models.unsupported import unsupported
 
@@ -29,7 +29,7 @@ _FOR_TRAINING = """tgt_len adaptive dropout dropatt init init_range proj_init_st
     output_hidden_states torchscript pruned_heads task_specific_params"""
 
 
-class Config(OwnConfig, frozen=True, kw_only=True):
+class Config(FamilyConfig, frozen=True, kw_only=True):
     model_type: ClassVar[str] = "transfo-xl"
 
     vocab_size: Size
@@ -56,12 +56,10 @@ class DistanceKeys(Derived):
 
     def derive(self, sources: dict[str, Tensor]) -> Tensor:
         width = sources["weight"].shape[1]
-        angles = torch.arange(self.value.shape[2])[:, None] / 1e4 ** (
-            torch.arange(0, width, 2) / width
-        )
-        return (sources["weight"] @ torch.cat([angles.sin(), angles.cos()], 1).T).view(
-            self.value.shape
-        )
+        periods = 1e4 ** (torch.arange(0, width, 2) / width)
+        angles = torch.arange(self.value.shape[2])[:, None] / periods
+        sinusoids = torch.cat([angles.sin(), angles.cos()], 1)
+        return (sources["weight"] @ sinusoids.T).view(self.value.shape)
 
 
 class Attention(nn.Module):
@@ -69,31 +67,32 @@ class Attention(nn.Module):
         super().__init__()
         heads, size, self.window = config.n_head, config.d_head, config.mem_len
         self.qkv_net = Linear(config.d_model, 3 * heads * size)
-        self.r_net, self.o_net = DistanceKeys(config), Linear(heads * size, config.d_model)
+        self.r_net = DistanceKeys(config)
+        self.o_net = Linear(heads * size, config.d_model)
         self.r_r_bias, self.r_w_bias = parameter(heads, size), parameter(heads, size)
         self.layer_norm = nn.LayerNorm(config.d_model, config.layer_norm_epsilon)
-        self.cache, self.scale = KvCache(layer, heads, size, self.window), size**-0.5
+        self.cache = KvCache(layer, heads, size, self.window)
 
     def forward(self, x: Tensor, step: Step) -> Tensor:
         q, k, v = ops.split(self.qkv_net(x), [self.r_w_bias.numel()] * 3)
         self.cache.store(k, v, step)
-        first, count = latest(step.positions, self.window)
-        # The cells in use, oldest first. Those that follow stand for the rest of the memory.
+        first, count = window_run(step.positions, self.window)
+        # The cache entries in use come first, oldest first, and then the rest of the memory.
         order = torch.arange(self.window, device=x.device)
         in_use = order < count[:, None]
         distances = torch.where(in_use, count[:, None] - 1 - order, order)
-        queries = (q.unflatten(1, self.r_r_bias.shape) + self.r_r_bias) * self.scale
-        gains = queries.transpose(0, 1).bmm(self.r_net.value).transpose(0, 1)
-        distances = distances.clamp(max=gains.shape[2] - 1)[:, None].expand(-1, gains.shape[1], -1)
-        gains = gains.gather(2, distances)
-        caches = (step.state[self.cache.keys], step.state[self.cache.values], step.slots)
-        q, runs = q + self.r_w_bias.flatten(), [(first, count)]
-        seen = attend(q, *caches, runs, self.scale, self.window, gains.flatten(1))
+        queries = (q.unflatten(1, self.r_r_bias.shape) + self.r_r_bias) * self.cache.scale
+        bias = queries.transpose(0, 1).bmm(self.r_net.value).transpose(0, 1)
+        distances = distances.clamp(max=bias.shape[2] - 1)[:, None].expand(-1, bias.shape[1], -1)
+        bias = bias.gather(2, distances)
+        q = q + self.r_w_bias.flatten()
+        cache = self.cache.tensors(step)
+        seen = attend(q, cache, [(first, count)], self.cache.scale, self.window, bias.flatten(1))
         # The memory starts as rows of zeros, which have no key or value, but do take weight.
-        blank = gains.masked_fill(in_use[:, None], ops.NO_WEIGHT)
+        blank = bias.masked_fill(in_use[:, None], ops.NO_WEIGHT)
         peak = blank.amax(2, keepdim=True)
-        idle = (blank - peak).exp().sum(2).log() + peak[:, :, 0]
-        return self.layer_norm(x + self.o_net(joined([seen], idle)))
+        sink = (blank - peak).exp().sum(2).log() + peak[:, :, 0]
+        return self.layer_norm(x + self.o_net(merge_attention([seen], sink)))
 
 
 class Block(nn.Module):
@@ -109,7 +108,7 @@ class Block(nn.Module):
 
 
 class Cluster(nn.Module):
-    """A range of ids with a table of their own, which also gives their logits."""
+    """A range of ids with a separate table, which also gives their logits."""
 
     def __init__(self, first: int, end: int, width: int, model_width: int | None) -> None:
         super().__init__()
@@ -118,10 +117,10 @@ class Cluster(nn.Module):
         self.widen = parameter(model_width, width) if model_width else None
         self.narrow = parameter(model_width, width) if model_width else None
 
-    def embed(self, ids: Tensor) -> Tensor:
-        own = ids - self.first
-        inside = own.clamp(0, self.count - 1)
-        rows = self.table(inside) * (own == inside)[:, None]
+    def forward(self, ids: Tensor) -> Tensor:
+        offsets = ids - self.first
+        inside = offsets.clamp(0, self.count - 1)
+        rows = self.table(inside) * (offsets == inside)[:, None]
         return rows if self.widen is None else ops.linear(rows, self.widen, None)
 
 
@@ -149,13 +148,14 @@ class Model(LanguageModel):
                 raise unsupported(name, settings[name], value or f"only {value}")
         if settings.get("sample_softmax", 0) > 0:
             raise unsupported("sample_softmax", settings["sample_softmax"])
-        own = {k: v for k, v in settings.items() if k not in {*_ONLY, *_FOR_TRAINING.split()}}
-        own["clamp_len"] = max(own.get("clamp_len", 1000), 0)
-        return {"vocab_size": own.pop("n_token", None)} | own
+        kept = {k: v for k, v in settings.items() if k not in {*_ONLY, *_FOR_TRAINING.split()}}
+        kept["clamp_len"] = max(kept.get("clamp_len", 1000), 0)
+        return {"vocab_size": kept.pop("n_token", None)} | kept
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        self.vocab_size, self.context, self.scale = config.vocab_size, CONTEXT, config.d_model**0.5
+        self.context = CONTEXT
+        self.scale = config.d_model**0.5
         ends = (0, *config.cutoffs, config.vocab_size)
         self.sizes = [end - first for first, end in pairwise(ends)]
         if min(self.sizes) < 1:
@@ -172,12 +172,19 @@ class Model(LanguageModel):
             self.cluster_bias = parameter(len(config.cutoffs))
         self.layers = nn.ModuleList(Block(config, layer) for layer in range(config.n_layer))
 
-    def forward(self, ids: Tensor, step: Step, wanted: Tensor) -> Tensor:
+    @property
+    def vocab_size(self) -> int:
+        return sum(self.sizes)
+
+    def lookup(self, ids: Tensor) -> Tensor:
+        return torch.stack([cluster(ids) for cluster in self.clusters]).sum(0) * self.scale
+
+    def forward(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
         clusters = [cluster for cluster in self.clusters if isinstance(cluster, Cluster)]
-        x = torch.stack([cluster.embed(ids) for cluster in clusters]).sum(0) * self.scale
+        x = self.input_embeddings(ids, step)
         for layer in self.layers:
             x = layer(x, step)
-        x = select(x, wanted)
+        x = select(x, logit_indices)
         inputs = [x if c.narrow is None else x @ c.narrow for c in clusters]
         tails = len(self.sizes) - 1
         entries = [ops.linear(inputs[0], self.cluster_weight, self.cluster_bias)] if tails else []
@@ -187,5 +194,7 @@ class Model(LanguageModel):
         scores = scores if len(scores) > 1 else ops.split(scores[0], self.sizes)
         head = torch.cat([scores[0], *entries], dim=1).log_softmax(1)
         common, *entered = ops.split(head, [self.sizes[0], *[1] * tails])
-        rare = (own + tail.log_softmax(1) for own, tail in zip(entered, scores[1:], strict=True))
+        rare = (
+            log_p + tail.log_softmax(1) for log_p, tail in zip(entered, scores[1:], strict=True)
+        )
         return torch.cat([common, *rare], dim=1)

@@ -1,5 +1,6 @@
 """ZAYA1: attention below the hidden size, on convolved Q and K and on values half a token late."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,14 +9,14 @@ from transformers import ZayaConfig
 
 from edgellm import ops
 from edgellm.errors import EdgellmError
-from edgellm.models.language_model import LanguageModel
-from edgellm.models.layers.decoder import kv_cache
+from edgellm.models.config import required
+from edgellm.models.layers.decoder import Decoder, kv_cache, partial_rope
 from edgellm.models.layers.experts import Experts
 from edgellm.models.layers.heads import Dense
-from edgellm.models.layers.mlp import kernel_activation
+from edgellm.models.layers.mlp import activation
 from edgellm.models.layers.recurrent import Delay, RecurrentCache
-from edgellm.models.layers.rope import Angles, ropes_by_kind
-from edgellm.models.layers.weighted import Linear, RmsNorm, logits, parameter, table_and_head
+from edgellm.models.layers.rope import Angles, Ropes
+from edgellm.models.layers.weighted import Linear, RmsNorm, parameter
 from edgellm.models.step import Step, select
 from edgellm.models.unsupported import refuse_options, unsupported
 
@@ -31,7 +32,7 @@ class Taps(nn.Module):
 class Projection(nn.Module):
     """Compressed convolutional attention's Q, K and V."""
 
-    def __init__(self, config: Any, layer: int) -> None:
+    def __init__(self, config: ZayaConfig, layer: int) -> None:
         super().__init__()
         self.size, self.kv_heads = config.head_dim, config.num_key_value_heads
         q, kv = config.num_attention_heads * self.size, self.kv_heads * self.size
@@ -39,7 +40,7 @@ class Projection(nn.Module):
         self.in_proj = Linear(config.hidden_size, parts)
         self.conv_qk_depthwise = Taps(q + kv, 1, config.cca_time0)
         self.conv_qk_grouped = Taps(q + kv, self.size, config.cca_time1)
-        self.past = RecurrentCache(f"inputs.{layer}", config.cca_time0 - 1, q + kv)
+        self.history = RecurrentCache(f"inputs.{layer}", config.cca_time0 - 1, q + kv)
         self.earlier = nn.ModuleList(
             Delay(f"convolved.{layer}.{back}", q + kv, back)
             for back in range(config.cca_time1 - 1, 0, -1)
@@ -49,10 +50,8 @@ class Projection(nn.Module):
     def forward(self, x: Tensor, step: Step) -> tuple[Tensor, Tensor, Tensor]:
         q_width, k_width, *halves = self.in_proj.parts.values()
         qk, current, delayed = ops.split(self.in_proj(x), [q_width + k_width, *halves])
-        q, k = (
-            p.unflatten(1, (self.kv_heads, -1, self.size))
-            for p in ops.split(qk, [q_width, k_width])
-        )
+        groups = (self.kv_heads, -1, self.size)
+        q, k = (part.unflatten(1, groups) for part in ops.split(qk, [q_width, k_width]))
         means = (q + k) / 2
         q, k = ops.split(self._convolved(qk, step), [q_width, k_width])
         v = torch.cat([current, self.delay(delayed, step)], dim=1)
@@ -60,21 +59,19 @@ class Projection(nn.Module):
 
     def _convolved(self, qk: Tensor, step: Step) -> Tensor:
         first, second = self.conv_qk_depthwise, self.conv_qk_grouped
-        y = self.past(ops.causal_conv, qk, step, first.weight.flatten(1).T, None, 0)
+        y = self.history(ops.causal_conv, qk, step, first.weight.flatten(1).T, None, 0)
         # Zeros are padded only once, so before token 0 the second sees the first's bias.
         window = torch.stack([*(delay(y, step) for delay in self.earlier), y], dim=2)
         window = (window + first.bias[:, None]).unflatten(1, (-1, self.size)).flatten(2)
         by_head = second.weight.flatten(1).unflatten(0, (-1, self.size))
-        return (
-            window.transpose(0, 1).bmm(by_head.transpose(1, 2)).transpose(0, 1).flatten(1)
-            + second.bias
-        )
+        y = window.transpose(0, 1).bmm(by_head.transpose(1, 2))
+        return y.transpose(0, 1).flatten(1) + second.bias
 
 
 class Attention(nn.Module):
-    def __init__(self, config: Any, layer: int) -> None:
+    def __init__(self, config: ZayaConfig, layer: int) -> None:
         super().__init__()
-        sliding = config.layer_types[layer] == "hybrid_sliding"
+        sliding = required(config.layer_types)[layer] == "hybrid_sliding"
         self.cache = kv_cache(config, layer, config.sliding_window if sliding else None)
         self.qkv_proj = Projection(config, layer)
         self.unit = RmsNorm(config.head_dim, _TINY, learned=False)
@@ -85,9 +82,7 @@ class Attention(nn.Module):
         q, k, v = self.qkv_proj(x, step)
         k = self.unit(k).unflatten(1, (len(self.temp), -1)) * self.temp[:, None]
         self.cache.store(k.flatten(1), v, step, angles)
-        return self.o_proj(
-            self.cache.attend(self.unit(q), step, self.cache.head_size**-0.5, angles)
-        )
+        return self.o_proj(self.cache.attend(self.unit(q), step, angles))
 
 
 class Router(nn.Module):
@@ -95,7 +90,7 @@ class Router(nn.Module):
 
     balancing_biases: Tensor
 
-    def __init__(self, config: Any, layer: int) -> None:
+    def __init__(self, config: ZayaConfig, layer: int) -> None:
         super().__init__()
         width, self.count = config.router_hidden_size, config.num_experts
         self.down_proj = Dense(config.hidden_size, width)
@@ -105,20 +100,20 @@ class Router(nn.Module):
         self.out_weight = parameter(self.count + 1, width)
         self.register_buffer("balancing_biases", torch.empty(self.count + 1))
 
-    def forward(self, x: Tensor, trail: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """`trail` carries the router's state from one layer to the next."""
+    def forward(self, x: Tensor, router_states: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """`router_states` carries the router's state from one layer to the next."""
         x = self.down_proj(x)
         if self.router_states_scale is not None:
-            x = x + trail.pop() * self.router_states_scale
-        trail.append(x)
+            x = x + router_states.pop() * self.router_states_scale
+        router_states.append(x)
         x = ops.activation(self.fc2(ops.activation(self.fc1(self.norm(x)), ops.GELU)), ops.GELU)
-        chances = ops.linear(x, self.out_weight, None).softmax(1)
-        chosen = (chances + self.balancing_biases).topk(1)[1]
-        is_expert = (self.count - chosen).clamp(max=1)
-        return chosen * is_expert, chances.gather(1, chosen) * is_expert
+        probabilities = ops.linear(x, self.out_weight, None).softmax(1)
+        expert_ids = (probabilities + self.balancing_biases).topk(1)[1]
+        is_expert = (self.count - expert_ids).clamp(max=1)
+        return expert_ids * is_expert, probabilities.gather(1, expert_ids) * is_expert
 
 
-class Merge(nn.Module):
+class ScaledResidual(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.hidden_states_scale, self.hidden_states_bias = parameter(width), parameter(width)
@@ -130,23 +125,26 @@ class Merge(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self, config: Any, layer: int) -> None:
+    def __init__(self, config: ZayaConfig, layer: int) -> None:
         super().__init__()
-        hidden, kind = config.hidden_size, kernel_activation("hidden_act", config.hidden_act)
+        hidden, kind = config.hidden_size, activation(config, "hidden_act")
         self.input_layernorm = RmsNorm(hidden, config.rms_norm_eps)
-        self.self_attn, self.post_attention_residual_scale = Attention(config, layer), Merge(hidden)
+        self.self_attn = Attention(config, layer)
+        self.post_attention_residual_scale = ScaledResidual(hidden)
         self.post_attention_layernorm = RmsNorm(hidden, config.rms_norm_eps)
-        self.gate, self.post_mlp_residual_scale = Router(config, layer), Merge(hidden)
+        self.gate = Router(config, layer)
+        self.post_mlp_residual_scale = ScaledResidual(hidden)
         self.experts = Experts(config.num_experts, hidden, config.moe_intermediate_size, kind)
 
-    def forward(self, x: Tensor, step: Step, angles: Angles, trail: list[Tensor]) -> Tensor:
+    def forward(self, x: Tensor, step: Step, angles: Angles, router_states: list[Tensor]) -> Tensor:
         attended = self.self_attn(self.input_layernorm(x), step, angles)
         x = self.post_attention_residual_scale(x, attended)
         normed = self.post_attention_layernorm(x)
-        return self.post_mlp_residual_scale(x, self.experts(normed, *self.gate(normed, trail)))
+        y = self.experts(normed, *self.gate(normed, router_states))
+        return self.post_mlp_residual_scale(x, y)
 
 
-class Model(LanguageModel):
+class Model(Decoder):
     config_class = ZayaConfig
     key_renames = (
         (r"\.temp$", ".qk_norm.temp"),
@@ -164,27 +162,19 @@ class Model(LanguageModel):
             )
         return settings
 
-    def __init__(self, config: Any) -> None:
-        super().__init__()
+    def __init__(self, config: ZayaConfig) -> None:
         refuse_options(config, "attention_bias", "lm_head_bias")
         if config.cca_time0 < 2:
             raise unsupported("cca_time0", config.cca_time0, "2 or more")
-        hidden, self.kinds = config.hidden_size, config.layer_types
-        self.vocab_size, self.context = config.vocab_size, config.max_position_embeddings
-        self.embed_tokens, self.lm_head = table_and_head(
-            config.vocab_size, hidden, config.tie_word_embeddings
-        )
-        self.input_hidden_states_scale = parameter(hidden)
-        self.input_hidden_states_bias = parameter(hidden)
-        self.layers = nn.ModuleList(Block(config, i) for i in range(config.num_hidden_layers))
-        self.ropes = ropes_by_kind(config, self.kinds)
-        self.norm = RmsNorm(hidden, config.rms_norm_eps)
+        ropes = Ropes(required(config.layer_types), partial(partial_rope, config))
+        super().__init__(config, partial(Block, config), ropes)
+        self.input_hidden_states_scale = parameter(config.hidden_size)
+        self.input_hidden_states_bias = parameter(config.hidden_size)
 
-    def forward(self, ids: Tensor, step: Step, wanted: Tensor) -> Tensor:
-        x = (
-            self.embed_tokens(ids) + self.input_hidden_states_bias
-        ) * self.input_hidden_states_scale
-        angles, trail = {kind: rope(step) for kind, rope in self.ropes.items()}, list[Tensor]()
-        for layer, kind in zip(self.layers, self.kinds, strict=True):
-            x = layer(x, step, angles[kind], trail)
-        return logits(self.norm(select(x, wanted)), self.embed_tokens, self.lm_head)
+    def forward(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
+        x = self.input_embeddings(ids, step)
+        x = (x + self.input_hidden_states_bias) * self.input_hidden_states_scale
+        router_states: list[Tensor] = []
+        for layer, angles in zip(self.layers, required(self.ropes)(step), strict=True):
+            x = layer(x, step, angles, router_states)
+        return self.head(select(x, logit_indices))

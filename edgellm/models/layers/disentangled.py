@@ -1,20 +1,21 @@
 """The DeBERTas' attention, in which content also meets relative positions."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from transformers import DebertaConfig, DebertaV2Config, PreTrainedConfig
 
 from edgellm.models.layers.encoder import BERT_NAMES, Encoder, EncoderAttention, Sizes
-from edgellm.models.layers.heads import SequenceHead
-from edgellm.models.layers.mlp import activation
-from edgellm.models.layers.weighted import Derived, Linear, Piece
+from edgellm.models.layers.mlp import Activation, torch_activation
+from edgellm.models.layers.weighted import Derived, Linear, Piece, register_computed
 from edgellm.models.step import Step
 from edgellm.models.unsupported import refuse_options, unsupported
 
+Config = DebertaConfig | DebertaV2Config
+Projection = tuple[str, bool]  # its name in the checkpoint, and whether it has a bias
 DEBERTA_NAMES = BERT_NAMES | {
     "project": "embeddings.embed_proj",
     "cls.predictions.transform.dense": "lm_predictions.lm_head.dense",
@@ -27,18 +28,17 @@ _TABLE, _NORM = "encoder.rel_embeddings.weight", "encoder.LayerNorm"
 class Projected(Derived):
     """The table of relative positions after one layer's projection, [heads, size, buckets].
 
-    No input changes it, so it is worked out once, with the attention's scale in it.
+    No input changes it, so it is computed once, with the attention's scale in it.
     """
 
-    def __init__(
-        self, config: Any, name: str, rows: int, scale: float, *, bias: bool, normed: bool
-    ) -> None:
+    def __init__(self, config: Config, name: str, rows: int, scale: float, *, bias: bool) -> None:
+        norms = getattr(config, "norm_rel_ebd", "none") if config.model_type != "deberta" else ""
+        normed = "layer_norm" in norms.lower()
         hidden, self.heads = config.hidden_size, config.num_attention_heads
         sources = {_TABLE: (rows, hidden), f"{name}.weight": (hidden, hidden)}
         vectors = [f"{name}.bias"] * bias + [f"{_NORM}.weight", f"{_NORM}.bias"] * normed
-        super().__init__(
-            sources | dict.fromkeys(vectors, (hidden,)), self.heads, hidden // self.heads, rows
-        )
+        shapes = sources | dict.fromkeys(vectors, (hidden,))
+        super().__init__(shapes, self.heads, hidden // self.heads, rows)
         self.name, self.scale, self.epsilon = name, scale, config.layer_norm_eps
         self.borrowed = () if ".pos_" in name else (f"{name}.weight", f"{name}.bias")
 
@@ -48,11 +48,10 @@ class Projected(Derived):
     def derive(self, sources: dict[str, Tensor]) -> Tensor:
         table = sources[_TABLE]
         if (weight := sources.get(f"{_NORM}.weight")) is not None:
-            table = functional.layer_norm(
-                table, weight.shape, weight, sources[f"{_NORM}.bias"], self.epsilon
-            )
-        own = sources[f"{self.name}.weight"], sources.get(f"{self.name}.bias")
-        return (functional.linear(table, *own) * self.scale).T.unflatten(0, (self.heads, -1))
+            bias = sources[f"{_NORM}.bias"]
+            table = functional.layer_norm(table, weight.shape, weight, bias, self.epsilon)
+        projection = sources[f"{self.name}.weight"], sources.get(f"{self.name}.bias")
+        return (functional.linear(table, *projection) * self.scale).T.unflatten(0, (self.heads, -1))
 
     def forward(self, x: Tensor) -> Tensor:
         by_head = x.unflatten(1, (self.heads, -1)).transpose(0, 1)
@@ -60,17 +59,12 @@ class Projected(Derived):
 
 
 class DisentangledAttention(EncoderAttention):
-    """`projections` names the checkpoint's for keys and for queries, and says which has a bias."""
+    """`projections` are those of the relative positions, as keys and as queries."""
 
     buckets: Tensor
 
     def __init__(
-        self,
-        config: Any,
-        buckets: Tensor,
-        rows: int,
-        projections: tuple[tuple[str, bool], tuple[str, bool]],
-        normed: bool = False,
+        self, config: Config, buckets: Tensor, rows: int, projections: list[Projection]
     ) -> None:
         super().__init__(config.hidden_size, config.num_attention_heads)
         kinds = config.pos_att_type or []
@@ -79,12 +73,11 @@ class DisentangledAttention(EncoderAttention):
         self.scale /= (1 + len(kinds)) ** 0.5
         used = len(kinds) if config.relative_attention else 0
         self.tables = nn.ModuleList(
-            Projected(config, name, rows, self.scale, bias=bias, normed=normed)
+            Projected(config, name, rows, self.scale, bias=bias)
             for name, bias in projections[:used]
         )
         if used:
-            self.register_buffer("buckets", torch.empty(len(buckets)))
-            self.computed = {"buckets": (buckets + rows // 2).clamp(0, rows - 1).float()}
+            register_computed(self, buckets=(buckets + rows // 2).clamp(0, rows - 1).float())
 
     def relative(self, q: Tensor, k: Tensor) -> tuple[Tensor | None, ...]:
         if not self.tables:
@@ -92,13 +85,13 @@ class DisentangledAttention(EncoderAttention):
         return self.buckets, self.tables[0](q), self.tables[1](k) if len(self.tables) > 1 else None
 
 
-def distances(config: Any) -> Tensor:
-    """All that fit in a text."""
+def distances(config: Config) -> Tensor:
+    """All the relative positions that fit in a text."""
     reach = config.max_position_embeddings
     return torch.arange(-reach, reach + 1, device="cpu")
 
 
-def relative_positions(config: Any) -> int:
+def relative_positions(config: Config) -> int:
     given = config.max_relative_positions
     return given if given >= 1 else config.max_position_embeddings
 
@@ -111,26 +104,21 @@ class Deberta(Encoder):
         r"|.*(position_embeddings|rel_embeddings|word_embeddings\._weight|encoder\.LayerNorm).*"
     )
 
-    def __init__(self, config: Any, block: Any) -> None:
+    def __init__(self, config: Config, block: Callable[[Sizes, int], nn.Module]) -> None:
         refuse_options(config, "talking_head")
         hidden = config.hidden_size
-        if getattr(config, "attention_head_size", 0) not in {
-            0,
-            hidden // config.num_attention_heads,
-        }:
+        head_size = hidden // config.num_attention_heads
+        if getattr(config, "attention_head_size", 0) not in {0, head_size}:
             raise unsupported("attention_head_size", config.attention_head_size)
-        sizes = replace(Sizes.of(config), embedding=getattr(config, "embedding_size", hidden))
+        width = getattr(config, "embedding_size", hidden)
+        sizes = replace(Sizes.of(config), embedding=width)
         super().__init__(config, sizes, lambda layer: block(sizes, layer))
         self.positions = self.positions if config.position_biased_input else None
-        self.project = (
-            Linear(sizes.embedding, hidden) if sizes.embedding != hidden else nn.Identity()
-        )
+        self.project = Linear(width, hidden) if width != hidden else nn.Identity()
         self.embedding_norm = sizes.norm()
 
-    def make_sequence_head(self, config: Any, sizes: Sizes) -> nn.Module:
-        return SequenceHead(
-            sizes.hidden, config.num_labels, activation(config, "pooler_hidden_act")
-        )
+    def pooler_activation(self, config: PreTrainedConfig) -> Activation:
+        return torch_activation(config, "pooler_hidden_act")
 
     def embed(self, ids: Tensor, step: Step) -> Tensor:
         return self.embedding_norm(self.project(self.summed(ids, step)))

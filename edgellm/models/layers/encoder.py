@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar, Protocol
 
+import torch
 from torch import Tensor, nn
+from transformers import PreTrainedConfig
 
 from edgellm import ops
 from edgellm.bundle.manifest import Task
-from edgellm.models.layers.heads import Dense, MaskedHead, task_of
-from edgellm.models.layers.mlp import PlainMlp, kernel_activation
-from edgellm.models.layers.weighted import Embedding, Linear
+from edgellm.models.layers.heads import Dense, MaskedHead, SequenceHead, task_of
+from edgellm.models.layers.mlp import Activation, PlainMlp, activation
+from edgellm.models.layers.weighted import Embedding, Linear, table_and_head
 from edgellm.models.step import Step
 from edgellm.models.text_encoder import TextEncoder
 from edgellm.models.unsupported import refuse_options, unsupported
@@ -42,6 +44,15 @@ BERT_NAMES = {
 OLD_NORMS = ((r"LayerNorm\.weight$", "LayerNorm.gamma"), (r"LayerNorm\.bias$", "LayerNorm.beta"))
 
 
+class BertLikeConfig(Protocol):
+    hidden_size: int
+    num_hidden_layers: int
+    num_attention_heads: int
+    intermediate_size: int
+    layer_norm_eps: float
+    type_vocab_size: int
+
+
 @dataclass(frozen=True)
 class Sizes:
     """What the families' configs spell in different ways."""
@@ -56,13 +67,13 @@ class Sizes:
     types: int
 
     @classmethod
-    def of(cls, config: Any) -> "Sizes":
+    def of(cls, config: BertLikeConfig) -> "Sizes":
         return cls(
             config.hidden_size,
             config.num_hidden_layers,
             config.num_attention_heads,
             config.intermediate_size,
-            kernel_activation("hidden_act", config.hidden_act),
+            activation(config, "hidden_act"),
             config.layer_norm_eps,
             config.hidden_size,
             config.type_vocab_size,
@@ -78,23 +89,24 @@ class EncoderAttention(nn.Module):
         if hidden % heads:
             raise unsupported("the count of heads", heads, f"divisors of {hidden}")
         self.qkv = Linear(hidden, dict.fromkeys("qkv", hidden), bias=True)
-        self.heads, self.scale = heads, (hidden // heads) ** -0.5
+        self.heads = heads
+        self.scale = (hidden // heads) ** -0.5
 
     def forward(self, x: Tensor, step: Step) -> Tensor:
-        q, k, v = ops.split(self.qkv(x), self.qkv.parts.values())
-        return ops.full_attention(
-            q, k, v, step.starts, step.spans, *self.relative(q, k), self.heads, self.scale
-        )
+        q, k, v = self.qkv.split(x)
+        bias = self.relative(q, k)
+        return ops.full_attention(q, k, v, step.starts, step.spans, *bias, self.heads, self.scale)
 
     def relative(self, q: Tensor, k: Tensor) -> tuple[Tensor | None, ...]:
-        """Buckets, and the gains of the queries and of the keys."""
+        """Each distance's bucket, and the queries' and the keys' bias for each bucket."""
         return None, None, None
 
 
 class EncoderBlock(nn.Module):
-    def __init__(self, sizes: Sizes, attention: nn.Module) -> None:
+    def __init__(self, sizes: Sizes, attention: nn.Module | None = None) -> None:
         super().__init__()
-        self.attention, self.out = attention, Linear(sizes.hidden, sizes.hidden, bias=True)
+        self.attention = attention or EncoderAttention(sizes.hidden, sizes.heads)
+        self.out = Linear(sizes.hidden, sizes.hidden, bias=True)
         self.mlp = PlainMlp(sizes.hidden, sizes.inner, sizes.activation, bias=True)
         self.attention_norm, self.norm = sizes.norm(), sizes.norm()
 
@@ -111,34 +123,36 @@ class Encoder(TextEncoder):
     unused_keys = r"(.*\.)?(pooler\..*|position_ids|token_type_ids)|(cls|lm_head)\..*"
     tasks: ClassVar[dict[str, Task]] = {}  # for architectures that the usual suffixes miss
     word_scale = 1.0
+    masked_activation: int | None = None  # of the masked LM's head, if not the layers'
 
     def __init__(
-        self, config: Any, sizes: Sizes, block: Callable[[int], nn.Module] | None = None
+        self,
+        config: PreTrainedConfig,
+        sizes: Sizes,
+        block: Callable[[int], nn.Module] | None = None,
     ) -> None:
         super().__init__()
         refuse_options(config, "is_decoder", "add_cross_attention")
         if (kind := getattr(config, "position_embedding_type", None) or "absolute") != "absolute":
             raise unsupported("position_embedding_type", kind, "absolute")
-        self.vocab_size, self.context = config.vocab_size, config.max_position_embeddings
-        self.task, self.hidden_size = task_of(config, self.tasks), sizes.hidden
-        self.words = Embedding(self.vocab_size, sizes.embedding, sensitive=True)
+        self.context = config.max_position_embeddings
+        self.task = task_of(config, self.tasks)
+        self.hidden_size = self.output_size = sizes.hidden
+        self.words = Embedding(config.vocab_size, sizes.embedding, sensitive=True)
         self.positions: Embedding | None = Embedding(self.context, sizes.embedding, sensitive=True)
         self.types = (
             Embedding(sizes.types, sizes.embedding, sensitive=True) if sizes.types else None
         )
         self.embedding_norm = sizes.norm(sizes.embedding)
-
-        def plain(_: int) -> nn.Module:
-            return EncoderBlock(sizes, EncoderAttention(sizes.hidden, sizes.heads))
-
-        self.layers = nn.ModuleList(map(block or plain, range(sizes.layers)))
-        self.output_size = sizes.hidden
+        block = block or (lambda _: EncoderBlock(sizes))
+        self.layers = nn.ModuleList(map(block, range(sizes.layers)))
         self._add_head(config, sizes)
 
-    def _add_head(self, config: Any, sizes: Sizes) -> None:
+    def _add_head(self, config: PreTrainedConfig, sizes: Sizes) -> None:
         if self.task == "sequence-classification":
             self.output_size = config.num_labels
-            self.sequence_head = self.make_sequence_head(config, sizes)
+            activate = self.pooler_activation(config)
+            self.sequence_head = SequenceHead(sizes.hidden, config.num_labels, activate)
         elif self.task == "token-classification":
             self.output_size = config.num_labels
             self.token_head = Dense(sizes.hidden, self.output_size)
@@ -146,25 +160,20 @@ class Encoder(TextEncoder):
             self.output_size = 2
             self.answer_head = Dense(sizes.hidden, 2)
         elif self.task == "fill-mask":
-            self.output_size, tied = self.vocab_size, config.tie_word_embeddings
-            self.masked_head = MaskedHead(
-                sizes.hidden, sizes.norm(sizes.embedding), self.vocab_size, self.masked_gate(sizes)
-            )
-            self.lm_head = (
-                None if tied else Linear(sizes.embedding, self.vocab_size, sensitive=True)
-            )
+            self.output_size = vocab = self.vocab_size
+            kind = sizes.activation if self.masked_activation is None else self.masked_activation
+            self.masked_head = MaskedHead(sizes.hidden, sizes.norm(sizes.embedding), vocab, kind)
+            _, self.lm_head = table_and_head(vocab, sizes.embedding, config.tie_word_embeddings)
 
-    def make_sequence_head(self, config: Any, sizes: Sizes) -> nn.Module:
-        raise NotImplementedError
-
-    def masked_gate(self, sizes: Sizes) -> int:
-        return sizes.activation
+    def pooler_activation(self, config: PreTrainedConfig) -> Activation:
+        return torch.tanh
 
     def embed(self, ids: Tensor, step: Step) -> Tensor:
         return self.embedding_norm(self.summed(ids, step))
 
     def summed(self, ids: Tensor, step: Step) -> Tensor:
-        x = self.words(ids) if self.word_scale == 1 else self.words(ids) * self.word_scale
+        x = self.input_embeddings(ids, step)
+        x = x if self.word_scale == 1 else x * self.word_scale
         x = x + self.types(step.types) if self.types else x
         return x + self.positions(step.positions) if self.positions else x
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from torch import Tensor, nn
 
 from edgellm import ops
-from edgellm.bundle.manifest import TILE_ROWS
+from edgellm.bundle.formats import TILE_ROWS
 from edgellm.models.layers.weighted import Matrix, Piece, parameter
 from edgellm.models.unsupported import unsupported
 
@@ -24,7 +24,8 @@ class ExpertMatrix(Matrix):
 
     def layouts(self, path: str, leaf: str) -> Iterator[list[Piece]]:
         """A tensor for each expert and part, or one stack of them all."""
-        parent, rows, inputs = path.rpartition(".")[0], self.outputs, self.weight.shape[1]
+        parent = path.rpartition(".")[0]
+        rows, inputs = self.outputs, self.weight.shape[1]
         places = [(e, i, part) for e in range(self.count) for i, part in enumerate(self.parts)]
         yield [
             Piece(f"{parent}.{e}.{part}.weight", (rows, inputs), rows, padding=self.padding)
@@ -54,9 +55,10 @@ class Experts(nn.Module):
         self.down_proj = matrix(count, ("down_proj",), inner, hidden)
         self.count, self.activation, self.limit = count, activation, float(limit)
 
-    def forward(self, x: Tensor, chosen: Tensor, shares: Tensor) -> Tensor:
+    def forward(self, x: Tensor, expert_ids: Tensor, routing_weights: Tensor) -> Tensor:
         up, down = self.gate_up_proj.weight, self.down_proj.weight
-        return ops.experts(x, chosen, shares, up, down, self.count, self.activation, 1, self.limit)
+        options = (self.count, self.activation, 1, self.limit)
+        return ops.experts(x, expert_ids, routing_weights, up, down, *options)
 
 
 class PlainExperts(nn.Module):
@@ -66,36 +68,37 @@ class PlainExperts(nn.Module):
         self.down_proj = ExpertMatrix(count, ("down_proj",), inner, hidden)
         self.count, self.activation = count, activation
 
-    def forward(self, x: Tensor, chosen: Tensor, shares: Tensor) -> Tensor:
+    def forward(self, x: Tensor, expert_ids: Tensor, routing_weights: Tensor) -> Tensor:
         up, down = self.up_proj.weight, self.down_proj.weight
-        return ops.experts(x, chosen, shares, up, down, self.count, self.activation, 0)
+        return ops.experts(x, expert_ids, routing_weights, up, down, self.count, self.activation, 0)
 
 
-def check_top(top: int, count: int) -> int:
-    if not 1 <= top <= count:
-        raise unsupported("the experts for each token", top, f"1 to {count}")
-    return top
+def checked_top_k(top_k: int, count: int) -> int:
+    if not 1 <= top_k <= count:
+        raise unsupported("the experts for each token", top_k, f"1 to {count}")
+    return top_k
 
 
-def shares_of(scores: Tensor, chosen: Tensor) -> Tensor:
+def normalized_scores(scores: Tensor, expert_ids: Tensor) -> Tensor:
     """The chosen experts' scores, scaled to sum to 1."""
-    own = scores.gather(1, chosen)
-    return own / (own.sum(1, keepdim=True) + 1e-20)
+    selected = scores.gather(1, expert_ids)
+    return selected / (selected.sum(1, keepdim=True) + 1e-20)
 
 
 class Router(nn.Module):
-    """Gives each token its `top` experts by softmax score. Its weight is never rounded."""
+    """Gives each token its `top_k` experts by softmax score. Its weight is never quantized."""
 
-    def __init__(self, hidden: int, count: int, top: int, *, renormalize: bool = True) -> None:
+    def __init__(self, hidden: int, count: int, top_k: int, *, renormalize: bool = True) -> None:
         super().__init__()
         self.weight = parameter(count, hidden)
-        self.top, self.renormalize = check_top(top, count), renormalize
+        self.top_k = checked_top_k(top_k, count)
+        self.renormalize = renormalize
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The chosen experts and their shares."""
+        """The expert ids and the routing weights."""
         scores = ops.linear(x, self.weight, None)
-        best, chosen = (scores if self.renormalize else scores.softmax(1)).topk(self.top)
-        return chosen, best.softmax(1) if self.renormalize else best
+        best, expert_ids = (scores if self.renormalize else scores.softmax(1)).topk(self.top_k)
+        return expert_ids, best.softmax(1) if self.renormalize else best
 
 
 class SparseMlp(nn.Module):

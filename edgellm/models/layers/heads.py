@@ -1,12 +1,11 @@
-"""An encoder's heads. They are small, so their own weights are never rounded."""
-
-from collections.abc import Callable
-from typing import Any
+"""An encoder's heads. They are small, so their weights are never quantized."""
 
 from torch import Tensor, nn
+from transformers import PreTrainedConfig
 
 from edgellm import ops
 from edgellm.bundle.manifest import Task
+from edgellm.models.layers.mlp import Activation
 from edgellm.models.layers.weighted import parameter
 from edgellm.models.unsupported import unsupported
 
@@ -20,8 +19,9 @@ _TASKS: dict[str, Task] = {
 }
 
 
-def task_of(config: Any, own: dict[str, Task]) -> Task:
-    architecture, tasks = (config.architectures or ["Model"])[0], _TASKS | own
+def task_of(config: PreTrainedConfig, special: dict[str, Task]) -> Task:
+    architecture = (config.architectures or ["Model"])[0]
+    tasks = _TASKS | special
     for suffix, task in tasks.items():
         if architecture.endswith(suffix) and not architecture.endswith("LMHeadModel"):
             return task
@@ -38,9 +38,10 @@ class Dense(nn.Module):
 
 
 class SequenceHead(nn.Module):
-    def __init__(self, hidden: int, labels: int, activate: Callable[[Tensor], Tensor]) -> None:
+    def __init__(self, hidden: int, labels: int, activate: Activation) -> None:
         super().__init__()
-        self.dense, self.out, self.activate = Dense(hidden, hidden), Dense(hidden, labels), activate
+        self.dense, self.out = Dense(hidden, hidden), Dense(hidden, labels)
+        self.activate = activate
 
     def forward(self, x: Tensor) -> Tensor:
         return self.out(self.activate(self.dense(x)))

@@ -10,50 +10,39 @@ from edgellm import ops
 from edgellm.models.layers.weighted import Linear
 from edgellm.models.unsupported import unsupported
 
-_gelu_tanh = partial(functional.gelu, approximate="tanh")
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "silu": functional.silu,
-    "swish": functional.silu,
-    "relu": functional.relu,
-    "gelu": functional.gelu,
-    "gelu_new": _gelu_tanh,
-    "gelu_fast": _gelu_tanh,
-    "gelu_pytorch_tanh": _gelu_tanh,
-}
-_IN_KERNELS = {
-    functional.silu: ops.SILU,
-    _gelu_tanh: ops.GELU_TANH,
-    functional.relu: ops.RELU,
-    functional.gelu: ops.GELU,
+Activation = Callable[[Tensor], Tensor]
+
+_ACTIVATIONS = {"silu": ops.SILU, "swish": ops.SILU, "relu": ops.RELU, "gelu": ops.GELU}
+_ACTIVATIONS |= dict.fromkeys(["gelu_new", "gelu_fast", "gelu_pytorch_tanh"], ops.GELU_TANH)
+_IN_TORCH: dict[int, Activation] = {
+    ops.SILU: functional.silu,
+    ops.GELU_TANH: partial(functional.gelu, approximate="tanh"),
+    ops.RELU: functional.relu,
+    ops.GELU: functional.gelu,
 }
 
 
-def _named(option: str, name: str) -> Callable[[Tensor], Tensor]:
+def activation(config: object, option: str, name: str | None = None) -> int:
+    """The ops' code for the activation that an option names, or for `name`."""
+    name = getattr(config, option) if name is None else name
     if name not in _ACTIVATIONS:
         raise unsupported(option, name, ", ".join(_ACTIVATIONS))
     return _ACTIVATIONS[name]
 
 
-def activation(config: object, option: str) -> Callable[[Tensor], Tensor]:
-    return _named(option, getattr(config, option))
-
-
-def kernel_activation(option: str, name: str) -> int:
-    """For the ops that apply their own activation."""
-    return _IN_KERNELS[_named(option, name)]
+def torch_activation(config: object, option: str) -> Activation:
+    return _IN_TORCH[activation(config, option)]
 
 
 class GatedMlp(nn.Module):
-    def __init__(
-        self, hidden: int, inner: int, activate: Callable[[Tensor], Tensor], *, bias: bool = False
-    ) -> None:
+    def __init__(self, hidden: int, inner: int, activation: int, *, bias: bool = False) -> None:
         super().__init__()
         self.gate_up_proj = Linear(hidden, {"gate_proj": inner, "up_proj": inner}, bias=bias)
         self.down_proj = Linear(inner, hidden, bias=bias)
-        self.gate = _IN_KERNELS[activate]
+        self.activation = activation
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.down_proj(ops.gate(self.gate_up_proj(x), self.gate))
+        return self.down_proj(ops.gate(self.gate_up_proj(x), self.activation))
 
 
 class PlainMlp(nn.Module):
@@ -64,3 +53,18 @@ class PlainMlp(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.down(ops.activation(self.up(x), self.activation))
+
+
+class PreNormBlock(nn.Module):
+    """Attention and a GELU MLP, each after a LayerNorm."""
+
+    def __init__(self, attention: nn.Module, hidden: int, inner: int) -> None:
+        super().__init__()
+        self.attention_norm = nn.LayerNorm(hidden)
+        self.attention = attention
+        self.mlp_norm = nn.LayerNorm(hidden)
+        self.mlp = PlainMlp(hidden, inner, ops.GELU, bias=True)
+
+    def forward(self, x: Tensor, *arguments: object) -> Tensor:
+        x = x + self.attention(self.attention_norm(x), *arguments)
+        return x + self.mlp(self.mlp_norm(x))

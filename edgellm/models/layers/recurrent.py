@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from edgellm import ops
 from edgellm.bundle.state import RecurrentState
-from edgellm.models.layers.weighted import Linear, parameter
-from edgellm.models.step import Step, select
+from edgellm.models.layers.weighted import Linear, parameter, register_computed
+from edgellm.models.step import Indices, Step, select
 from edgellm.models.unsupported import unsupported
 
 # State does not grow, so nothing in such a model limits its length. A reply still needs an end.
@@ -37,12 +37,11 @@ class Delay(nn.Module):
 
     def __init__(self, name: str, channels: int, back: int) -> None:
         super().__init__()
-        self.past = RecurrentCache(name, back, channels)
-        self.register_buffer("taps", torch.empty(back + 1, channels))
-        self.computed = {"taps": torch.eye(back + 1, 1, device="cpu").repeat(1, channels)}
+        self.history = RecurrentCache(name, back, channels)
+        register_computed(self, taps=torch.eye(back + 1, 1, device="cpu").repeat(1, channels))
 
     def forward(self, x: Tensor, step: Step) -> Tensor:
-        return self.past(ops.causal_conv, x, step, self.taps, None, 0)
+        return self.history(ops.causal_conv, x, step, self.taps, None, 0)
 
 
 class CausalConv(nn.Module):
@@ -54,18 +53,16 @@ class CausalConv(nn.Module):
             raise unsupported("the convolution's width", width, "2 or more")
         self.weight = parameter(channels, 1, width)
         self.bias = parameter(channels) if bias else None
-        self.past, self.activation = (
-            RecurrentCache(f"inputs.{layer}", width - 1, channels),
-            activation,
-        )
+        self.history = RecurrentCache(f"inputs.{layer}", width - 1, channels)
+        self.activation = activation
 
     def forward(self, x: Tensor, step: Step) -> Tensor:
         taps = self.weight.flatten(1).T
-        return self.past(ops.causal_conv, x, step, taps, self.bias, self.activation)
+        return self.history(ops.causal_conv, x, step, taps, self.bias, self.activation)
 
 
 class MambaMixer(nn.Module):
-    """Mamba 1. `norm` makes the norms that some families put on the step, B and C."""
+    """Mamba 1. `norm` makes the norms that some families put on dt, B and C."""
 
     def __init__(
         self,
@@ -89,17 +86,15 @@ class MambaMixer(nn.Module):
         self.dt_layernorm, self.b_layernorm, self.c_layernorm = map(norm, self.widths)
         self.A_log, self.D = parameter(channels, size), parameter(channels)
         self.out_proj = Linear(channels, hidden, bias=bias)
-        self.memory = RecurrentCache(f"scan.{layer}", channels, size)
+        self.cache = RecurrentCache(f"scan.{layer}", channels, size)
 
-    def forward(self, x: Tensor, step: Step, keep: Tensor | None) -> Tensor:
-        """Every token advances the state. With `keep`, only those tokens get an output."""
+    def forward(self, x: Tensor, step: Step, logit_indices: Indices) -> Tensor:
+        """Every token advances the state. Only those at `logit_indices` get an output."""
         x, gate = ops.split(self.in_proj(x), [len(self.D)] * 2)
         x = self.conv1d(x, step)
-        steps, b, c = ops.split(self.x_proj(x), self.widths)
-        steps, b, c = (
-            self.dt_proj(self.dt_layernorm(steps)),
-            self.b_layernorm(b),
-            self.c_layernorm(c),
-        )
-        operands = (-self.A_log.exp(), b, c, steps, None, self.D, gate, 0.0, float("inf"))
-        return self.out_proj(select(self.memory(ops.selective_scan, x, step, *operands), keep))
+        dt, b, c = ops.split(self.x_proj(x), self.widths)
+        dt = self.dt_proj(self.dt_layernorm(dt))
+        b, c = self.b_layernorm(b), self.c_layernorm(c)
+        operands = (-self.A_log.exp(), b, c, dt, None, self.D, gate, 0.0, float("inf"))
+        y = self.cache(ops.selective_scan, x, step, *operands)
+        return self.out_proj(select(y, logit_indices))

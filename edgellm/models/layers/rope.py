@@ -1,14 +1,15 @@
 """Rotary position angles, plain and scaled."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from edgellm.errors import EdgellmError
-from edgellm.models.step import Step, select
+from edgellm.models.layers.weighted import register_computed
+from edgellm.models.step import Indices, Step, select
 from edgellm.models.unsupported import unsupported
 
 # "finetuned" is a note that some YaRN checkpoints carry.
@@ -28,20 +29,22 @@ class Angles(NamedTuple):
     cos: Tensor  # [tokens, pairs]
     sin: Tensor
 
-    def select(self, rows: Tensor | None) -> "Angles":
+    def select(self, rows: Indices) -> "Angles":
         return Angles(select(self.cos, rows), select(self.sin, rows))
 
 
 class Rope(nn.Module):
-    """`context` is the length that the scaling reaches; `positions` is the config's own figure."""
+    """`context` is the length that the scaling reaches; `positions` is the config's figure."""
 
     table: Tensor
 
     def __init__(self, parameters: Mapping[str, Any], head_size: int, positions: int) -> None:
         super().__init__()
         _check(parameters, head_size)
-        self.kind, self.theta = parameters["rope_type"], parameters["rope_theta"]
-        self.head_size, self.positions = head_size, positions
+        self.kind = parameters["rope_type"]
+        self.theta = parameters["rope_theta"]
+        self.head_size = head_size
+        self.positions = positions
         trained = parameters.get("original_max_position_embeddings") or positions
         self.factor = parameters.get("factor") or positions / trained
         self.magnitude = _yarn_magnitude(parameters, self.factor) if self.kind == "yarn" else 1.0
@@ -54,19 +57,18 @@ class Rope(nn.Module):
             if self.kind == "linear":
                 frequencies = frequencies / self.factor
             elif self.kind == "proportional":
-                # Every value keeps its pair across the whole head, and the slow pairs stand still.
+                # Pairs span the whole head, and the slow ones do not rotate.
                 frequencies = frequencies / (parameters.get("factor") or 1)
                 frequencies[int(parameters.get("partial_rotary_factor", 1) * head_size // 2) :] = 0
             elif self.kind in {"llama3", "yarn"}:
                 kept = (
-                    _llama3_share(parameters, frequencies, trained)
+                    _llama3_ramp(parameters, frequencies, trained)
                     if self.kind == "llama3"
-                    else _yarn_share(parameters, head_size, trained)
+                    else _yarn_ramp(parameters, head_size, trained)
                 )
                 frequencies = frequencies / self.factor * (1 - kept) + frequencies * kept
         # Dynamic frequencies follow the length, so the graph computes them from the exponents.
-        self.computed = {"table": exponents if self.kind == "dynamic" else frequencies}
-        self.register_buffer("table", torch.empty(head_size // 2))
+        register_computed(self, table=exponents if self.kind == "dynamic" else frequencies)
 
     def forward(self, step: Step) -> Angles:
         frequencies = self.table
@@ -81,25 +83,28 @@ class Rope(nn.Module):
         return Angles(angles.cos() * self.magnitude, angles.sin() * self.magnitude)
 
 
-def ropes_by_kind(config: Any, kinds: Iterable[str]) -> nn.ModuleDict:
-    """For a config with RoPE options for each kind of layer. Each may turn only part of a head."""
-    ropes = {}
-    for kind in sorted(set(kinds)):
-        own = dict(config.rope_parameters[kind])
-        if own["rope_type"] in {"dynamic", "proportional"}:
-            raise unsupported("rope_type", own["rope_type"], "default, linear, llama3, yarn")
-        turned = int(config.head_dim * own.pop("partial_rotary_factor", 1))
-        ropes[kind] = Rope(own, turned, config.max_position_embeddings)
-    return nn.ModuleDict(ropes)
+class Ropes(nn.ModuleDict):
+    """A RoPE for each type of layer."""
+
+    def __init__(self, layer_types: Sequence[str], make: Callable[[str], Rope]) -> None:
+        super().__init__({kind: make(kind) for kind in dict.fromkeys(layer_types)})
+        self.layer_types = layer_types
+
+    def forward(self, step: Step) -> list[Angles]:
+        """Each layer's angles."""
+        angles = {kind: rope(step) for kind, rope in self.items()}
+        return [angles[kind] for kind in self.layer_types]
 
 
-def turn_neighbours(x: Tensor, angles: Angles, head_size: int) -> Tensor:
-    """Turns the last values of each head two by two, where `ops.rotary` pairs two halves."""
-    heads, still = x.unflatten(1, (-1, head_size)), head_size - 2 * angles.cos.shape[1]
-    pairs = heads[:, :, still:].unflatten(2, (-1, 2))
-    a, b, cos, sin = pairs[..., 0], pairs[..., 1], angles.cos[:, None], angles.sin[:, None]
-    turned = torch.stack([a * cos - b * sin, b * cos + a * sin], dim=3).flatten(2)
-    return (torch.cat([heads[:, :, :still], turned], dim=2) if still else turned).flatten(1)
+def rotate_interleaved(x: Tensor, angles: Angles, head_size: int) -> Tensor:
+    """Rotates adjacent pairs at the end of each head, where `ops.rotary` pairs two halves."""
+    heads = x.unflatten(1, (-1, head_size))
+    fixed = head_size - 2 * angles.cos.shape[1]
+    pairs = heads[:, :, fixed:].unflatten(2, (-1, 2))
+    a, b = pairs[..., 0], pairs[..., 1]
+    cos, sin = angles.cos[:, None], angles.sin[:, None]
+    rotated = torch.stack([a * cos - b * sin, b * cos + a * sin], dim=3).flatten(2)
+    return (torch.cat([heads[:, :, :fixed], rotated], dim=2) if fixed else rotated).flatten(1)
 
 
 def _check(parameters: Mapping[str, Any], head_size: int) -> None:
@@ -114,14 +119,14 @@ def _check(parameters: Mapping[str, Any], head_size: int) -> None:
         raise EdgellmError(f"RoPE needs an even head size, and config.json gives {head_size}.")
 
 
-def _llama3_share(parameters: Mapping[str, Any], frequencies: Tensor, trained: int) -> Tensor:
+def _llama3_ramp(parameters: Mapping[str, Any], frequencies: Tensor, trained: int) -> Tensor:
     """How much of each frequency stays unscaled, by its turns over the trained length."""
     low, high = parameters["low_freq_factor"], parameters["high_freq_factor"]
     turns = trained * frequencies / (2 * math.pi)
     return ((turns - low) / max(high - low, 1e-9)).clamp(0, 1)
 
 
-def _yarn_share(parameters: Mapping[str, Any], head_size: int, trained: int) -> Tensor:
+def _yarn_ramp(parameters: Mapping[str, Any], head_size: int, trained: int) -> Tensor:
     """The same for YaRN, whose ramp is linear in the pair's index."""
 
     def pair_that_makes(turns: float) -> float:

@@ -1,9 +1,9 @@
 """What the encoder-decoders share."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from torch import Tensor, nn
+from transformers import PreTrainedConfig
 
 from edgellm import ops
 from edgellm.bundle.manifest import ENCODER
@@ -23,14 +23,13 @@ class CrossAttention(nn.Module):
         self.q = Linear(hidden, heads * size, bias=bias)
         self.kv = Linear(hidden, dict.fromkeys("kv", heads * size), bias=bias)
         self.out = Linear(heads * size, hidden, bias=bias)
-        self.name, self.heads, self.scale = f"source.{layer}", heads, scale
+        self.name = f"source.{layer}"
+        self.heads, self.scale = heads, scale
 
     def forward(self, x: Tensor, step: Step) -> Tensor:
         k, v = ops.split(step.state[self.name], self.kv.parts.values())
-        spans, relative = (step.starts, step.spans), (None, None, None)
-        return self.out(
-            ops.full_attention(self.q(x), k, v, *spans, *relative, self.heads, self.scale)
-        )
+        operands = (self.q(x), k, v, step.starts, step.spans, None, None, None)
+        return self.out(ops.full_attention(*operands, self.heads, self.scale))
 
 
 class Seq2Seq(LanguageModel):
@@ -43,7 +42,7 @@ class Seq2Seq(LanguageModel):
     encoder_layers: nn.ModuleList
     layers: nn.ModuleList
 
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: PreTrainedConfig) -> None:
         super().__init__()
         architecture = (config.architectures or ["ForConditionalGeneration"])[0]
         if not architecture.endswith(("ForConditionalGeneration", "WithLMHeadModel")):
@@ -68,13 +67,13 @@ class Seq2Seq(LanguageModel):
         x = self.encode(ids, step)
         return {m.name: m.kv(x) for m in self.modules() if isinstance(m, CrossAttention)}
 
-    def forward(self, ids: Tensor, step: Step, wanted: Tensor) -> Tensor:
+    def forward(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
         if step.source and not self.source_widths().keys() <= step.state.keys():
             step.state.update(self.read_source(*step.source))
-        return self.decode(ids, step, wanted)
+        return self.decode(ids, step, logit_indices)
 
     def encode(self, ids: Tensor, step: Step) -> Tensor:
         raise NotImplementedError
 
-    def decode(self, ids: Tensor, step: Step, wanted: Tensor) -> Tensor:
+    def decode(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
         raise NotImplementedError

@@ -1,4 +1,4 @@
-"""Caches of one tensor, and attention to runs of cells or of rows."""
+"""Caches of one tensor, and attention to runs of cache entries or of rows."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,15 +10,15 @@ from edgellm import ops
 from edgellm.bundle.state import KvDtype, KvState
 from edgellm.models.step import Step
 
-Run = tuple[Tensor, Tensor]  # each token's first cell, and how many it takes from there
+Run = tuple[Tensor, Tensor]  # each token's first cache entry, and how many it reads from there
 
 
 class Attended(NamedTuple):
     y: Tensor
-    totals: Tensor  # [tokens, heads]: the log of each softmax's total
+    log_sum_exp: Tensor  # [tokens, heads], with which partial results can be merged
 
 
-class Cells(nn.Module):
+class CacheTensor(nn.Module):
     """Declares one tensor of a cache. An `exact` one is float32 in every bundle."""
 
     def __init__(
@@ -46,7 +46,7 @@ class Cells(nn.Module):
         return state[name]
 
 
-def latest(positions: Tensor, window: int) -> Run:
+def window_run(positions: Tensor, window: int) -> Run:
     """Each token, and the `window` - 1 before it."""
     first = (positions - (window - 1)).clamp(min=0)
     return first, positions + 1 - first
@@ -54,35 +54,30 @@ def latest(positions: Tensor, window: int) -> Run:
 
 def attend(
     q: Tensor,
-    keys: Tensor,
-    values: Tensor,
-    slots: Tensor,
+    cache: tuple[Tensor, Tensor, Tensor],
     runs: Sequence[Run],
     scale: float,
     reach: int,
-    gains: Tensor | None = None,
+    attention_bias: Tensor | None = None,
 ) -> Attended:
-    """All heads read the same runs."""
-    firsts, counts = (torch.stack(part, dim=1)[:, None] for part in zip(*runs, strict=True))
-    return Attended(
-        *ops.sparse_attention(q, keys, values, slots, firsts, counts, gains, scale, reach)
-    )
+    """`cache` is the keys, the values and the slots. All heads read the same runs."""
+    starts, lengths = (torch.stack(part, dim=1)[:, None] for part in zip(*runs, strict=True))
+    return Attended(*ops.sparse_attention(q, *cache, starts, lengths, attention_bias, scale, reach))
 
 
 def attend_rows(qkv: Sequence[Tensor], heads: int, runs: Sequence[Run], reach: int) -> Tensor:
-    """An encoder's attention, to runs of the step's own rows."""
+    """An encoder's attention, to runs of the step's rows."""
     q, k, v = qkv
     keys, values = (x.unflatten(1, (heads, -1)).transpose(0, 1)[None] for x in (k, v))
-    scale, slots = (q.shape[1] // heads) ** -0.5, torch.zeros_like(runs[0][0])
-    return attend(q, keys, values, slots, runs, scale, reach).y
+    slots = torch.zeros_like(runs[0][0])
+    return attend(q, (keys, values, slots), runs, (q.shape[1] // heads) ** -0.5, reach).y
 
 
-def joined(parts: Sequence[Attended], idle: Tensor | None = None) -> Tensor:
-    """One softmax over all parts. `idle` is the log of a further weight, whose value is zero."""
-    totals = [part.totals for part in parts]
-    totals += [] if idle is None else [idle.expand_as(totals[0])]
-    shares = torch.stack(totals, dim=2).softmax(2)
-    heads = (
-        p.y.unflatten(1, (shares.shape[1], -1)) * shares[:, :, i, None] for i, p in enumerate(parts)
-    )
-    return sum(heads, next(heads)).flatten(1)
+def merge_attention(parts: Sequence[Attended], sink: Tensor | None = None) -> Tensor:
+    """One softmax over all parts. `sink` is the score of a further key, whose value is zero."""
+    scores = [part.log_sum_exp for part in parts]
+    scores += [] if sink is None else [sink.expand_as(scores[0])]
+    weights = torch.stack(scores, dim=2).softmax(2)
+    by_head = (part.y.unflatten(1, (weights.shape[1], -1)) for part in parts)
+    weighted = (y * weights[:, :, i, None] for i, y in enumerate(by_head))
+    return sum(weighted, next(weighted)).flatten(1)

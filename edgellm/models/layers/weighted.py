@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from edgellm import ops
 
+Run = tuple[int, int]  # a first row, and a count
+
 
 @dataclass(frozen=True)
 class Piece:
@@ -26,8 +28,15 @@ def parameter(*shape: int) -> nn.Parameter:
     return nn.Parameter(torch.empty(shape), requires_grad=False)
 
 
+def register_computed(module: nn.Module, **values: Tensor) -> None:
+    """Add buffers whose values come from the config, and not from the checkpoint."""
+    vars(module)["computed"] = values
+    for name, value in values.items():
+        module.register_buffer(name, torch.empty(value.shape))
+
+
 class Matrix(nn.Module):
-    """A module whose `weight` can be quantized. Plain INT4 leaves a `sensitive` one 8 bits.
+    """A module whose `weight` can be quantized. RTN INT4 keeps a `sensitive` one in INT8.
 
     One that is `on_host` stays on disk, and the runtime feeds the graph the rows of its tokens.
     """
@@ -35,7 +44,8 @@ class Matrix(nn.Module):
     def __init__(self, rows: int, columns: int, sensitive: bool, on_host: bool = False) -> None:
         super().__init__()
         self.weight = parameter(rows, columns)
-        self.sensitive, self.on_host = sensitive, on_host
+        self.sensitive = sensitive
+        self.on_host = on_host
 
     @property
     def size(self) -> int:
@@ -48,7 +58,7 @@ class Matrix(nn.Module):
 
 
 class Derived(nn.Module):
-    """Holds a `value` that is worked out from `sources`, tensors of the checkpoint by shape."""
+    """Holds a `value` that is computed from `sources`, tensors of the checkpoint by shape."""
 
     value: Tensor
     borrowed: tuple[str, ...] = ()  # the sources that another module holds too
@@ -66,7 +76,7 @@ class Derived(nn.Module):
 
 
 class Linear(Matrix):
-    """A projection, or several of one input as one product.
+    """A projection, or several of one input as one matmul.
 
     For several, `outputs` maps their names in the checkpoint to their widths. `transposed` says
     that the checkpoint stores [inputs, outputs].
@@ -90,16 +100,20 @@ class Linear(Matrix):
     def forward(self, x: Tensor) -> Tensor:
         return ops.linear(x, self.weight, self.bias)
 
+    def split(self, x: Tensor) -> list[Tensor]:
+        """The output of each of its projections."""
+        return ops.split(self(x), self.parts.values())
+
     def layouts(self, path: str, leaf: str) -> Iterator[list[Piece]]:
-        parent, (outputs, inputs) = path.rpartition(".")[0], self.weight.shape
+        parent = path.rpartition(".")[0]
+        outputs, inputs = self.weight.shape
 
         def piece(name: str, rows: int) -> Piece:
             if leaf == "bias":
                 return Piece(f"{name}.bias", (rows,), rows)
             if self.transposed:
-                return Piece(
-                    f"{name}.weight", (inputs, rows), rows, (slice(None),), transposed=True
-                )
+                within = (slice(None),)
+                return Piece(f"{name}.weight", (inputs, rows), rows, within, transposed=True)
             return Piece(f"{name}.weight", (rows, inputs), rows)
 
         parts = {f"{parent}.{name}": rows for name, rows in self.parts.items()} or {path: outputs}
@@ -107,19 +121,13 @@ class Linear(Matrix):
 
 
 class RowsOf(Linear):
-    """Some `runs` of a checkpoint's projection, each a first row and a count, in their order.
+    """Some `runs` of the rows of a checkpoint's projection, in the given order.
 
     `source` is its name beside this module, or empty for the name of the list that holds this.
     """
 
     def __init__(
-        self,
-        source: str,
-        source_rows: int,
-        inputs: int,
-        runs: list[tuple[int, int]],
-        *,
-        bias: bool = False,
+        self, source: str, source_rows: int, inputs: int, runs: list[Run], *, bias: bool = False
     ) -> None:
         super().__init__(inputs, sum(count for _, count in runs), bias=bias)
         self.source, self.source_rows, self.runs = source, source_rows, runs
@@ -148,8 +156,7 @@ class RmsNorm(nn.Module):
         if learned:
             self.weight = parameter(size)
         else:
-            self.register_buffer("weight", torch.empty(size))
-            self.computed = {"weight": torch.ones(size, device="cpu")}
+            register_computed(self, weight=torch.ones(size, device="cpu"))
         self.epsilon = epsilon
 
     def forward(self, x: Tensor) -> Tensor:
@@ -157,7 +164,7 @@ class RmsNorm(nn.Module):
 
 
 def table_and_head(vocab: int, width: int, tied: bool) -> tuple[Embedding, Linear | None]:
-    """A tied model has no head: its table serves as one, and so keeps the head's precision."""
+    """Tied embeddings are also the LM head, and so keep the head's precision."""
     head = None if tied else Linear(width, vocab, sensitive=True)
     return Embedding(vocab, width, sensitive=tied), head
 
