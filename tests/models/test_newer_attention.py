@@ -68,19 +68,19 @@ def test_deepseeks_cache_really_is_compressed(bundle, tmp_path):
     assert (sizes[1] - sizes[0]) / 2**16 == 2 * (21 * (512 + 128) / 4 + 20 * 512 / 128)
     sequence = edgellm.load(bundle("deepseek-v4")).start()
     sequence.feed(token_ids(1000))
-    cells = {name: tensor.shape[1] for name, tensor in sequence.snapshot().tensors.items()}
-    assert (cells.pop("entries.1"), cells.pop("index.1"), cells.pop("entries.2")) == (250, 250, 100)
-    assert max(cells.values()) < 256 + 10
+    entries = {name: tensor.shape[1] for name, tensor in sequence.snapshot().tensors.items()}
+    assert (entries.pop("entries.1"), entries.pop("index.1"), entries.pop("entries.2")) == (250, 250, 100)
+    assert max(entries.values()) < 256 + 10
 
 
 def as_published(tensors):
     """Without transformers' prefix, and with a layer for predicting further tokens."""
     changes = {r"^model\.": "", "embed_tokens": "embed", r"hc_head\.hc_": "hc_head_"}
     for key in list(tensors):
-        own = key.replace(".attn.norm.", ".attn.kv_norm.")
+        published = key.replace(".attn.norm.", ".attn.kv_norm.")
         for pattern, replacement in changes.items():
-            own = re.sub(pattern, replacement, own)
-        tensors[own] = tensors.pop(key)
+            published = re.sub(pattern, replacement, published)
+        tensors[published] = tensors.pop(key)
     tensors["mtp.0.norm.weight"] = torch.ones(3)
 
 
@@ -178,25 +178,25 @@ def test_longformers_questions_are_global(tmp_path):
     np.testing.assert_allclose(actual, expected, atol=1e-4)
 
 
-def test_a_reply_that_depends_on_its_feeds_is_the_same_beside_others(bundle):
+def test_a_reply_that_depends_on_chunking_is_the_same_beside_others(bundle):
     model, prompts = edgellm.load(bundle("reformer")), ["cd" * 40, "fgi" * 120, "cd" * 40 + "f"]
 
-    def reply(prompt):
-        own = model.generate(prompt, max_tokens=12, min_tokens=12, temperature=0, logprobs=0)
-        "".join(own)
-        return own
+    def generate(prompt):
+        reply = model.generate(prompt, max_tokens=12, min_tokens=12, temperature=0, logprobs=0)
+        "".join(reply)
+        return reply
 
     with ThreadPoolExecutor(3) as pool:
-        replies = list(pool.map(reply, prompts))
-    for own in replies:
+        replies = list(pool.map(generate, prompts))
+    for reply in replies:
         sequence = model.start()
-        feeds = [own.prompt_ids, *([token] for token in own.ids[:-1])]
-        logits = torch.tensor(np.stack([sequence.feed(ids) for ids in feeds]))
-        expected = logits.log_softmax(1)[range(12), own.ids]
-        np.testing.assert_allclose([token.logprob for token in own.tokens], expected, atol=1e-4)
+        chunks = [reply.prompt_ids, *([token] for token in reply.ids[:-1])]
+        logits = torch.tensor(np.stack([sequence.feed(ids) for ids in chunks]))
+        expected = logits.log_softmax(1)[range(12), reply.ids]
+        np.testing.assert_allclose([token.logprob for token in reply.tokens], expected, atol=1e-4)
 
 
-def test_a_whole_feed_that_cannot_fit_is_refused(bundle, monkeypatch):
+def test_a_whole_chunk_that_cannot_fit_is_refused(bundle, monkeypatch):
     model = edgellm.load(bundle("reformer"))
     mates = CASES["reformer"].config
     lists = 8 * mates["num_attention_heads"] * mates["num_hashes"] * mates["lsh_attn_chunk_length"]

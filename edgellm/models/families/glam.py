@@ -49,7 +49,8 @@ class Attention(nn.Module):
         parts = dict.fromkeys(["q_proj", "k_proj", "v_proj"], width)
         self.qkv_proj = Linear(config.hidden_size, parts)
         self.o_proj = Linear(width, config.hidden_size)
-        self.relative_bias = RelativePositionBias(config, bidirectional=False)
+        buckets = (config.relative_attention_num_buckets, config.relative_attention_max_distance)
+        self.relative_bias = RelativePositionBias(config.num_heads, *buckets, bidirectional=False)
         self.cache = KvCache(layer, config.num_heads, config.head_dim)
 
     def forward(self, x: Tensor, step: Step) -> Tensor:

@@ -110,12 +110,13 @@ class Model(Seq2Seq):
         self.context = _CONTEXT
         tied = not config.separate_head
         self.shared, self.lm_head = table_and_head(config.vocab_size, hidden, tied)
-        self.encoder_bias = RelativePositionBias(config, bidirectional=True)
+        buckets = (config.relative_attention_num_buckets, config.relative_attention_max_distance)
+        self.encoder_bias = RelativePositionBias(config.num_heads, *buckets, bidirectional=True)
         self.encoder_layers = nn.ModuleList(
             self.block(config, i, decodes=False) for i in range(config.num_layers)
         )
         self.encoder_norm = RmsNorm(hidden, epsilon)
-        self.decoder_bias = RelativePositionBias(config, bidirectional=False)
+        self.decoder_bias = RelativePositionBias(config.num_heads, *buckets, bidirectional=False)
         self.layers = nn.ModuleList(
             self.block(config, i, decodes=True) for i in range(required(config.num_decoder_layers))
         )

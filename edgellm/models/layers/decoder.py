@@ -25,9 +25,10 @@ class DecoderConfig(Protocol):
     rms_norm_eps: float
     tie_word_embeddings: bool
     rope_parameters: Any  # RoPE's options, or those of each layer type
-    layer_types: list[str] | None
 
-    # Read-only, since some configs have plain integers here.
+    # Read-only, since the config classes differ in how they declare these.
+    @property
+    def layer_types(self) -> list[str] | None: ...
     @property
     def num_key_value_heads(self) -> int | None: ...
     @property

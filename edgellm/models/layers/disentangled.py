@@ -35,10 +35,11 @@ class Projected(Derived):
         norms = getattr(config, "norm_rel_ebd", "none") if config.model_type != "deberta" else ""
         normed = "layer_norm" in norms.lower()
         hidden, self.heads = config.hidden_size, config.num_attention_heads
-        sources = {_TABLE: (rows, hidden), f"{name}.weight": (hidden, hidden)}
+        sources: dict[str, tuple[int, ...]] = {_TABLE: (rows, hidden)}
+        sources[f"{name}.weight"] = (hidden, hidden)
         vectors = [f"{name}.bias"] * bias + [f"{_NORM}.weight", f"{_NORM}.bias"] * normed
-        shapes = sources | dict.fromkeys(vectors, (hidden,))
-        super().__init__(shapes, self.heads, hidden // self.heads, rows)
+        sources |= dict.fromkeys(vectors, (hidden,))
+        super().__init__(sources, self.heads, hidden // self.heads, rows)
         self.name, self.scale, self.epsilon = name, scale, config.layer_norm_eps
         self.borrowed = () if ".pos_" in name else (f"{name}.weight", f"{name}.bias")
 

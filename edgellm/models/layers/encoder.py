@@ -10,6 +10,7 @@ from transformers import PreTrainedConfig
 
 from edgellm import ops
 from edgellm.bundle.manifest import Task
+from edgellm.models.config import required
 from edgellm.models.layers.heads import Dense, MaskedHead, SequenceHead, task_of
 from edgellm.models.layers.mlp import Activation, PlainMlp, activation
 from edgellm.models.layers.weighted import Embedding, Linear, table_and_head
@@ -150,11 +151,11 @@ class Encoder(TextEncoder):
 
     def _add_head(self, config: PreTrainedConfig, sizes: Sizes) -> None:
         if self.task == "sequence-classification":
-            self.output_size = config.num_labels
+            self.output_size = required(config.num_labels)
             activate = self.pooler_activation(config)
-            self.sequence_head = SequenceHead(sizes.hidden, config.num_labels, activate)
+            self.sequence_head = SequenceHead(sizes.hidden, self.output_size, activate)
         elif self.task == "token-classification":
-            self.output_size = config.num_labels
+            self.output_size = required(config.num_labels)
             self.token_head = Dense(sizes.hidden, self.output_size)
         elif self.task == "question-answering":
             self.output_size = 2

@@ -1,7 +1,6 @@
 """T5's relative position bias."""
 
 import math
-from typing import Protocol
 
 import torch
 from torch import Tensor, nn
@@ -9,20 +8,14 @@ from torch import Tensor, nn
 from edgellm.models.layers.weighted import parameter, register_computed
 
 
-class BiasConfig(Protocol):
-    num_heads: int
-    relative_attention_num_buckets: int
-    relative_attention_max_distance: int
-
-
 class RelativePositionBias(nn.Module):
+    """Distances up to `reach` fall in `count` buckets: exactly when near, and then by log."""
+
     buckets: Tensor
 
-    def __init__(self, config: BiasConfig, *, bidirectional: bool) -> None:
+    def __init__(self, heads: int, count: int, reach: int, *, bidirectional: bool) -> None:
         super().__init__()
-        count = config.relative_attention_num_buckets
-        reach = config.relative_attention_max_distance
-        self.weight = parameter(count, config.num_heads)
+        self.weight = parameter(count, heads)
         back = torch.arange(-reach, reach + 1, device="cpu")
         count, gap = (count // 2, back.abs()) if bidirectional else (count, back.clamp(min=0))
         exact = count // 2
