@@ -7,7 +7,8 @@ import torch
 
 from edgellm.bundle.folder import open_bundle
 from edgellm.bundle.manifest import ENCODER, GRAPH
-from edgellm.checkpoints.source import open_source
+from edgellm.checkpoints.files import locate
+from edgellm.checkpoints.source import read_checkpoint
 from edgellm.exporters.capture import capture_graph
 from edgellm.models.build import build_model
 from edgellm.models.graphs import TOKENS, Input
@@ -25,12 +26,14 @@ def definition(name):
 
 def loaded(folder):
     """The definition, with its weights in memory."""
-    source = open_source(str(folder))
+    source = read_checkpoint(locate(str(folder)))
     model = source.model
     for name, tensor in tensors(model).items():
         path, _, leaf = name.rpartition(".")
         value = source.weights.rows(name, 0, len(tensor)).view(tensor.shape)
-        value = torch.nn.Parameter(value, False) if isinstance(tensor, torch.nn.Parameter) else value
+        value = (
+            torch.nn.Parameter(value, False) if isinstance(tensor, torch.nn.Parameter) else value
+        )
         setattr(model.get_submodule(path), leaf, value)
     return model
 

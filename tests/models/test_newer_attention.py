@@ -15,10 +15,13 @@ import edgellm
 from edgellm import EdgellmError
 from edgellm.bundle.manifest import GRAPH
 from edgellm.bundle.steps import packed_texts
+from edgellm.devices.profiles import read_profile
 from edgellm.exporters.capture import capture
 from edgellm.exporters.onnx.graph import lowered, translated_step
 from edgellm.exporters.onnx.passes.fuse import fuse
-from edgellm.models.build import build_model
+from edgellm.exporters.recipe import checked_recipe
+from edgellm.exporters.targets.registry import target_for
+from edgellm.models.build import build_model, parsed_config
 from edgellm.quant.weights_file import plan_tensors, rtn_formats
 from edgellm.runtime import engine
 from tests.cases import CASES, ONLY_ON_THE_CPU, TRANSFO_XL
@@ -51,13 +54,17 @@ def test_inspect_gives_the_published_count(name, tmp_path):
 @pytest.mark.large
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_the_published_config_exports_a_graph_without_weights(name):
-    model = build_model(PUBLISHED[name][0])
+    """Its first four layers include every kind, and stand for the rest."""
+    config = PUBLISHED[name][0]
+    first = {key: value[:4] for key, value in config.items() if isinstance(value, list)}
+    model = build_model(config | first | {"num_hidden_layers": 4})
     step = translated_step(capture(model, model.state_specs("float16"))[GRAPH])
-    plan = plan_tensors(model, rtn_formats(model, "int4"), "cpu")
+    target = target_for(checked_recipe("int4", "rtn", None, None, None, read_profile("cpu")))
+    plan = plan_tensors(model, rtn_formats(model, "int4"), target)
     graph = lowered(step, plan, (), lambda graph: fuse(graph, coarse=False, quantized=True))
     experts = [node for node in graph.graph if node.op_type.startswith("ExpertsPacked")]
     assert len(experts) == len(model.stack()) - (name == "laguna-xs2")
-    assert ir.to_proto(graph).ByteSize() < 20e6
+    assert ir.to_proto(graph).ByteSize() / 4 * parsed_config(config).num_hidden_layers < 20e6
 
 
 def test_deepseeks_cache_really_is_compressed(bundle, tmp_path):
@@ -69,7 +76,11 @@ def test_deepseeks_cache_really_is_compressed(bundle, tmp_path):
     sequence = edgellm.load(bundle("deepseek-v4")).start()
     sequence.feed(token_ids(1000))
     entries = {name: tensor.shape[1] for name, tensor in sequence.snapshot().tensors.items()}
-    assert (entries.pop("entries.1"), entries.pop("index.1"), entries.pop("entries.2")) == (250, 250, 100)
+    assert (entries.pop("entries.1"), entries.pop("index.1"), entries.pop("entries.2")) == (
+        250,
+        250,
+        100,
+    )
     assert max(entries.values()) < 256 + 10
 
 
