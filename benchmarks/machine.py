@@ -7,11 +7,12 @@ from statistics import median
 
 import edgellm
 from edgellm.bundle.folder import open_bundle
-from edgellm.devices.host import read_bandwidth, system_file
+from edgellm.devices.host import read_bandwidth
 from edgellm.exporters.residency import residency
 from edgellm.models.reference.model_stats import ModelStats, model_stats
 from edgellm.quant.sources import read_bundle
 from edgellm.runtime.backends import libraries
+from edgellm.system import read_text
 
 
 def kernel_set(bundle: Path) -> str | None:
@@ -19,7 +20,7 @@ def kernel_set(bundle: Path) -> str | None:
 
 
 def describe_machine(kernels: str | None) -> str:
-    cpu = dict(re.findall(r"^(.+?)\s*: (.*)$", system_file(Path("/proc/cpuinfo")), re.MULTILINE))
+    cpu = dict(re.findall(r"^(.+?)\s*: (.*)$", read_text(Path("/proc/cpuinfo")), re.MULTILINE))
     name = cpu.get("model name", platform.machine())
     # A virtual machine may give only the brand as the name.
     if "cpu family" in cpu:

@@ -89,7 +89,7 @@ def write_random_checkpoint(name: str, folder: Path) -> None:
         tensors.clear()
 
     for index, (key, tensor) in enumerate(model.state_dict().items()):
-        if sum(own.nbytes for own in tensors.values()) > _SHARD_BYTES:
+        if sum(tensor.nbytes for tensor in tensors.values()) > _SHARD_BYTES:
             save_shard()
         if key == "lm_head.weight" and config.tie_word_embeddings:
             continue

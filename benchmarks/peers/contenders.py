@@ -33,9 +33,9 @@ _LLAMA_TOOLS = ROOT / "build" / "llama-tools" / "bin"
 
 _EXPORT = """
 import sys, edgellm
-from edgellm.devices import host
+from edgellm import system
 edgellm.export(*sys.argv[1:6], max_size=sys.argv[6] or None, device=sys.argv[7] or None)
-print(host.peak_memory())
+print(system.peak_memory())
 """
 _GENAI_FAMILIES = {"llama", "mistral", "qwen2", "qwen3"}
 # The first has our bits, with one INT8 table. The second is the builder's own choice.
@@ -186,8 +186,8 @@ class Models:
         return Contender("llama.cpp", kind, path, {"flash_attn": False, "swa_full": False})
 
     def llama_cpp_4_bit(self) -> list[Contender]:
-        own = (self.llama_cpp(kind, our_bits=False) for kind in ("Q4_0", "Q4_K_M", "IQ4_NL"))
-        return [*self.llama_cpp("Q4_0"), *chain.from_iterable(own)]
+        standard = (self.llama_cpp(kind, our_bits=False) for kind in ("Q4_0", "Q4_K_M", "IQ4_NL"))
+        return [*self.llama_cpp("Q4_0"), *chain.from_iterable(standard)]
 
     def genai(self, provider: str = "cpu", python: Path = PEER_PYTHON) -> list[Contender]:
         if self.random or self.original.config["model_type"] not in _GENAI_FAMILIES:

@@ -105,7 +105,7 @@ class LlamaCpp(_Stepped):
                 raise RuntimeError("llama.cpp could not decode a batch")
             last = [c.llama_get_logits_ith(context, r) for r in range(len(rows)) if batch.logits[r]]
             shape = (self._model.n_vocab(),)
-            feeds = [[int(np.ctypeslib.as_array(own, shape).argmax())] for own in last]
+            feeds = [[int(np.ctypeslib.as_array(row, shape).argmax())] for row in last]
         seconds = time.perf_counter() - started
         c.llama_batch_free(batch)
         c.llama_free(context)

@@ -50,8 +50,8 @@ def time_engine(
     found = {"decode": _rate(engine.turn(prompts.take(SHORT_PROMPT), new_tokens).steps)}
     turn = engine.turn(prompts.take(length), new_tokens)
     found |= {f"prefill {length}": length / turn.prefill, "long_decode": _rate(turn.steps)}
-    for own in [*shorter, length] if length <= _BRIEF else shorter:
-        found[f"prefill {own}"] = _prefill_rate(engine, prompts, own)
+    for size in [*shorter, length] if length <= _BRIEF else shorter:
+        found[f"prefill {size}"] = _prefill_rate(engine, prompts, size)
     peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
     return found | {"peak_bytes": peak}
 

@@ -36,9 +36,9 @@ def _race(source: str, variants: Jobs, rounds: int, **job: Any) -> dict[str, tup
     ours = edgellm.export(source, folder / "int8", "int8").path
     print(f"\n{describe_machine(kernel_set(Path(ours)))}")
     jobs: Jobs = {"edgellm INT8": {"engine": "edgellm", "path": ours}}
-    for label, own in variants.items():
-        path = folder / f"optimum-{own['optimized']}-{own['signed']}"
-        jobs[label] = own | {"engine": "optimum", "path": str(path)}
+    for label, settings in variants.items():
+        path = folder / f"optimum-{settings['optimized']}-{settings['signed']}"
+        jobs[label] = settings | {"engine": "optimum", "path": str(path)}
     runs: dict[str, list[dict[str, Any]]] = {label: [] for label in jobs}
     running = list(jobs)
     for number in range(rounds):
@@ -46,7 +46,10 @@ def _race(source: str, variants: Jobs, rounds: int, **job: Any) -> dict[str, tup
             runs[label].append(_run(jobs[label] | job | {"source": str(locate(source).folder)}))
         best = {label: min(run["seconds"] for run in runs[label]) for label in variants}
         running = ["edgellm INT8", *(k for k in best if min(best.values()) > _REACH * best[k])]
-    return {k: (median(r["seconds"] for r in own), own[0]["results"]) for k, own in runs.items()}
+    return {
+        k: (median(r["seconds"] for r in rounds), rounds[0]["results"])
+        for k, rounds in runs.items()
+    }
 
 
 def _print(found: dict[str, tuple[float, Any]], count: int, titles: str, quality: Any) -> None:
@@ -80,8 +83,8 @@ def compare_encoders(text: str, threads: int, rounds: int) -> None:
     texts = [
         stretch(int(length)) for length in np.geomspace(4, 160, _TEXTS)[rng.permutation(_TEXTS)]
     ]
-    texts = [own for own in texts if len(floats.text.encode(own)) <= 256]
-    exact, tokens = floats.embed(texts), sum(len(floats.text.encode(own)) for own in texts)
+    texts = [text for text in texts if len(floats.text.encode(text)) <= 256]
+    exact, tokens = floats.embed(texts), sum(len(floats.text.encode(text)) for text in texts)
     del floats
     print(f"\n## {EMBEDDER}: {len(texts)} texts, {tokens:,} tokens")
     found = _race(
@@ -105,8 +108,8 @@ def compare_encoders(text: str, threads: int, rounds: int) -> None:
     variants = _variants("stop_spinning", "no idle spinning")
     found = _race(WRITER, variants, rounds, texts=prompts, threads=threads, new_tokens=_NEW_TOKENS)
 
-    def same(own: list[str]) -> str:
-        count = sum(a.split() == b.split() for a, b in zip(own, replies, strict=True))
+    def same(texts: list[str]) -> str:
+        count = sum(a.split() == b.split() for a, b in zip(texts, replies, strict=True))
         return f"{count} of {_PROMPTS}"
 
     _print(found, _PROMPTS * _NEW_TOKENS, "Tokens/s | Replies as in fp32", same)

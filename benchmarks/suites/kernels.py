@@ -52,11 +52,11 @@ def _runner(
     names = order.split() if order else INPUTS[op_type]
     inputs, initializers, nodes, feeds = [], [], [], {}
     for layer in range(_LAYERS):
-        own = {}
+        values = {}
         for name, array in (fed | weights).items():
             # Rolled, or ONNX Runtime would see that the layers are one.
             tensor = ir.tensor(np.roll(array, layer) if name in weights else array)
-            own[name] = value = ir.val(f"{name}{layer}", tensor.dtype, list(array.shape))
+            values[name] = value = ir.val(f"{name}{layer}", tensor.dtype, list(array.shape))
             if name in weights:
                 value.const_value = tensor
                 initializers.append(value)
@@ -64,7 +64,7 @@ def _runner(
                 inputs.append(value)
                 feeds[value.name] = array
         results = [ir.val(f"y{layer}_{i}", ir.DataType.FLOAT) for i in range(outputs)]
-        operands = [own.get(name) for name in names]
+        operands = [values.get(name) for name in names]
         nodes.append(ir.node(op_type, operands, attributes, domain=domain, outputs=results))
     results = [value for node in nodes for value in node.outputs]
     opsets = {"": OPSET, _MICROSOFT: 1}
@@ -186,6 +186,8 @@ def compare_kernels(threads: int, rounds: int) -> None:
                 for name, run in runners.items():
                     run()
                     times[name].append(timeit(run, number=repeats) * 1e3 / repeats / _LAYERS)
-            (ours, own), *stock = ((name, median(taken)) for name, taken in times.items())
+            (ours, our_time), *stock = ((name, median(taken)) for name, taken in times.items())
             best, taken = min(stock, key=lambda entry: entry[1])
-            print(f"| {ours} | {tokens} | {own:.3g} | {taken:.3g} | {best} | {taken / own:.1f} |")
+            print(
+                f"| {ours} | {tokens} | {our_time:.3g} | {taken:.3g} | {best} | {taken / our_time:.1f} |"
+            )

@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 
 import edgellm
-from edgellm.devices import host
+from edgellm import system
 
 LENGTHS = (1024, 10240)
 _VOCAB, _WIDTH, _HEADS, _LAYERS, _CONTEXT = 1000, 256, 4, 2, 16384
@@ -64,7 +64,7 @@ def _measure(bundle: str, length: int, threads: int, rounds: int) -> tuple[float
 
     read(8)
     before, first = psutil.Process().memory_info().rss, read(length)
-    added = host.peak_memory() - before
+    added = system.peak_memory() - before
     return min(first, *(read(length) for _ in range(rounds))), added
 
 

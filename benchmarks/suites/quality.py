@@ -37,17 +37,19 @@ def compare_drift(
             bar.update()
         for passage, (inputs, first) in zip(passages, jobs, strict=True):
             expected = reference.logits(inputs, first=first).numpy()
-            for own, file in zip(scores, files, strict=True):
-                own.append(score(np.load(file), expected, passage[first + 1 :]))
+            for passage_scores, file in zip(scores, files, strict=True):
+                passage_scores.append(score(np.load(file), expected, passage[first + 1 :]))
             bar.update()
 
-    found = [figures(own) for own in scores]
+    found = [figures(passage_scores) for passage_scores in scores]
     tokens, float_perplexity = sum(map(len, scores[0])), found[0]["reference_perplexity"]
     print(f"\nDrift over {tokens:,} tokens; Torch's perplexity is {float_perplexity:.2f}\n")
     print("| Engine | Size, MB | Mean KL | 95% interval | Same top token | Perplexity |")
     print("| --- | ---: | ---: | ---: | ---: | ---: |")
-    for contender, own, row in zip(contenders, scores, found, strict=True):
-        interval = " to ".join(f"{bound:.4f}" for bound in intervals(own).get("mean_kl", ()))
+    for contender, passage_scores, row in zip(contenders, scores, found, strict=True):
+        interval = " to ".join(
+            f"{bound:.4f}" for bound in intervals(passage_scores).get("mean_kl", ())
+        )
         print(
             f"| {contender.label} | {contender.folder_bytes / 1e6:,.1f} | {row['mean_kl']:.4f} | "
             f"{interval} | {row['same_top_token']:.1%} | {row['perplexity']:.2f} |"

@@ -83,7 +83,7 @@ def _row(label: str, values: list[float], others: list[float], digits: int = 1) 
 def compare_serving(models: Models, smaller: Models, threads: int, rounds: int) -> None:
     bundle = models.edgellm("int4", "gptq").path
     text, name = edgellm.load(bundle).text, bundle.name
-    prompts = [text.encode_chat([{"role": "user", "content": own}]) for own in _PROSE]
+    prompts = [text.encode_chat([{"role": "user", "content": prose}]) for prose in _PROSE]
     long_turn = text.decode(text.encode(default_text())[:_LONG_TURN])
     peers = [*models.llama_cpp("Q4_0", our_bits=False), *models.llama_cpp("IQ4_NL", our_bits=False)]
     found: dict[str, list[float]] = {}
@@ -112,7 +112,7 @@ def compare_serving(models: Models, smaller: Models, threads: int, rounds: int) 
         for number in range(rounds):
             # New prompts, so that only the template's system message is reused.
             for key, count in (("one by default", 1), ("four by default", 4)):
-                fresh = [f"{number}{count}. {own}" for own in _PROSE[:count]]
+                fresh = [f"{number}{count}. {prose}" for prose in _PROSE[:count]]
                 record(key, _rate_together(port, name, fresh))
             first = f"{number}. {long_turn}"
             reply, cold, _ = _ask(port, name, first, max_tokens=16)

@@ -38,7 +38,7 @@ def _for_long_prompts(peers: list[Contender], results: Results, key: str) -> lis
     kinds = defaultdict(list)
     for peer in peers:
         kinds[peer.engine, peer.settings.get("flash_attn")].append(peer)
-    best = [max(own, key=lambda p: max(results[p.label][key])) for own in kinds.values()]
+    best = [max(variants, key=lambda p: max(results[p.label][key])) for variants in kinds.values()]
     near = _in_reach(peers, results, [key])
     return [peer for peer in peers if peer in best or peer in near]
 
@@ -87,24 +87,24 @@ def compare_speed(
     columns |= {"decode": "Decode", "long_decode": f"Decode after {main:,}"}
     _print_table(ours, peers, results, columns)
     if limits:
-        own = results[ours.label]
-        prefill = {length: median(own[f"prefill {length}"]) for length in lengths}
-        limits.print_shares(median(own["decode"]), prefill)
+        timings = results[ours.label]
+        prefill = {length: median(timings[f"prefill {length}"]) for length in lengths}
+        limits.print_shares(median(timings["decode"]), prefill)
 
 
 def _print_table(
     ours: Contender, peers: list[Contender], results: Results, columns: dict[str, str]
 ) -> None:
     medians = {
-        label: {key: median(values) for key, values in own.items()}
-        for label, own in results.items()
+        label: {key: median(values) for key, values in timings.items()}
+        for label, timings in results.items()
     }
     print(f"| Engine | Weights, MB | {' | '.join(columns.values())} | Peak RSS, MB | Rounds |")
     print(f"| --- |{' ---: |' * (len(columns) + 3)}")
     for contender in (ours, *peers):
-        row, own = medians[contender.label], results[contender.label]
+        row, timings = medians[contender.label], results[contender.label]
         rates = " | ".join(f"{row[key]:.1f}" if key in row else "" for key in columns)
-        fewest, *_, most = sorted(len(values) for values in own.values())
+        fewest, *_, most = sorted(len(values) for values in timings.values())
         runs = most if fewest == most else f"{fewest} to {most}"
         size, peak = contender.weight_bytes / 1e6, row["peak_bytes"] / 1e6
         print(f"| {contender.label} | {size:,.0f} | {rates} | {peak:,.0f} | {runs} |")

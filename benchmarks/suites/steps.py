@@ -10,7 +10,7 @@ import edgellm
 from benchmarks.peers.contenders import Contender
 from benchmarks.suites.speed import NEW_TOKENS
 from edgellm.bundle.generation import Sampling
-from edgellm.bundle.manifest import KvState
+from edgellm.bundle.state import KvState
 from edgellm.runtime.sampling.sampler import Sampler
 
 _WIDTHS, _TURNS = (1, 2, 4, 8), 20
@@ -34,7 +34,9 @@ def time_wide_steps(ours: Contender, threads: int) -> None:
             started = time.perf_counter()
             sequence.feed(ids, all_logits=True)
             times[width].append(time.perf_counter() - started)
-    costs = {width: median(own[1:]) for width, own in times.items()}  # the first turn warms up
+    costs = {
+        width: median(seconds[1:]) for width, seconds in times.items()
+    }  # the first turn warms up
     multiples = ", ".join(f"{width} tokens {costs[width] / costs[1]:.2f}" for width in _WIDTHS[1:])
     print(f"A step of one token takes {costs[1] * 1e3:.2f} ms. As multiples of it: {multiples}.")
 
@@ -72,12 +74,14 @@ def time_long_run(ours: Contender, threads: int) -> None:
         resident.append(psutil.Process().memory_info().rss)
     times: tuple[list[float], ...] = ([], [])
     for token in range(256):
-        for sequence, own in zip((short, long), times, strict=True):
+        for sequence, seconds in zip((short, long), times, strict=True):
             started = time.perf_counter()
             sequence.feed([token])
-            own.append(time.perf_counter() - started)
-    for sequence, length, own, size in zip((short, long), _LENGTHS, times, resident, strict=True):
+            seconds.append(time.perf_counter() - started)
+    for sequence, length, seconds, size in zip(
+        (short, long), _LENGTHS, times, resident, strict=True
+    ):
         print(
-            f"After {length:,} tokens: {median(own) * 1e3:.2f} ms a token, "
+            f"After {length:,} tokens: {median(seconds) * 1e3:.2f} ms a token, "
             f"{sequence.snapshot().nbytes:,} bytes of state, {size / 1e6:.1f} MB resident."
         )
