@@ -101,8 +101,10 @@ def compare_encoders(text: str, threads: int, rounds: int) -> None:
         f"Translate to German: {stretch(length)}" for length in range(12, 12 + 8 * _PROMPTS, 8)
     ]
     floats = edgellm.load(edgellm.export(WRITER, WORK / "writer-fp32"))
-    limits = {"max_tokens": _NEW_TOKENS, "min_tokens": _NEW_TOKENS}
-    replies = ["".join(floats.generate(prompt, **limits)) for prompt in prompts]
+    replies = [
+        "".join(floats.generate(prompt, max_tokens=_NEW_TOKENS, min_tokens=_NEW_TOKENS))
+        for prompt in prompts
+    ]
     del floats
     print(f"\n## {WRITER}: {_PROMPTS} prompts, {_NEW_TOKENS} greedy tokens each")
     variants = _variants("stop_spinning", "no idle spinning")

@@ -186,8 +186,6 @@ def compare_kernels(threads: int, rounds: int) -> None:
                 for name, run in runners.items():
                     run()
                     times[name].append(timeit(run, number=repeats) * 1e3 / repeats / _LAYERS)
-            (ours, our_time), *stock = ((name, median(taken)) for name, taken in times.items())
+            (ours, ms), *stock = ((name, median(taken)) for name, taken in times.items())
             best, taken = min(stock, key=lambda entry: entry[1])
-            print(
-                f"| {ours} | {tokens} | {our_time:.3g} | {taken:.3g} | {best} | {taken / our_time:.1f} |"
-            )
+            print(f"| {ours} | {tokens} | {ms:.3g} | {taken:.3g} | {best} | {taken / ms:.1f} |")
