@@ -82,7 +82,9 @@ def _row(label: str, values: list[float], others: list[float], digits: int = 1) 
 
 def compare_serving(models: Models, smaller: Models, threads: int, rounds: int) -> None:
     bundle = models.edgellm("int4", "gptq").path
-    chats, name = edgellm.load(bundle).chats, bundle.name
+    model, name = edgellm.load(bundle), bundle.name
+    text, chats = model.text, model.chats
+    del model
     prompts = [chats.encode([{"role": "user", "content": prose}]) for prose in _PROSE]
     long_turn = text.decode(text.encode(default_text())[:_LONG_TURN])
     peers = [*models.llama_cpp("Q4_0", our_bits=False), *models.llama_cpp("IQ4_NL", our_bits=False)]
