@@ -11,12 +11,13 @@ def packed_texts(
 ) -> dict[str, NDArray[np.int64]]:
     """With a `padding_id`, positions count on from it, and pass over tokens of that id."""
     sizes = np.array([len(text) for text in texts], np.int64)
-    ids, slots = np.concatenate(texts).astype(np.int64), np.arange(len(texts)).repeat(sizes)
+    ids = np.concatenate(texts).astype(np.int64)
+    slots = np.arange(len(texts)).repeat(sizes)
     starts, spans = (sizes.cumsum() - sizes)[slots], sizes[slots]
     positions = np.arange(len(ids)) - starts
     if padding_id is not None:
         real = ids != padding_id
         counts = real.cumsum()
         positions = (counts - (counts - real)[starts]) * real + padding_id
-    own = {"ids": ids, "slots": slots, "positions": positions, "lengths": spans}
-    return own | {"starts": starts, "spans": spans, "types": np.zeros_like(ids)}
+    inputs = {"ids": ids, "slots": slots, "positions": positions, "lengths": spans}
+    return inputs | {"starts": starts, "spans": spans, "types": np.zeros_like(ids)}

@@ -17,15 +17,8 @@ from edgellm.models.language_model import LanguageModel
 from edgellm.models.unsupported import fp8_block_size, not_a_model, unsupported
 
 _MAX_EXPERTS = 4096
-_LAYER_COUNTS = (
-    "num_hidden_layers",
-    "n_layer",
-    "n_layers",
-    "num_layers",
-    "num_decoder_layers",
-    "encoder_layers",
-    "decoder_layers",
-)
+_LAYER_COUNTS = ["num_hidden_layers", "n_layer", "n_layers", "num_layers"]
+_LAYER_COUNTS += ["num_decoder_layers", "encoder_layers", "decoder_layers"]  # of encoder-decoders
 
 
 @contextmanager
@@ -65,10 +58,8 @@ def text_settings(settings: dict[str, Any]) -> dict[str, Any]:
     """The text model's part of a multimodal config, with what the whole decides for it."""
     if "text_config" not in settings:
         return settings
-    decided = {
-        k: settings[k] for k in ("tie_word_embeddings", "quantization_config") if k in settings
-    }
-    return settings["text_config"] | decided
+    inherited = settings.keys() & {"tie_word_embeddings", "quantization_config"}
+    return settings["text_config"] | {name: settings[name] for name in sorted(inherited)}
 
 
 def _check_common_options(settings: dict[str, Any], model_class: type[LanguageModel]) -> None:

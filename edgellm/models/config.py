@@ -18,7 +18,7 @@ _METADATA |= {"_name_or_path"}
 class FamilyConfig(msgspec.Struct, frozen=True):
     """The config of a family that transformers lacks."""
 
-    model_type: ClassVar[str]
+    model_type: ClassVar[str] = ""  # if it differs from the name of the family's file
 
     @classmethod
     def from_dict(cls, settings: dict[str, Any]) -> "FamilyConfig":

@@ -25,13 +25,9 @@ STEP_TOKENS = 256  # the most in a decoder's step, unless its chunks must stay w
 
 def renames(names: dict[str, str]) -> tuple[tuple[str, str], ...]:
     """`key_renames` for these prefixes of our tensor names. N stands for a layer's number."""
-    return tuple(
-        (
-            "^" + re.escape(ours).replace(r"\.N\.", r"\.(\d+)\.") + r"(?=\.|$)",
-            theirs.replace(".N.", r".\1."),
-        )
-        for ours, theirs in names.items()
-    )
+    ours = ("^" + re.escape(name).replace(r"\.N\.", r"\.(\d+)\.") + r"(?=\.|$)" for name in names)
+    theirs = (name.replace(".N.", r".\1.") for name in names.values())
+    return tuple(zip(ours, theirs, strict=True))
 
 
 class LanguageModel(nn.Module):
@@ -131,9 +127,8 @@ class LanguageModel(nn.Module):
             return tap(x, count)
 
         with ExitStack() as hooks:
-            hooks.enter_context(
-                layers[0].register_forward_pre_hook(lambda _, given: (tap(given[0], 0), *given[1:]))
-            )
+            first = layers[0].register_forward_pre_hook(lambda _, xs: (tap(xs[0], 0), *xs[1:]))
+            hooks.enter_context(first)
             for count, layer in enumerate(layers, 1):
                 hooks.enter_context(layer.register_forward_hook(partial(after, count)))
             yield

@@ -37,12 +37,9 @@ class Step:
 
     def select(self, rows: Indices) -> "Step":
         """The same step, for some of its tokens."""
-        return replace(
-            self,
-            slots=select(self.slots, rows),
-            positions=select(self.positions, rows),
-            lengths=select(self.lengths, rows),
-        )
+        per_token = (self.slots, self.positions, self.lengths)
+        slots, positions, lengths = (select(x, rows) for x in per_token)
+        return replace(self, slots=slots, positions=positions, lengths=lengths)
 
 
 def select(x: Tensor, rows: Indices) -> Tensor:

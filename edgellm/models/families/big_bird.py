@@ -58,9 +58,8 @@ class Model(Encoder):
 
         super().__init__(config, sizes, block if kind == "block_sparse" else None)
         if self.task == "question-answering":
-            raise unsupported(
-                "architectures", required(config.architectures)[0], "BigBird's other heads"
-            )
+            architecture = required(config.architectures)[0]
+            raise unsupported("architectures", architecture, "BigBird's other heads")
         self.word_scale = sizes.hidden**0.5 if config.rescale_embeddings else 1.0
 
     def pooler_activation(self, config: PreTrainedConfig) -> Activation:

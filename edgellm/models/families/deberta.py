@@ -6,13 +6,7 @@ from torch import nn
 from transformers import DebertaConfig
 
 from edgellm.models.language_model import renames
-from edgellm.models.layers.disentangled import (
-    DEBERTA_NAMES,
-    Deberta,
-    DisentangledAttention,
-    distances,
-    relative_positions,
-)
+from edgellm.models.layers.disentangled import Deberta, DisentangledAttention, relative_positions
 from edgellm.models.layers.encoder import EncoderBlock, Sizes
 from edgellm.models.layers.weighted import Linear, Piece
 
@@ -35,14 +29,14 @@ class InterleavedQkv(Linear):
 
 class Model(Deberta):
     config_class = DebertaConfig
-    key_renames = renames(DEBERTA_NAMES)
+    key_renames = renames(Deberta.names)
 
     def __init__(self, config: DebertaConfig) -> None:
         def block(sizes: Sizes, layer: int) -> nn.Module:
             name = f"encoder.layer.{layer}.attention.self"
             projections = [(f"{name}.pos_proj", False), (f"{name}.pos_q_proj", True)]
-            rows = 2 * relative_positions(config)
-            attention = DisentangledAttention(config, distances(config), rows, projections)
+            distances, farthest = relative_positions(config)
+            attention = DisentangledAttention(config, distances, 2 * farthest, projections)
             attention.qkv = InterleavedQkv(name, sizes.hidden, sizes.heads)
             return EncoderBlock(sizes, attention)
 

@@ -6,13 +6,7 @@ from torch.nn import functional
 from transformers import DebertaV2Config
 
 from edgellm.models.language_model import renames
-from edgellm.models.layers.disentangled import (
-    DEBERTA_NAMES,
-    Deberta,
-    DisentangledAttention,
-    distances,
-    relative_positions,
-)
+from edgellm.models.layers.disentangled import Deberta, DisentangledAttention, relative_positions
 from edgellm.models.layers.encoder import EncoderBlock, Sizes
 from edgellm.models.layers.mlp import torch_activation
 from edgellm.models.layers.weighted import parameter
@@ -75,12 +69,12 @@ def _log_buckets(distance: Tensor, count: int, farthest: int) -> Tensor:
 
 class Model(Deberta):
     config_class = DebertaV2Config
-    key_renames = renames(DEBERTA_NAMES | _NAMES)
+    key_renames = renames(Deberta.names | _NAMES)
     # With share_att_key, the published checkpoints still keep these.
     unused_keys = rf"{Deberta.unused_keys}|.*\.pos_(key|query)_proj\..*"
 
     def __init__(self, config: DebertaV2Config) -> None:
-        buckets, span = distances(config), relative_positions(config)
+        buckets, span = relative_positions(config)
         if (count := getattr(config, "position_buckets", -1)) > 0:
             buckets, span = _log_buckets(buckets, count, span), count
         prefix = "" if getattr(config, "share_att_key", False) else "pos_"

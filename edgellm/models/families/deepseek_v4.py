@@ -18,13 +18,7 @@ from edgellm.models.layers.decoder import partial_rope
 from edgellm.models.layers.experts import Experts, checked_top_k, normalized_scores
 from edgellm.models.layers.mlp import Activation, activation
 from edgellm.models.layers.rope import Angles, Rope, Ropes, rotate_interleaved
-from edgellm.models.layers.sparse import (
-    Attended,
-    CacheTensor,
-    attend,
-    merge_attention,
-    window_run,
-)
+from edgellm.models.layers.sparse import Attended, CacheTensor, attend, merge_attention, sliding
 from edgellm.models.layers.weighted import (
     Linear,
     RmsNorm,
@@ -67,10 +61,9 @@ class Compressor(nn.Module):
         self.ape = parameter(rate, width)
         self.norm = RmsNorm(size, config.rms_norm_eps)
         # A pool is attention with a head for each channel, whose keys are the gates.
-        self.values, self.gates = (
-            CacheTensor(f"{name}.{part}", width, 1, window=rate * (1 + overlap), exact=True)
-            for part in ("values", "gates")
-        )
+        window = rate * (1 + overlap)
+        self.values = CacheTensor(f"{name}.values", width, 1, window=window, exact=True)
+        self.gates = CacheTensor(f"{name}.gates", width, 1, window=window, exact=True)
         self.entries = CacheTensor(name, 1, size, stride=rate)
 
     def forward(self, x: Tensor, step: Step, rope: Rope) -> Tensor:
@@ -145,7 +138,7 @@ class Attention(nn.Module):
         q_latent = self.q_norm(self.wq_a(x))
         q = rotate_interleaved(self.head_norm(self.wq_b(q_latent)), angles, self.size)
         recent = self.recent(rotate_interleaved(self.kv_norm(self.wkv(x)), angles, self.size), step)
-        window = [window_run(step.positions, self.window)]
+        window = [sliding(step.positions, self.window)]
         parts = [attend(q, (recent, recent, step.slots), window, scale, self.window)]
         if self.compressor:
             entries = self.compressor(x, step, rope)
@@ -253,7 +246,8 @@ class Block(nn.Module):
         self.hc_attn, self.hc_ffn = HyperConnection(config), HyperConnection(config)
         self.attn_norm = RmsNorm(config.hidden_size, config.rms_norm_eps)
         self.ffn_norm = RmsNorm(config.hidden_size, config.rms_norm_eps)
-        self.attn, self.ffn = Attention(config, layer), SparseMlp(config, layer)
+        self.attn = Attention(config, layer)
+        self.ffn = SparseMlp(config, layer)
 
     def forward(self, x: Tensor, step: Step, rope: Rope, angles: Angles, ids: Tensor) -> Tensor:
         read, outputs = self.hc_attn(x)

@@ -4,7 +4,7 @@ Either each token takes two experts, or each expert takes its best tokens of a c
 is public, so docs/layouts.md defines one.
 """
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 import torch
 from msgspec import Meta
@@ -24,8 +24,6 @@ from edgellm.models.step import Step, select
 
 
 class Config(FamilyConfig, frozen=True, kw_only=True):
-    model_type: ClassVar[str] = "glam"
-
     vocab_size: Size
     hidden_size: Size
     intermediate_size: Size
@@ -106,10 +104,8 @@ class Model(LanguageModel):
         super().__init__()
         self.context = config.max_position_embeddings
         self.chunk_dependent = config.routing == "expert-choice"
-        tied = config.tie_word_embeddings
-        self.embed_tokens, self.lm_head = table_and_head(
-            config.vocab_size, config.hidden_size, tied
-        )
+        sizes = (config.vocab_size, config.hidden_size)
+        self.embed_tokens, self.lm_head = table_and_head(*sizes, config.tie_word_embeddings)
         self.layers = nn.ModuleList(Block(config, i) for i in range(config.num_hidden_layers))
         self.norm = RmsNorm(config.hidden_size, config.rms_norm_eps)
 

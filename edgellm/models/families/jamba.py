@@ -7,7 +7,7 @@ from transformers import JambaConfig
 
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.decoder import kv_cache, self_attention
-from edgellm.models.layers.experts import Experts, Router, SparseMlp
+from edgellm.models.layers.experts import Router, SparseMlp
 from edgellm.models.layers.mlp import GatedMlp, activation
 from edgellm.models.layers.recurrent import CausalConv, MambaMixer
 from edgellm.models.layers.weighted import RmsNorm, logits, table_and_head
@@ -40,7 +40,7 @@ class Block(nn.Module):
         self.feed_forward: nn.Module
         if (count := config.layers_num_experts[layer]) > 1:
             router = Router(hidden, count, config.num_experts_per_tok, renormalize=False)
-            self.feed_forward = SparseMlp(router, Experts(count, hidden, inner, kind))
+            self.feed_forward = SparseMlp(router, inner, kind)
         else:
             self.feed_forward = GatedMlp(hidden, inner, kind)
 
@@ -60,10 +60,8 @@ class Model(LanguageModel):
     def __init__(self, config: JambaConfig) -> None:
         super().__init__()
         refuse_options(config, "sliding_window")
-        tied = config.tie_word_embeddings
-        self.embed_tokens, self.lm_head = table_and_head(
-            config.vocab_size, config.hidden_size, tied
-        )
+        sizes = (config.vocab_size, config.hidden_size)
+        self.embed_tokens, self.lm_head = table_and_head(*sizes, config.tie_word_embeddings)
         self.layers = nn.ModuleList(Block(config, i) for i in range(config.num_hidden_layers))
         self.final_layernorm = RmsNorm(config.hidden_size, config.rms_norm_eps)
         self.context = config.max_position_embeddings

@@ -13,9 +13,8 @@ from edgellm.models.layers.decoder import (
     Block,
     Decoder,
     gated_mlp,
-    kv_cache,
-    layer_window,
     partial_rope,
+    windowed_cache,
 )
 from edgellm.models.layers.experts import Experts, checked_top_k, normalized_scores
 from edgellm.models.layers.mlp import activation
@@ -29,14 +28,10 @@ class GatedAttention(SelfAttention):
     def __init__(self, config: LagunaConfig, layer: int) -> None:
         hidden = config.hidden_size
         heads = required(config.num_attention_heads_per_layer)[layer]
-        super().__init__(
-            hidden,
-            heads,
-            kv_cache(config, layer, layer_window(config, layer)),
-            qkv_bias=config.attention_bias,
-            output_bias=config.attention_bias,
-            head_norm=partial(RmsNorm, epsilon=config.rms_norm_eps),
-        )
+        cache = windowed_cache(config, layer)
+        bias = config.attention_bias
+        norm = partial(RmsNorm, epsilon=config.rms_norm_eps)
+        super().__init__(hidden, heads, cache, qkv_bias=bias, output_bias=bias, head_norm=norm)
         gates = {True: heads, "per-head": heads, "per-element": heads * config.head_dim}
         if config.gating not in gates:
             raise unsupported("gating", config.gating, "true, per-head or per-element")

@@ -3,8 +3,6 @@
 docs/layouts.md gives the layout.
 """
 
-from typing import ClassVar
-
 from torch import Tensor, nn
 
 from edgellm import ops
@@ -17,8 +15,6 @@ from edgellm.models.text_encoder import TextEncoder
 
 
 class Config(FamilyConfig, frozen=True, kw_only=True):
-    model_type: ClassVar[str] = "linformer"
-
     num_tokens: Size
     dim: Size
     seq_len: Size
@@ -71,9 +67,8 @@ class Model(TextEncoder):
         self.context = config.seq_len
         self.token_emb = Embedding(config.num_tokens, config.dim, sensitive=True)
         self.pos_emb = Embedding(self.context, config.dim, sensitive=True)
-        self.layers = nn.ModuleList(
-            PreNormBlock(Attention(config), config.dim, 4 * config.dim) for _ in range(config.depth)
-        )
+        attentions = (Attention(config) for _ in range(config.depth))
+        self.layers = nn.ModuleList(PreNormBlock(a, config.dim, 4 * config.dim) for a in attentions)
         self.to_logits = Linear(config.dim, self.vocab_size, bias=True, sensitive=True)
 
     def embed(self, ids: Tensor, step: Step) -> Tensor:

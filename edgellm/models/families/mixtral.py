@@ -3,7 +3,7 @@
 from transformers import MixtralConfig
 
 from edgellm.models.layers.decoder import Block, Decoder, kv_cache, self_attention
-from edgellm.models.layers.experts import Experts, Router, SparseMlp
+from edgellm.models.layers.experts import Router, SparseMlp
 from edgellm.models.layers.mlp import activation
 from edgellm.models.unsupported import refuse_options
 
@@ -20,13 +20,13 @@ class Model(Decoder):
 
     def __init__(self, config: MixtralConfig) -> None:
         refuse_options(config, "layer_types")
-        hidden, count = config.hidden_size, config.num_local_experts
-        kind = activation(config, "hidden_act")
 
         def block(layer: int) -> Block:
             cache = kv_cache(config, layer, config.sliding_window)
-            router = Router(hidden, count, config.num_experts_per_tok)
-            mlp = SparseMlp(router, Experts(count, hidden, config.intermediate_size, kind))
+            router = Router(
+                config.hidden_size, config.num_local_experts, config.num_experts_per_tok
+            )
+            mlp = SparseMlp(router, config.intermediate_size, activation(config, "hidden_act"))
             return Block(config, self_attention(config, cache), mlp)
 
         super().__init__(config, block)

@@ -1,7 +1,5 @@
 """PaLM: attention and the MLP side by side, and one KV head. docs/layouts.md gives the layout."""
 
-from typing import ClassVar
-
 from torch import Tensor, nn
 
 from edgellm import ops
@@ -15,8 +13,6 @@ from edgellm.models.step import Step, select
 
 
 class Config(FamilyConfig, frozen=True, kw_only=True):
-    model_type: ClassVar[str] = "palm"
-
     num_tokens: Size
     dim: Size
     depth: Layers

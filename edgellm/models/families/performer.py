@@ -4,7 +4,7 @@ docs/layouts.md gives the layout.
 """
 
 import math
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -27,8 +27,6 @@ _SINUSOID = {"rope_type": "default", "rope_theta": 1e4}
 
 
 class Config(FamilyConfig, frozen=True, kw_only=True):
-    model_type: ClassVar[str] = "performer"
-
     num_tokens: Size
     max_seq_len: Size
     dim: Size

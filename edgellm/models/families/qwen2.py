@@ -3,7 +3,7 @@
 from transformers import Qwen2Config
 
 from edgellm.models.layers.attention import SelfAttention
-from edgellm.models.layers.decoder import Block, Decoder, gated_mlp, kv_cache, layer_window
+from edgellm.models.layers.decoder import Block, Decoder, gated_mlp, windowed_cache
 
 
 class Model(Decoder):
@@ -11,7 +11,7 @@ class Model(Decoder):
 
     def __init__(self, config: Qwen2Config) -> None:
         def block(layer: int) -> Block:
-            cache = kv_cache(config, layer, layer_window(config, layer))
+            cache = windowed_cache(config, layer)
             heads = config.num_attention_heads
             attention = SelfAttention(config.hidden_size, heads, cache, qkv_bias=True)
             return Block(config, attention, gated_mlp(config, config.intermediate_size))

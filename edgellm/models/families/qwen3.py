@@ -6,9 +6,8 @@ from edgellm.models.layers.decoder import (
     Block,
     Decoder,
     gated_mlp,
-    kv_cache,
-    layer_window,
     self_attention,
+    windowed_cache,
 )
 from edgellm.models.layers.weighted import RmsNorm
 
@@ -18,7 +17,7 @@ class Model(Decoder):
 
     def __init__(self, config: Qwen3Config) -> None:
         def block(layer: int) -> Block:
-            cache = kv_cache(config, layer, layer_window(config, layer))
+            cache = windowed_cache(config, layer)
             attention = self_attention(config, cache, config.attention_bias, RmsNorm)
             return Block(config, attention, gated_mlp(config, config.intermediate_size))
 

@@ -4,7 +4,7 @@ from torch import nn
 from transformers import Qwen3MoeConfig
 
 from edgellm.models.layers.decoder import Block, Decoder, gated_mlp, kv_cache, self_attention
-from edgellm.models.layers.experts import Experts, Router, SparseMlp
+from edgellm.models.layers.experts import Router, SparseMlp
 from edgellm.models.layers.mlp import activation
 from edgellm.models.layers.weighted import RmsNorm
 
@@ -14,11 +14,8 @@ def _mlp(config: Qwen3MoeConfig, layer: int) -> nn.Module:
     dense = layer in (config.mlp_only_layers or ()) or (layer + 1) % config.decoder_sparse_step
     if dense or not count:
         return gated_mlp(config, config.intermediate_size)
-    kind = activation(config, "hidden_act")
-    return SparseMlp(
-        Router(hidden, count, config.num_experts_per_tok, renormalize=config.norm_topk_prob),
-        Experts(count, hidden, config.moe_intermediate_size, kind),
-    )
+    router = Router(hidden, count, config.num_experts_per_tok, renormalize=config.norm_topk_prob)
+    return SparseMlp(router, config.moe_intermediate_size, activation(config, "hidden_act"))
 
 
 class Model(Decoder):

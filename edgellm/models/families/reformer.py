@@ -71,9 +71,8 @@ class HashedAttention(nn.Module):
         earlier = (mates < step.positions[:, None, None]).long()
         runs = (mates, earlier, None, self.cache.scale, mates.shape[2])
         others = Attended(*ops.sparse_attention(q, *self.cache.tensors(step), *runs))
-        return merge_attention(
-            [others, Attended(v, torch.full_like(others.log_sum_exp, _SELF_SCORE))]
-        )
+        itself = Attended(v, torch.full_like(others.log_sum_exp, _SELF_SCORE))
+        return merge_attention([others, itself])
 
     def _hashed(self, q: Tensor) -> Tensor:
         """[tokens, heads * rounds]. Each factor is a digit: the axis that `q` lies nearest to."""
@@ -118,10 +117,10 @@ class AxialPositions(nn.Module):
 
     def __init__(self, config: ReformerConfig) -> None:
         super().__init__()
-        (rows, self.columns), widths = config.axial_pos_shape, config.axial_pos_embds_dim
-        self.weights = nn.ParameterList(
-            [parameter(rows, 1, widths[0]), parameter(1, self.columns, widths[1])]
-        )
+        rows, self.columns = config.axial_pos_shape
+        widths = config.axial_pos_embds_dim
+        tables = [parameter(rows, 1, widths[0]), parameter(1, self.columns, widths[1])]
+        self.weights = nn.ParameterList(tables)
 
     def forward(self, positions: Tensor) -> Tensor:
         row = positions.div(self.columns, rounding_mode="trunc")
@@ -168,9 +167,8 @@ class Model(LanguageModel):
         self.head = Linear(2 * hidden, self.vocab_size, bias=True, sensitive=True)
 
     def forward(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
-        x = torch.cat(
-            [self.input_embeddings(ids, step) + self.positions(step.positions)] * 2, dim=1
-        )
+        x = self.input_embeddings(ids, step) + self.positions(step.positions)
+        x = torch.cat([x, x], dim=1)
         for layer in self.layers:
             x = layer(x, step)
         return self.head(self.layer_norm(select(x, logit_indices)))

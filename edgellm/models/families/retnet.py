@@ -1,7 +1,6 @@
 """RetNet, in the layout of the `yet-another-retnet` package. docs/layouts.md gives the layout."""
 
 import math
-from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -21,8 +20,6 @@ _HEAD_NORM_EPSILON = 1e-6
 
 
 class Config(FamilyConfig, frozen=True, kw_only=True):
-    model_type: ClassVar[str] = "retnet"
-
     num_tokens: Size
     d_model: Size = 512
     nhead: Size = 8

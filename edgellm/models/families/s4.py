@@ -1,6 +1,6 @@
 """S4, diagonal or diagonal plus low rank. docs/layouts.md gives the layout and the equations."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 import torch
 from msgspec import Meta
@@ -18,8 +18,6 @@ from edgellm.models.unsupported import unsupported
 
 
 class Config(FamilyConfig, frozen=True, kw_only=True):
-    model_type: ClassVar[str] = "s4"
-
     vocab_size: Size
     hidden_size: Size
     num_hidden_layers: Layers

@@ -105,6 +105,9 @@ class Model(Seq2Seq):
         return settings | {"separate_head": True}
 
     def __init__(self, config: Config) -> None:
+        def stack(layers: int, decodes: bool) -> nn.ModuleList:
+            return nn.ModuleList(self.block(config, i, decodes=decodes) for i in range(layers))
+
         super().__init__(config)
         hidden, epsilon = config.d_model, config.layer_norm_epsilon
         self.context = _CONTEXT
@@ -112,14 +115,10 @@ class Model(Seq2Seq):
         self.shared, self.lm_head = table_and_head(config.vocab_size, hidden, tied)
         buckets = (config.relative_attention_num_buckets, config.relative_attention_max_distance)
         self.encoder_bias = RelativePositionBias(config.num_heads, *buckets, bidirectional=True)
-        self.encoder_layers = nn.ModuleList(
-            self.block(config, i, decodes=False) for i in range(config.num_layers)
-        )
+        self.encoder_layers = stack(config.num_layers, decodes=False)
         self.encoder_norm = RmsNorm(hidden, epsilon)
         self.decoder_bias = RelativePositionBias(config.num_heads, *buckets, bidirectional=False)
-        self.layers = nn.ModuleList(
-            self.block(config, i, decodes=True) for i in range(required(config.num_decoder_layers))
-        )
+        self.layers = stack(required(config.num_decoder_layers), decodes=True)
         self.norm = RmsNorm(hidden, epsilon)
         self.output_scale = hidden**-0.5 if config.scale_decoder_outputs else None
 

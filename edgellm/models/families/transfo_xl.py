@@ -16,7 +16,7 @@ from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.mlp import PlainMlp
 from edgellm.models.layers.recurrent import CONTEXT
-from edgellm.models.layers.sparse import attend, merge_attention, window_run
+from edgellm.models.layers.sparse import attend, merge_attention, sliding
 from edgellm.models.layers.weighted import Derived, Embedding, Linear, parameter
 from edgellm.models.step import Step, select
 from edgellm.models.unsupported import unsupported
@@ -76,7 +76,7 @@ class Attention(nn.Module):
     def forward(self, x: Tensor, step: Step) -> Tensor:
         q, k, v = ops.split(self.qkv_net(x), [self.r_w_bias.numel()] * 3)
         self.cache.store(k, v, step)
-        first, count = window_run(step.positions, self.window)
+        first, count = sliding(step.positions, self.window)
         # The cache entries in use come first, oldest first, and then the rest of the memory.
         order = torch.arange(self.window, device=x.device)
         in_use = order < count[:, None]
@@ -193,8 +193,6 @@ class Model(LanguageModel):
         ]
         scores = scores if len(scores) > 1 else ops.split(scores[0], self.sizes)
         head = torch.cat([scores[0], *entries], dim=1).log_softmax(1)
-        common, *entered = ops.split(head, [self.sizes[0], *[1] * tails])
-        rare = (
-            log_p + tail.log_softmax(1) for log_p, tail in zip(entered, scores[1:], strict=True)
-        )
+        common, *priors = ops.split(head, [self.sizes[0], *[1] * tails])
+        rare = (prior + x.log_softmax(1) for prior, x in zip(priors, scores[1:], strict=True))
         return torch.cat([common, *rare], dim=1)

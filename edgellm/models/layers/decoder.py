@@ -58,10 +58,8 @@ class Decoder(LanguageModel):
         self, config: DecoderConfig, block: Callable[[int], nn.Module], ropes: Ropes | None = None
     ) -> None:
         super().__init__()
-        tied = config.tie_word_embeddings
-        self.embed_tokens, self.lm_head = table_and_head(
-            config.vocab_size, config.hidden_size, tied
-        )
+        sizes = (config.vocab_size, config.hidden_size)
+        self.embed_tokens, self.lm_head = table_and_head(*sizes, config.tie_word_embeddings)
         self.context = config.max_position_embeddings
         self.ropes = ropes
         if ropes is None:
@@ -116,11 +114,11 @@ def partial_rope(config: DecoderConfig, layer_type: str) -> Rope:
     return Rope(options, rotated, config.max_position_embeddings)
 
 
-def layer_window(config: DecoderConfig, layer: int) -> int | None:
-    """The window that the config's `layer_types` gives a layer."""
+def windowed_cache(config: DecoderConfig, layer: int) -> KvCache:
+    """With the window that `layer_types` gives the layer."""
     kind = required(config.layer_types)[layer]
     if kind == "full_attention":
-        return None
+        return kv_cache(config, layer)
     if kind != "sliding_attention" or not config.sliding_window:
         raise unsupported("layer_types", kind, "full_attention, or sliding_attention with a window")
-    return config.sliding_window
+    return kv_cache(config, layer, config.sliding_window)

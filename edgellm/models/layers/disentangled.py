@@ -16,7 +16,7 @@ from edgellm.models.unsupported import refuse_options, unsupported
 
 Config = DebertaConfig | DebertaV2Config
 Projection = tuple[str, bool]  # its name in the checkpoint, and whether it has a bias
-DEBERTA_NAMES = BERT_NAMES | {
+_NAMES = BERT_NAMES | {
     "project": "embeddings.embed_proj",
     "cls.predictions.transform.dense": "lm_predictions.lm_head.dense",
     "cls.predictions.transform.LayerNorm": "lm_predictions.lm_head.LayerNorm",
@@ -86,19 +86,16 @@ class DisentangledAttention(EncoderAttention):
         return self.buckets, self.tables[0](q), self.tables[1](k) if len(self.tables) > 1 else None
 
 
-def distances(config: Config) -> Tensor:
-    """All the relative positions that fit in a text."""
-    reach = config.max_position_embeddings
-    return torch.arange(-reach, reach + 1, device="cpu")
-
-
-def relative_positions(config: Config) -> int:
-    given = config.max_relative_positions
-    return given if given >= 1 else config.max_position_embeddings
+def relative_positions(config: Config) -> tuple[Tensor, int]:
+    """All those that fit in a text, and the farthest that has an embedding."""
+    context = config.max_position_embeddings
+    farthest = config.max_relative_positions if config.max_relative_positions >= 1 else context
+    return torch.arange(-context, context + 1, device="cpu"), farthest
 
 
 class Deberta(Encoder):
     key_prefixes = ("deberta.", "")
+    names = _NAMES
     # The published checkpoints keep a table of positions that they never add.
     unused_keys = (
         rf"{Encoder.unused_keys}|(lm|mask)_predictions\..*"

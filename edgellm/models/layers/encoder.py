@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, Protocol
 
 import torch
@@ -139,11 +140,10 @@ class Encoder(TextEncoder):
         self.context = config.max_position_embeddings
         self.task = task_of(config, self.tasks)
         self.hidden_size = self.output_size = sizes.hidden
-        self.words = Embedding(config.vocab_size, sizes.embedding, sensitive=True)
-        self.positions: Embedding | None = Embedding(self.context, sizes.embedding, sensitive=True)
-        self.types = (
-            Embedding(sizes.types, sizes.embedding, sensitive=True) if sizes.types else None
-        )
+        table = partial(Embedding, width=sizes.embedding, sensitive=True)
+        self.words = table(config.vocab_size)
+        self.positions: Embedding | None = table(self.context)
+        self.types = table(sizes.types) if sizes.types else None
         self.embedding_norm = sizes.norm(sizes.embedding)
         block = block or (lambda _: EncoderBlock(sizes))
         self.layers = nn.ModuleList(map(block, range(sizes.layers)))

@@ -1,6 +1,7 @@
 """The feed-forward block of a mixture of experts, and the routing that most families share."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from torch import Tensor, nn
 
@@ -27,15 +28,10 @@ class ExpertMatrix(Matrix):
         parent = path.rpartition(".")[0]
         rows, inputs = self.outputs, self.weight.shape[1]
         places = [(e, i, part) for e in range(self.count) for i, part in enumerate(self.parts)]
-        yield [
-            Piece(f"{parent}.{e}.{part}.weight", (rows, inputs), rows, padding=self.padding)
-            for e, _, part in places
-        ]
+        piece = partial(Piece, rows=rows, padding=self.padding)
+        yield [piece(f"{parent}.{e}.{part}.weight", (rows, inputs)) for e, _, part in places]
         stack = (self.count, len(self.parts) * rows, inputs)
-        yield [
-            Piece(path, stack, rows, within=(e,), first=i * rows, padding=self.padding)
-            for e, i, _ in places
-        ]
+        yield [piece(path, stack, within=(e,), first=i * rows) for e, i, _ in places]
 
 
 class Experts(nn.Module):
@@ -102,9 +98,11 @@ class Router(nn.Module):
 
 
 class SparseMlp(nn.Module):
-    def __init__(self, router: Router, experts: Experts) -> None:
+    def __init__(self, router: Router, inner: int, activation: int) -> None:
         super().__init__()
-        self.router, self.experts = router, experts
+        self.router = router
+        count, hidden = router.weight.shape
+        self.experts = Experts(count, hidden, inner, activation)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.experts(x, *self.router(x))

@@ -61,11 +61,8 @@ class Rope(nn.Module):
                 frequencies = frequencies / (parameters.get("factor") or 1)
                 frequencies[int(parameters.get("partial_rotary_factor", 1) * head_size // 2) :] = 0
             elif self.kind in {"llama3", "yarn"}:
-                kept = (
-                    _llama3_ramp(parameters, frequencies, trained)
-                    if self.kind == "llama3"
-                    else _yarn_ramp(parameters, head_size, trained)
-                )
+                ramp = _llama3_ramp if self.kind == "llama3" else _yarn_ramp
+                kept = ramp(parameters, frequencies, trained)
                 frequencies = frequencies / self.factor * (1 - kept) + frequencies * kept
         # Dynamic frequencies follow the length, so the graph computes them from the exponents.
         register_computed(self, table=exponents if self.kind == "dynamic" else frequencies)
@@ -126,8 +123,9 @@ def _llama3_ramp(parameters: Mapping[str, Any], frequencies: Tensor, trained: in
     return ((turns - low) / max(high - low, 1e-9)).clamp(0, 1)
 
 
-def _yarn_ramp(parameters: Mapping[str, Any], head_size: int, trained: int) -> Tensor:
+def _yarn_ramp(parameters: Mapping[str, Any], frequencies: Tensor, trained: int) -> Tensor:
     """The same for YaRN, whose ramp is linear in the pair's index."""
+    head_size = 2 * len(frequencies)
 
     def pair_that_makes(turns: float) -> float:
         return head_size / 2 * math.log(trained / (2 * math.pi * turns), parameters["rope_theta"])

@@ -41,13 +41,13 @@ class CacheTensor(nn.Module):
 
     def forward(self, x: Tensor, step: Step) -> Tensor:
         """Writes `x`, and gives the cache."""
-        state, name = step.state, self.name
-        state[name] = ops.store(x, state[name], step.slots, step.positions, self.stride)
-        return state[name]
+        cache = ops.store(x, step.state[self.name], step.slots, step.positions, self.stride)
+        step.state[self.name] = cache
+        return cache
 
 
-def window_run(positions: Tensor, window: int) -> Run:
-    """Each token, and the `window` - 1 before it."""
+def sliding(positions: Tensor, window: int) -> Run:
+    """A sliding window: each token, and the `window` - 1 before it."""
     first = (positions - (window - 1)).clamp(min=0)
     return first, positions + 1 - first
 
