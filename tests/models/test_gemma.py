@@ -94,6 +94,7 @@ def test_the_per_layer_table_is_quantized_and_never_resident(tmp_path):
     ("changes", "named"),
     [
         ({"use_bidirectional_attention": "all"}, "use_bidirectional_attention"),
+        ({"num_key_value_heads": -1}, "num_key_value_heads"),
         ({"num_kv_shared_layers": 5}, "num_kv_shared_layers"),
         ({"vocab_size_per_layer_input": 100}, "vocab_size_per_layer_input"),
         ({"per_layer_config": {"1": {"intermediate_size": 32}}}, "intermediate_size"),

@@ -35,7 +35,7 @@ class KvCache(nn.Module):
         return [KvState(name, dtype, self.heads, self.head_size, self.window) for name in names]
 
     def query_width(self, heads: int) -> int:
-        if heads % self.heads:
+        if self.heads < 1 or heads % self.heads:
             raise unsupported("num_key_value_heads", self.heads, f"divisors of {heads}")
         return heads * self.head_size
 
