@@ -54,10 +54,3 @@ def read_bandwidth(threads: int, size: int) -> float:
             list(pool.map(np.max, parts))
             best = min(best, time.perf_counter() - started)
     return size / best
-
-
-# Until their callers have moved to edgellm.system.
-system_file = system.read_text
-peak_memory = system.peak_memory
-release_freed_memory = system.release_freed_memory
-share_malloc_arenas = system.share_malloc_arenas

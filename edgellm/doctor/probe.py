@@ -1,6 +1,6 @@
 """Running real kernels on one provider. As a program, so that a crash is only a finding.
 
-probe.onnx is an INT4 product and then our convolution. tests/devices/test_doctor.py builds it.
+probe.onnx is an INT4 matmul and then our convolution. tests/devices/test_doctor.py builds it.
 """
 
 import sys
@@ -13,13 +13,8 @@ import numpy as np
 from edgellm.bundle.manifest import Provider
 from edgellm.errors import EdgellmError, summary
 from edgellm.runtime.backends.libraries import kernel_library
-from edgellm.runtime.backends.onnx.session import (
-    Unavailable,
-    check_provider,
-    failure,
-    open_session,
-    session_options,
-)
+from edgellm.runtime.backends.onnx.session import session_options
+from edgellm.runtime.backends.providers import EXECUTION_PROVIDERS, Unavailable
 
 GRAPH = Path(__file__).with_suffix(".onnx")
 TOKENS, SIZE = 40, 32
@@ -39,14 +34,15 @@ def probe(provider: Provider) -> str:
         "positions": np.arange(TOKENS, dtype=np.int64),
         "taps": taps,
     }
-    check_provider(provider)
+    runner = EXECUTION_PROVIDERS[provider]
+    runner.check()
     try:
         options = session_options(["CausalConv_0"], kernel_library(provider), threads=1)
-        y = open_session(str(GRAPH), options, provider).run(None, inputs)[0]
+        y = runner.open_session(str(GRAPH), options).run(None, inputs)[0]
     except Exception as error:  # ONNX Runtime's errors share no base class
-        raise failure(provider, "run a test graph", error) from error
-    product = x @ (codes - 8.0).T
-    expected = product * taps[1] + np.pad(product[:-1], ((1, 0), (0, 0))) * taps[0]
+        raise runner.failure("run a test graph", error) from error
+    projected = x @ (codes - 8.0).T
+    expected = projected * taps[1] + np.pad(projected[:-1], ((1, 0), (0, 0))) * taps[0]
     if not np.allclose(y, expected, atol=1e-2, rtol=1e-3):
         raise EdgellmError("It ran, and gave wrong numbers. Update the driver, or use the CPU.")
     return "A test graph ran, and gave the right numbers."

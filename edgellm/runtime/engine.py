@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from typing import Protocol, cast, get_args
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,47 +17,29 @@ from edgellm.errors import EdgellmError, RunFailed, notice, whole_number
 from edgellm.runtime.backends.inputs import StepInputs
 from edgellm.runtime.backends.iree.backend import IreeBackend
 from edgellm.runtime.backends.onnx.backend import OnnxBackend
-from edgellm.runtime.backends.onnx.session import Unavailable, check_provider
+from edgellm.runtime.backends.onnx.graph import Settings
+from edgellm.runtime.backends.providers import EXECUTION_PROVIDERS, Unavailable
 from edgellm.runtime.backends.weights_guard import WeightsGuard
-from edgellm.runtime.cache.state import Inputs, SequenceState, Source, check_room
+from edgellm.runtime.cache.buffers import Buffers, StepIO
+from edgellm.runtime.cache.cache import Cache
+from edgellm.runtime.cache.state import Buffer, Inputs, Source, check_room
 
-PROVIDERS = ("auto", *get_args(Provider))
+PROVIDERS = ("auto", *EXECUTION_PROVIDERS)
 _MAX_THREADS = 1024
 
 Ids = NDArray[np.int64]
 Logits = NDArray[np.float32]
+Taps = dict[str, list[NDArray[np.float32]]]  # further outputs of the graph, from each step so far
 
 
-@dataclass(frozen=True)
-class Step:
-    """Packed tokens of one or more sequences. Each field but `wanted` has an entry per token."""
+class Step(NamedTuple):
+    """Packed tokens of one or more sequences. Each field but the last has an entry per token."""
 
     ids: Ids
     slots: Ids
     positions: Ids
     lengths: Ids  # of the token's sequence, once all that was fed with it is in
-    wanted: Ids  # the tokens that get logits, if any
-
-    @classmethod
-    def of(cls, ids: Sequence[int], start: int, end: int, wanted: int, slot: int = 0) -> "Step":
-        """Tokens of one sequence from position `start`, with logits for the last `wanted`."""
-        count = len(ids)
-        # One array, since each call of NumPy costs more than a few tokens do.
-        rows = np.array([ids, [slot] * count, range(start, start + count), [end] * count], np.int64)
-        return cls(
-            rows[0], rows[1], rows[2], rows[3], np.arange(count - wanted, count, dtype=np.int64)
-        )
-
-    @classmethod
-    def joined(cls, steps: Sequence["Step"]) -> "Step":
-        if len(steps) == 1:
-            return steps[0]
-        firsts = np.cumsum([0, *(len(step.ids) for step in steps[:-1])])
-        own = (
-            (s.ids, s.slots, s.positions, s.lengths, s.wanted + first)
-            for s, first in zip(steps, firsts, strict=True)
-        )
-        return cls(*map(np.concatenate, zip(*own, strict=True)))
+    logit_indices: Ids  # the tokens that get logits, if any
 
 
 class Overflowed(RunFailed):
@@ -72,13 +53,9 @@ def open_engine(
     built_for = bundle.manifest.provider
     if provider not in PROVIDERS:
         raise EdgellmError(f"Unknown provider {provider!r}. Choose from {', '.join(PROVIDERS)}.")
+    name = built_for if provider == "auto" else cast(Provider, provider)
     try:
-        return _open_on(
-            bundle,
-            built_for if provider == "auto" else cast(Provider, provider),
-            threads,
-            shares_cores,
-        )
+        return _open_on(bundle, name, threads, shares_cores)
     except Unavailable as error:
         if provider != "auto":
             raise
@@ -90,9 +67,10 @@ def _open_on(
     bundle: Bundle, provider: Provider, threads: int | None, shares_cores: bool
 ) -> "Engine":
     manifest = bundle.manifest
+    runner = EXECUTION_PROVIDERS[provider]
     if not manifest.compiled:
-        check_provider(provider)
-    if provider not in {"cpu", manifest.provider}:
+        runner.check()
+    if runner.is_gpu and provider != manifest.provider:
         raise EdgellmError(
             f"{bundle.folder} is built for {manifest.provider}. Rebuild it with "
             f"`edgellm export {bundle.folder} -o DIR --device {provider}"
@@ -101,7 +79,7 @@ def _open_on(
     try:
         free = available_memory(provider)
     except NoGpu as error:
-        raise Unavailable(provider, str(error), "Use the CPU, or install the driver.") from error
+        raise runner.unavailable(str(error), "Use the CPU, or install the driver.") from error
     if manifest.required_bytes > free:
         raise EdgellmError(
             f"{bundle.folder} needs {manifest.required_bytes:,} bytes for its weights, and "
@@ -109,7 +87,7 @@ def _open_on(
         )
     engine = Engine(bundle, provider, threads, shares_cores=shares_cores)
     host.count_mapped_weights(engine, bundle.folder, manifest.required_bytes)
-    if provider != "cpu":
+    if runner.is_gpu:
         engine.try_once()
     return engine
 
@@ -119,12 +97,12 @@ class Backend(Protocol):
     kernels: str | None  # the set that runs, if it uses our kernel library
     inputs: StepInputs
 
-    def new_state(self, slots: int) -> SequenceState: ...
+    def new_buffers(self, slots: int) -> Buffers: ...
 
     def encode(self, step: Inputs, taps: bool = False) -> Inputs:
         """The encoder's outputs, as arrays. `taps` adds the residual stream, if it gives that."""
 
-    def read_source(self, step: Inputs) -> Inputs:
+    def read_source(self, step: Inputs) -> dict[str, Buffer]:
         """The same, left where the decoder reads them."""
 
     def failure(self, what: str, error: Exception) -> EdgellmError: ...
@@ -141,65 +119,52 @@ class Engine:
         graphs: Mapping[str, bytes] | None = None,
         shares_cores: bool = False,
     ) -> None:
-        """Without `copy_weights`, ONNX Runtime may not repack weights for its own operators.
-
-        `graphs` stand in for the bundle's files of those names. `shares_cores` is for an engine
-        that takes turns with another.
-        """
         self.manifest = bundle.manifest
         self.provider: Provider = provider
         threads = host.default_threads() if threads is None else threads
         self.threads = whole_number("threads", threads, 1, _MAX_THREADS)
+        settings = Settings(provider, self.threads, copy_weights, graphs or {}, shares_cores)
         with bundle.unchanged():
             self.check_weights = WeightsGuard(bundle).check
             self.backend: Backend = (
                 IreeBackend(bundle, provider, self.threads)
                 if self.manifest.compiled
-                else OnnxBackend(
-                    bundle, provider, self.threads, copy_weights, graphs or {}, shares_cores
-                )
+                else OnnxBackend(bundle, settings)
             )
         self.kernels = self.backend.kernels
-        self.native, self._longest_feed = self.kernels is not None, 0
+        self.native = self.kernels is not None
+        self._longest_chunk = 0
 
     def check_scratch(self, tokens: int) -> None:
-        """Refuse a feed too long for its one step. The runtime keeps what earlier ones took."""
-        if (more := tokens - self._longest_feed) > 0 and self.manifest.scratch_per_token:
+        """Refuse a chunk too long for its one step. The runtime keeps what earlier ones took."""
+        if (more := tokens - self._longest_chunk) > 0 and self.manifest.scratch_per_token:
             needed = more * self.manifest.scratch_per_token
             check_room(tokens, needed, available_memory(self.provider))
-            self._longest_feed = tokens
-
-    def new_state(self, slots: int = 1) -> SequenceState:
-        """Unless the manifest allows mixed steps, a state has one slot."""
-        return self.backend.new_state(slots)
+            self._longest_chunk = tokens
 
     def run(
-        self,
-        step: Step,
-        state: SequenceState,
-        logits: Logits,
-        taps: list[str] | None = None,
-        source: Source | None = None,
-    ) -> list[Logits]:
-        """Advance the state, and fill `logits`, which is [wanted, vocabulary].
-
-        `taps` names further outputs of the graph to return.
-        """
-        if not len(step.wanted) and not (self.native and self.manifest.optional_logits):
-            step = replace(step, wanted=np.array([len(step.ids) - 1]))
+        self, step: Step, buffers: Buffers, logits: Logits, source: Source | None, taps: Taps
+    ) -> None:
+        """Advance the state, fill `logits` [logit_indices, vocabulary], and add to `taps`."""
+        ids, slots, positions, lengths, logit_indices = step
+        if not len(logit_indices) and not (self.native and self.manifest.optional_logits):
+            logit_indices = np.array([len(ids) - 1])
             logits = np.empty((1, self.manifest.vocab_size), np.float32)
-        given = vars(step)
+        given = {"ids": ids, "slots": slots, "positions": positions, "lengths": lengths}
+        given["wanted"] = logit_indices
         if source:
-            starts = np.zeros_like(step.ids)
-            given = given | {"starts": starts, "spans": starts + source.length}
+            given["starts"] = np.zeros_like(ids)
+            given["spans"] = np.full_like(ids, source.length)
+        encoded = source.tensors if source else {}
         with self._running():
-            inputs = self.backend.inputs(given) | (source.tensors if source else {})
-            tapped = state.run(inputs, step.positions, logits, taps or [])
+            inputs = self.backend.inputs(given)
+            tapped = buffers.run(StepIO(inputs, encoded, positions, logits, list(taps)))
         self._check_finite(logits)
-        return tapped
+        for steps in taps.values():
+            steps.append(tapped.pop(0))
 
     def encode(self, step: Inputs) -> tuple[Logits, Logits]:
-        """An encoder's outputs for the wanted tokens, and the hidden state of every token."""
+        """An encoder's outputs for the selected tokens, and the hidden state of every token."""
         outputs, hidden = self.encoder_outputs(step).values()
         self._check_finite(outputs, hidden)
         return outputs, hidden
@@ -214,15 +179,17 @@ class Engine:
 
     def try_once(self) -> None:
         """A provider may load, and still have no code for this GPU."""
+        zero = np.zeros(1, np.int64)
         with suppress(Overflowed):
             if self.manifest.encoding:
-                self.encode(packed_texts([[0]]) | {"wanted": np.zeros(1, np.int64)})
+                self.encode(packed_texts([[0]]) | {"wanted": zero})
                 return
-            state = self.new_state()
+            cache = Cache(self.manifest, lambda: self.backend.new_buffers(1), mixed=False)
             source = self.read_source([0]) if self.manifest.task == "text2text" else None
-            state.make_room(0, 0, 1)
+            cache.grow(0, 0, 1)
+            step = Step(zero, zero, zero, zero + 1, zero)
             logits = np.empty((1, self.manifest.vocab_size), np.float32)
-            self.run(Step.of([0], 0, 1, 1), state, logits, source=source)
+            self.run(step, cache.locate(0)[0], logits, source, {})
 
     @contextmanager
     def _running(self) -> Iterator[None]:

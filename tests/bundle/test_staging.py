@@ -12,12 +12,12 @@ from tests.support import run_python
 
 KILLED = """
 import os, signal, sys, edgellm
-from edgellm.exporters import write
-write.check_bundle = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+from edgellm.exporters.targets import base
+base.check_bundle = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 edgellm.export(*sys.argv[1:])
 """
 OUT_OF_SPACE = """
-import resource, edgellm.exporters.write, edgellm.quant.sources
+import resource, edgellm.exporters.write, edgellm.exporters.targets.registry, edgellm.quant.sources
 from edgellm.cli import main
 resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 main()

@@ -1,4 +1,5 @@
 import gc
+import os
 from types import SimpleNamespace
 
 import pytest
@@ -40,7 +41,7 @@ def fake_root(root, groups, files):
 )
 def test_the_default_threads_fit_a_containers_quota(groups, files, threads, tmp_path, monkeypatch):
     monkeypatch.setattr(host.psutil, "cpu_count", lambda logical: 16)
-    monkeypatch.setattr(host.os, "sched_getaffinity", lambda _: range(32))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(32))
     assert host.default_threads(fake_root(tmp_path, groups, files)) == threads
 
 
@@ -107,7 +108,7 @@ def test_loading_and_the_prefix_cache_see_the_limit_and_the_mapped_weights(bundl
     model = edgellm.load(folder)
     free = host.available_memory()
     assert 2 * weights <= free < 2.2 * weights
-    assert model.scheduler._stepper.prefixes.budget == free // 8
+    assert model.scheduler._batcher.prefixes.budget == free // 8
     twin = edgellm.load(folder)
     assert host.available_memory() == free
     del model, twin

@@ -32,13 +32,13 @@ def read(reply):
 
 def assert_same(reply, expected, tolerance=0):
     assert reply.ids == expected.ids
-    logprobs = ([token.logprob for token in own.tokens] for own in (reply, expected))
+    logprobs = ([token.logprob for token in each.tokens] for each in (reply, expected))
     np.testing.assert_allclose(*logprobs, atol=tolerance, rtol=0)
 
 
 def cold(folder, prompts, **options):
     model = edgellm.load(folder, cache_bytes=0)
-    return [read(model.generate(own, speculate=False, **GREEDY | options)) for own in prompts]
+    return [read(model.generate(text, speculate=False, **GREEDY | options)) for text in prompts]
 
 
 def steps_of(model):
@@ -52,19 +52,19 @@ def steps_of(model):
     return steps
 
 
-class Guesser:
+class ScriptedDrafter:
     """Knows the reply, and is wrong about every fifth token."""
 
     def __init__(self, whole):
         self.whole = [token + (at % 5 == 0) for at, token in enumerate(whole)]
 
-    def propose(self, ids, most, least_chance):
-        return self.whole[len(ids) : len(ids) + most]
+    def propose(self, ids, limit, min_probability):
+        return self.whole[len(ids) : len(ids) + limit]
 
 
 @pytest.mark.parametrize("name", KINDS)
 def test_reuse_gives_the_cold_reply(name, bundle):
-    long = letters(600)  # past the rings, which hold a step of 256
+    long = letters(600)  # past the ring buffers, which hold a step of 256
     prompts = [long[:40], long[:20] + "uv", long, long, long + "uvw", long[:590] + "u"]
     prompts += [long[:100] + "u", long[:100] + "v"]
     model = edgellm.load(bundle(name))
@@ -108,7 +108,9 @@ def test_speculation_gives_the_cold_reply_in_fewer_steps(name, bundle, monkeypat
     prompt = letters(270)
     (expected,) = cold(bundle(name), [prompt])
     model = edgellm.load(bundle(name))
-    monkeypatch.setattr(model, "_drafter", lambda: Guesser(expected.prompt_ids + expected.ids))
+    monkeypatch.setattr(
+        model, "_drafter", lambda: ScriptedDrafter(expected.prompt_ids + expected.ids)
+    )
     steps = steps_of(model)
     assert_same(read(model.generate(prompt, **GREEDY)), expected)
     assert sum(step.positions[0] >= len(expected.prompt_ids) for step in steps) < NEW / 2
@@ -134,23 +136,25 @@ def test_sampled_speculation_keeps_the_distribution(bundle, monkeypatch):
     model, prompt, draws = edgellm.load(bundle()), "the", 1500
     ids = model.text.encode(prompt)
 
-    def chances(own):
-        logits = model.start().feed(own).astype(np.float64)
+    def probabilities(prefix):
+        logits = model.start().feed(prefix).astype(np.float64)
         logits[list(model.manifest.generation.stop_ids)] = -np.inf
         best = np.argsort(-logits)[:3]
         return zip(best.tolist(), np.exp(logits[best]) / np.exp(logits[best]).sum(), strict=True)
 
     exact = {(): 1.0}
     for _ in range(3):
-        exact = {(*k, t): p * q for k, p in exact.items() for t, q in chances([*ids, *k])}
-    guesser = Guesser([])
-    guesser.whole = [*ids, *max(exact, key=exact.get)]
-    monkeypatch.setattr(model, "_drafter", lambda: guesser)
+        exact = {(*k, t): p * q for k, p in exact.items() for t, q in probabilities([*ids, *k])}
+    drafter = ScriptedDrafter([])
+    drafter.whole = [*ids, *max(exact, key=exact.get)]
+    monkeypatch.setattr(model, "_drafter", lambda: drafter)
     options, steps = {"top_k": 3, "max_tokens": 3, "min_tokens": 3}, steps_of(model)
     counts = Counter(
         tuple(read(model.generate(prompt, seed=seed, **options)).ids) for seed in range(draws)
     )
-    assert 2 * draws < len(steps) < 2.9 * draws  # some guesses were kept, and some were not
+    assert (
+        2 * draws < len(steps) < 2.9 * draws
+    )  # some draft tokens were accepted, and some were not
     assert chisquare([counts[k] for k in exact], [p * draws for p in exact.values()]).pvalue > 0.01
 
 
@@ -283,4 +287,6 @@ def test_a_long_prompt_gets_logits_only_for_its_last_token(bundle):
     model = edgellm.load(bundle(), cache_bytes=0)
     steps = steps_of(model)
     read(model.generate(letters(600), max_tokens=1))
-    assert len(steps) > 2 and [len(step.wanted) for step in steps] == [0] * (len(steps) - 1) + [1]
+    assert len(steps) > 2 and [len(step.logit_indices) for step in steps] == [0] * (
+        len(steps) - 1
+    ) + [1]

@@ -6,12 +6,12 @@ import pytest
 import edgellm
 from edgellm.bundle.steps import packed_texts
 from edgellm.runtime.backends.libraries import kernel_sets
-from edgellm.runtime.cache.slots import Chunk, Slots
+from edgellm.runtime.slots import Chunk, Slots
 from tests.cases import CASES
 from tests.encoder_cases import ENCODERS
 from tests.support import bundle_logits, pieces, token_ids
 
-# These define a token's result by the others in its feed.
+# These define a token's result by the others in its chunk.
 DEPEND_ON_CHUNKS = {"rope-dynamic", *(name for name, case in CASES.items() if case.chunkings)}
 ROWS = [
     (name, precision)
@@ -26,19 +26,19 @@ def beside_others(model, ids):
     slots, logits, start = Slots(model.engine, 3), [], 0
     for turn, part in enumerate(pieces(ids, [1, 3, 40, 1, len(ids) - 45])):
         end = start + len(part)
-        feeds = [
+        chunks = [
             Chunk(0, turn, [9], turn + 1),
             Chunk(2, start, part, end, len(part)),
             Chunk(1, 7 * turn, ids[-7:], 7 * turn + 7),
         ]
-        logits.append(slots.run(feeds)[1:-1])
+        logits.append(slots.run(chunks)[1:-1])
         start = end
     return np.concatenate(logits)
 
 
 def without_early_logits(model, ids):
     slots = Slots(model.engine, 1)
-    assert slots.run([Chunk(0, 0, ids[:90], len(ids), wanted=0)]).size == 0
+    assert slots.run([Chunk(0, 0, ids[:90], len(ids), num_logits=0)]).size == 0
     return slots.run([Chunk(0, 90, ids[90:], len(ids))])[0]
 
 
@@ -72,8 +72,8 @@ def test_every_kernel_set_that_runs_here(name, precision, bundle, monkeypatch):
 def test_an_encoder_reads_a_text_alike_alone_and_beside_others(name, bundle):
     model, texts = edgellm.load(bundle(name, "int8")), [token_ids(150), [7], token_ids(13)]
 
-    def encode(own):
-        step = packed_texts(own, model.manifest.encoding.padding_id)
+    def encode(batch):
+        step = packed_texts(batch, model.manifest.encoding.padding_id)
         return np.hstack(model.engine.encode(step | {"wanted": np.arange(len(step["ids"]))}))
 
     assert np.array_equal(np.vstack([encode([text]) for text in texts]), encode(texts))

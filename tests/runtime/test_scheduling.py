@@ -12,9 +12,10 @@ from edgellm.bundle.state import state_bytes
 from edgellm.devices import host
 from edgellm.errors import NoRoom, RunFailed
 from edgellm.runtime import scheduling
-from edgellm.runtime.cache import slots as slots_module
-from edgellm.runtime.scheduling.steps import Stepper
-from tests.runtime.test_batching import Guesser, letters, read
+from edgellm.runtime import slots as slots_module
+from edgellm.runtime.cache import cache as cache_module
+from edgellm.runtime.scheduling.batcher import Batcher
+from tests.runtime.test_batching import ScriptedDrafter, letters, read
 
 
 class Queue:
@@ -22,7 +23,7 @@ class Queue:
 
     def __init__(self, folder, slots=8):
         self.model, self.jobs, self._seeds = edgellm.load(folder), [], itertools.count()
-        self.stepper = Stepper(self.model.engine, slots, 0, None)
+        self.batcher = Batcher(self.model.engine, slots, 0, None)
 
     def add(self, tokens, new=1):
         prompt = letters(tokens, next(self._seeds))
@@ -33,12 +34,12 @@ class Queue:
 
     def step(self):
         """Returns how many ended."""
-        self.stepper.step(self.jobs)
+        self.batcher.step(self.jobs)
         ended = [job for job in self.jobs if job.over]
         for job in self.jobs:
             job.unread.clear()
         for job in ended:
-            self.stepper.unseat(job, keep=False)
+            self.batcher.evict(job, save=False)
             self.jobs.remove(job)
         return len(ended)
 
@@ -97,7 +98,7 @@ def test_drafts_leave_room_for_every_reply_and_for_a_prompt(bundle):
     for _ in range(2):
         queue.step()
     for job in writers:
-        job.drafter = Guesser([5] * 300)
+        job.drafter = ScriptedDrafter([5] * 300)
     lengths, prompt = [len(job.ids) for job in writers], queue.add(100)
     queue.step()
     assert all(len(job.ids) > length for job, length in zip(writers, lengths, strict=True))
@@ -128,16 +129,19 @@ def test_a_reply_that_nobody_reads_gives_up_its_memory(bundle, monkeypatch):
     queue.limit_memory(1000, monkeypatch)
     unread = queue.add(600, new=99)
     while not unread.paused:
-        queue.stepper.step(queue.jobs)
+        queue.batcher.step(queue.jobs)
     late = queue.add(600)
     for _ in range(4):
-        queue.stepper.step(queue.jobs)
+        queue.batcher.step(queue.jobs)
     assert late.over and not late.error
 
 
 def interrupted(call, count):
     """Raises KeyboardInterrupt at the scheduler's `count`-th distinct line. Says whether it did."""
-    seen, watched = set(), (str(Path(scheduling.__file__).parent), slots_module.__file__)
+    seen, watched = (
+        set(),
+        (str(Path(scheduling.__file__).parent), slots_module.__file__, cache_module.__file__),
+    )
 
     def trace(frame, event, _):
         if not frame.f_code.co_filename.startswith(watched):
@@ -162,17 +166,17 @@ def interrupted(call, count):
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_ctrl_c_at_any_line_leaves_the_model_usable(bundle):
     model, prompt = edgellm.load(bundle("jamba"), threads=1, slots=2), letters(26)
-    stepper, options = model.scheduler._stepper, {"temperature": 1, "seed": 1}
+    batcher, options = model.scheduler._batcher, {"temperature": 1, "seed": 1}
 
     def start(text, tokens):
         return model.generate(text, max_tokens=tokens, min_tokens=tokens, **options)
 
     expected, failed = read(start("the", 6)).ids, 0
     for count in itertools.count():
-        stepper.prefixes.clear()
+        batcher.prefixes.clear()
         read(start(prompt[:9], 1))  # so that a prefix is restored
         bystander, victim = start("the", 6), start(prompt, 3)
-        victim._job.drafter = Guesser([5] * 40)
+        victim._job.drafter = ScriptedDrafter([5] * 40)
         tokens = model.scheduler.tokens(bystander._job, lambda _: None)
         first = next(tokens)
         if not interrupted(lambda victim=victim: read(victim), count):
@@ -181,7 +185,7 @@ def test_ctrl_c_at_any_line_leaves_the_model_usable(bundle):
         assert not model.scheduler._turn, count
         try:
             assert [first.id, *(token.id for token in tokens)] == expected, count
-        except RunFailed:  # it was the bystander's own token that was being chosen
+        except RunFailed:  # it was the bystander's token that was being sampled
             failed += 1
-        assert (model.scheduler.load.running, sorted(stepper._free)) == (0, [0, 1]), count
+        assert (model.scheduler.load.running, sorted(batcher._free)) == (0, [0, 1]), count
     assert count > 300 and failed <= 5

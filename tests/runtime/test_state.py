@@ -7,7 +7,7 @@ import pytest
 import edgellm
 from edgellm import EdgellmError
 from edgellm.devices import host
-from edgellm.runtime.engine import Step
+from edgellm.runtime.slots import Chunk, Slots
 from tests.cases import SMALL
 from tests.support import (
     assert_matches,
@@ -48,11 +48,11 @@ def test_a_request_that_cannot_fit_is_refused_with_the_bytes(long_context, monke
     assert sequence.length == 0
 
 
-def test_a_window_keeps_only_its_ring(bundle):
+def test_a_window_keeps_only_its_ring_buffer(bundle):
     model = edgellm.load(bundle("qwen2"))
-    cells = {name: t.shape[2] for name, t in model.engine.new_state().tensors.items()}
+    entries = {name: t.shape[2] for name, t in state_of(model.start()).tensors.items()}
     ring = 8 + model.manifest.step_tokens - 1
-    assert cells == {"keys.0": 1024, "values.0": 1024, "keys.1": ring, "values.1": ring}
+    assert entries == {"keys.0": 1024, "values.0": 1024, "keys.1": ring, "values.1": ring}
 
 
 def test_a_long_prompt_goes_in_steps_with_logits_only_in_the_last(bundle, monkeypatch):
@@ -62,7 +62,11 @@ def test_a_long_prompt_goes_in_steps_with_logits_only_in_the_last(bundle, monkey
         model.engine, "run", lambda step, *rest, **k: (steps.append(step), run(step, *rest, **k))
     )
     model.start().feed(token_ids(600))
-    assert [(len(step.ids), len(step.wanted)) for step in steps] == [(256, 0), (256, 0), (88, 1)]
+    assert [(len(step.ids), len(step.logit_indices)) for step in steps] == [
+        (256, 0),
+        (256, 0),
+        (88, 1),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -71,21 +75,11 @@ def test_a_long_prompt_goes_in_steps_with_logits_only_in_the_last(bundle, monkey
 )
 def test_one_step_can_mix_prefill_and_decode(name, bundle, kernels):
     model, first, second = edgellm.load(bundle(name)), token_ids(80), token_ids(30)[::-1]
-    bound = model.engine.new_state(slots=3)
+    slots = Slots(model.engine, 3)
+    bound, _ = slots.locate(0)
 
     def step(*parts):
-        columns = zip(
-            *(
-                (token, slot, start + offset, start + len(ids))
-                for slot, start, ids in parts
-                for offset, token in enumerate(ids)
-            ),
-            strict=True,
-        )
-        wanted = np.cumsum([len(ids) for *_, ids in parts]) - 1
-        logits = np.empty((len(parts), model.manifest.vocab_size), np.float32)
-        model.engine.run(Step(*map(np.array, columns), wanted), bound, logits)
-        return logits
+        return slots.run([Chunk(slot, start, ids, start + len(ids)) for slot, start, ids in parts])
 
     step((2, 0, first[:79]), (0, 0, second[:4]))
     # Sequences of unequal length share a step unpadded, and one that sits it out does not move.

@@ -16,6 +16,7 @@ from edgellm.errors import EdgellmError, summary
 
 _WHEELS = ("onnxruntime", "onnxruntime-gpu")
 _CPU_LIBRARY = "libedgellm_kernels.so"
+_GPU_LIBRARIES = {"cuda": "libedgellm_cuda.so"}  # other providers leave our ops to the CPU
 _PEAK_ROUNDS = 20_000_000  # a few hundredths of a second
 
 
@@ -55,7 +56,7 @@ def kernel_library(provider: Provider = "cpu") -> Path | None:
     """The native kernels, unless they were not built or EDGELLM_KERNELS=0."""
     if _choice() == "0":
         return None
-    return _built("libedgellm_cuda.so" if provider == "cuda" else _CPU_LIBRARY)
+    return _built(_GPU_LIBRARIES.get(provider, _CPU_LIBRARY))
 
 
 def cpu_library() -> ctypes.CDLL | None:
@@ -76,7 +77,7 @@ def kernel_set(provider: Provider = "cpu") -> str | None:
     if not kernel_library(provider):
         return None
     choice = _choice()
-    return "cuda" if provider == "cuda" else kernel_sets()[0] if choice == "1" else choice
+    return provider if provider in _GPU_LIBRARIES else kernel_sets()[0] if choice == "1" else choice
 
 
 def peak_multiply_adds(threads: int) -> float:

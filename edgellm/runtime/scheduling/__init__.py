@@ -1,1 +1,1 @@
-"""Replies that share a model: one step for all, reused prefixes, and guessed tokens."""
+"""Replies that share a model: continuous batching, prefix reuse and speculative decoding."""

@@ -18,22 +18,26 @@ class Job:
     drafter: Drafter | None
     slot: int | None = None
     fed: int = 0  # the ids that the slot holds
-    written: int = 0  # the furthest that the slot has been fed, rejected guesses included
-    keep_at: list[int] = field(default_factory=list)  # lengths worth a snapshot, in order
+    written: int = 0  # the furthest that the slot has been fed, rejected draft tokens included
+    snapshot_at: list[int] = field(default_factory=list)  # lengths worth a snapshot, in order
     reused: int = 0  # of the prompt's tokens
-    choosing: bool = False  # true if an interruption may have left the chooser half changed
+    sampling: bool = False  # true if an interruption may have left the selector half changed
 
     unread: deque[Token] = field(default_factory=deque)
     error: Exception | None = None
     waiting: bool = False  # its reader needs a token
     read_at: float = -math.inf
     closed: bool = False
-    bell: SimpleQueue[None] = field(default_factory=SimpleQueue)  # which a finalizer may ring
+    wakeup: SimpleQueue[None] = field(default_factory=SimpleQueue)  # safe to use in a finalizer
 
-    def choose(self, logits: Logits) -> None:
-        self.choosing = True
+    def leave_slot(self) -> None:
+        self.slot = None
+        self.fed = self.written = 0
+
+    def sample(self, logits: Logits) -> None:
+        self.sampling = True
         self.unread.append(self.selector.choose(logits))
-        self.choosing = False
+        self.sampling = False
 
     @property
     def ids(self) -> list[int]:

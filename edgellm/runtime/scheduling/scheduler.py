@@ -13,8 +13,8 @@ from queue import Empty
 from edgellm.runtime.cache.state import Source
 from edgellm.runtime.engine import Engine
 from edgellm.runtime.sampling.selector import Token
+from edgellm.runtime.scheduling.batcher import Batcher
 from edgellm.runtime.scheduling.job import Job
-from edgellm.runtime.scheduling.steps import Stepper
 
 _POLL_SECONDS = 0.2  # how soon a reader in the queue can give up
 # Each thread that wakes takes a core from the step, so replies that share one are read in bursts.
@@ -32,21 +32,22 @@ class Scheduler:
     def __init__(
         self, engine: Engine, slots: int, cache_bytes: int, source: Source | None = None
     ) -> None:
-        self._stepper = Stepper(engine, slots, cache_bytes, source)
+        self._batcher = Batcher(engine, slots, cache_bytes, source)
         self._jobs: list[Job] = []
         # A lock that names its holder, who can still release it if Ctrl-C lands just after taking
         # it. It is never waited for, so a finalizer cannot deadlock on it.
         self._turn: dict[str, Job] = {}
-        self._interrupted = False  # the last turn may have left the stepper half changed
+        self._interrupted = False  # the last turn may have left the batcher half changed
 
     @property
     def load(self) -> Load:
-        seated = [job.slot is not None for job in list(self._jobs)]
-        return Load(sum(seated), len(seated) - sum(seated), self._stepper.prefixes.nbytes)
+        admitted = [job.slot is not None for job in list(self._jobs)]
+        return Load(sum(admitted), len(admitted) - sum(admitted), self._batcher.prefixes.nbytes)
 
     def tokens(self, job: Job, on_step: Callable[[int], object]) -> Generator[Token, None, None]:
         """`on_step` is told, often, how many more of the prompt's tokens are in. It may raise."""
-        told, prompt_tokens = 0, job.selector.prompt_tokens
+        told = 0
+        prompt_tokens = job.selector.prompt_tokens
         try:
             try:
                 self._jobs.append(job)
@@ -57,7 +58,8 @@ class Scheduler:
                     on_step(fed - told)
                     told = fed
                     if self._is_due(job):
-                        job.waiting, job.read_at = False, time.monotonic()
+                        job.waiting = False
+                        job.read_at = time.monotonic()
                         self._wake()
                         while job.unread:
                             yield job.unread.popleft()
@@ -69,7 +71,7 @@ class Scheduler:
                             return
                     elif not self._take_turn(job, step=True):
                         with suppress(Empty):
-                            job.bell.get(timeout=_POLL_SECONDS)
+                            job.wakeup.get(timeout=_POLL_SECONDS)
             finally:
                 self._leave(job)
         except BaseException:  # which may have landed while it was leaving
@@ -77,7 +79,8 @@ class Scheduler:
             raise
 
     def _leave(self, job: Job) -> None:
-        job.closed, job.waiting = True, False
+        job.closed = True
+        job.waiting = False
         try:
             self._take_turn(job, step=False)
         finally:
@@ -93,11 +96,11 @@ class Scheduler:
         if self._turn.setdefault("holder", runner) is not runner:
             return False
         if self._interrupted:
-            self._stepper.reset(list(self._jobs))
+            self._batcher.reset(list(self._jobs))
         self._interrupted = True
         self._drop_finished()
         if step:
-            self._stepper.step(list(self._jobs))
+            self._batcher.step(list(self._jobs))
             self._drop_finished()
         self._interrupted = False
         del self._turn["holder"]
@@ -109,9 +112,9 @@ class Scheduler:
 
     def _drop_finished(self) -> None:
         for job in [job for job in list(self._jobs) if job.over]:
-            self._stepper.unseat(job, keep=job.error is None)
+            self._batcher.evict(job, save=job.error is None)
             self._jobs.remove(job)
-            job.bell.put(None)
+            job.wakeup.put(None)
 
     def _is_due(self, job: Job) -> bool:
         rested = time.monotonic() - job.read_at > _BURST_SECONDS
@@ -121,6 +124,6 @@ class Scheduler:
         """Those with tokens to read, and one to run the next step if `runner` will not."""
         for job in [job for job in list(self._jobs) if job.waiting and job is not runner]:
             due = self._is_due(job)
-            if (due or not runner) and job.bell.empty():
-                job.bell.put(None)
+            if (due or not runner) and job.wakeup.empty():
+                job.wakeup.put(None)
             runner = runner or (None if due else job)

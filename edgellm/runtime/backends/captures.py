@@ -6,12 +6,20 @@ its call and the capture fail.
 
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
+T = TypeVar("T")
+_THREAD = ThreadPoolExecutor(1, "edgellm-device")
 _LOCK = threading.Lock()
 _DROPPED: list[dict[str, Any]] = []
+
+
+def on_device_thread(function: Callable[..., T], *arguments: object) -> T:
+    """A CUDA graph belongs to the thread that captured it, and no model may run meanwhile."""
+    return _THREAD.submit(function, *arguments).result()
 
 
 @contextmanager
