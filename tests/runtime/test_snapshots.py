@@ -6,6 +6,8 @@ from transformers import AutoModelForCausalLM
 import edgellm
 from edgellm import EdgellmError
 from edgellm.devices import host
+from edgellm.runtime.cache.prefixes import PrefixCache
+from edgellm.runtime.slots import Slots
 from tests.support import assert_matches, bundle_logits, token_ids
 
 # Growing KV, rings, shared KV, int8 cells, each scan, and all kinds in one state.
@@ -93,3 +95,28 @@ def test_an_interrupted_step_is_never_taken_twice(bundle, monkeypatch):
             call()
     sequence.restore(snapshot)
     assert_matches(sequence.feed([7]), model.start().feed([5, 6, 7]))
+
+
+def assert_rolls_back(model):
+    slots, ids = Slots(model.engine, 2), token_ids(12)
+    slots.make_room(1, 0, len(ids))
+    for length in (4, 8):  # the second time, into the same backup
+        slots.feed(1, length - 4, ids[length - 4 : length])
+        slots.checkpoint(1, length)
+        slots.feed(1, length, [9, 8, 7])
+        slots.roll_back(1)
+    assert_matches(slots.feed(1, 8, ids[8:]), model.start().feed(ids))
+
+
+def test_rollback_undoes_draft_tokens(bundle):
+    assert_rolls_back(edgellm.load(bundle("jamba")))
+
+
+def test_a_prefix_keeps_all_of_a_gpus_aligned_ring_buffer(bundle):
+    model = edgellm.load(bundle("qwen2", "fp32", "cuda"), "cpu")
+    sequence, prefixes, ids = model.start(), PrefixCache(model.manifest, 1 << 30), token_ids(271)
+    sequence.feed(ids)  # the window is now in the entries that alignment adds
+    prefixes.add(ids, sequence.snapshot(), len(ids))
+    other = model.start()
+    other.restore(prefixes.find(ids).snapshot)
+    assert_matches(other.feed([5]), sequence.feed([5]))
