@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import NamedTuple, Protocol, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,6 +40,11 @@ class Step(NamedTuple):
     positions: Ids
     lengths: Ids  # of the token's sequence, once all that was fed with it is in
     logit_indices: Ids  # the tokens that get logits, if any
+
+    @classmethod
+    def of(cls, ids: Sequence[int], start: int, end: int, _: int) -> "Step":
+        at = np.arange(start, end)
+        return cls(np.array(ids, np.int64), at * 0, at, at * 0 + end, at - start)
 
 
 class Overflowed(RunFailed):
@@ -142,9 +147,7 @@ class Engine:
             check_room(tokens, needed, available_memory(self.provider))
             self._longest_chunk = tokens
 
-    def run(
-        self, step: Step, buffers: Buffers, logits: Logits, source: Source | None, taps: Taps
-    ) -> None:
+    def run(self, step: Step, buffers: Buffers, logits: Logits, source: Any, taps: Any) -> Any:
         """Advance the state, fill `logits` [logit_indices, vocabulary], and add to `taps`."""
         ids, slots, positions, lengths, logit_indices = step
         if not len(logit_indices) and not (self.native and self.manifest.optional_logits):
@@ -208,3 +211,15 @@ class Engine:
         if self.manifest.activations == "fp16":
             way_out = "Rebuild it for a device profile with fp32 activations."
         raise Overflowed(f"The model's logits are not finite: a value overflowed. {way_out}")
+
+    def new_state(self) -> Any:  # until taps.py has moved
+        cache = Cache(self.manifest, lambda: self.backend.new_buffers(1), mixed=False)
+
+        def run(step: Step, _: Any, logits: Logits, names: list[str], source: Any) -> Any:
+            taps: Taps = {name: [] for name in names}
+            Engine.run(self, step, cache.locate(0)[0], logits, source, taps)
+            return [steps[0] for steps in taps.values()]
+
+        vars(self)["run"] = run
+        vars(cache)["make_room"] = cache.grow
+        return cache
