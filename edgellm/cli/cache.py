@@ -17,7 +17,7 @@ from edgellm.bundle.manifest import CONFIG, MODULE, WEIGHTS, Precision, Provider
 from edgellm.cli.options import note
 from edgellm.errors import EdgellmError, missing_extra
 from edgellm.exporters.identity import can_export, exporter_identity
-from edgellm.runtime.backends.onnx.session import check_provider
+from edgellm.runtime.backends.providers import EXECUTION_PROVIDERS
 
 # INT4 needs minutes of calibration, too long to wait for a first answer.
 DEFAULT_PRECISION: Precision = "int8"
@@ -49,7 +49,7 @@ def bundle_for(model: str, precision: Precision | None, provider: str) -> Path:
 
     precision = precision or DEFAULT_PRECISION
     device = "cpu" if provider == "auto" else cast(Provider, provider)
-    check_provider(device)  # before the long work
+    EXECUTION_PROVIDERS[device].check()  # before the long work
     cached = _cache_path(model, precision if device == "cpu" else f"{precision}-{device}")
     source = _intact_source(cached)
     reason = _why_outdated(source, _read_receipt(cached)) if source else f"{model} is not a bundle"

@@ -13,7 +13,8 @@ from edgellm.bundle.folder import Bundle
 from edgellm.bundle.graphs import STEP, is_residual_name
 from edgellm.bundle.manifest import ENCODER, GRAPH, Provider
 from edgellm.runtime.cache.state import Source
-from edgellm.runtime.engine import Engine, Step
+from edgellm.runtime.engine import Engine, Taps
+from edgellm.runtime.sequence import Sequence
 
 Values = dict[str, Tensor]  # by their names in the graph
 
@@ -34,7 +35,8 @@ class TappedEngine(Engine):
     def __init__(
         self, bundle: Bundle, provider: Provider, threads: int, *, copy_weights: bool = True
     ) -> None:
-        manifest, graphs = bundle.manifest, {}
+        manifest = bundle.manifest
+        graphs = {}
         self.taps: list[str] = []
         if manifest.compiled:  # its entry points return the stream already
             step = manifest.compiled.entry_points.get(STEP)
@@ -49,11 +51,9 @@ class TappedEngine(Engine):
         self, ids: list[int], chunk_ends: Collection[int], source: Source | None = None
     ) -> Values:
         """The residual stream and the logits of a new sequence, fed in chunks."""
-        state, chunks = self.new_state(), []
-        for start, end in pairwise([0, *chunk_ends]):
-            state.make_room(0, start, end)
-            step = Step.of(ids[start:end], start, end, end - start)
-            logits = np.empty((end - start, self.manifest.vocab_size), np.float32)
-            chunks.append([*self.run(step, state, logits, self.taps, source), logits])
-        joined = (torch.from_numpy(np.concatenate(parts)) for parts in zip(*chunks, strict=True))
-        return dict(zip([*self.taps, "logits"], joined, strict=True))
+        taps: Taps = {name: [] for name in self.taps}
+        sequence = Sequence(self, source, taps)
+        chunks = (ids[start:end] for start, end in pairwise([0, *chunk_ends]))
+        logits = [sequence.feed(chunk, all_logits=True) for chunk in chunks]
+        outputs = taps | {"logits": logits}
+        return {name: torch.from_numpy(np.concatenate(parts)) for name, parts in outputs.items()}

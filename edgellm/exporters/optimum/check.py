@@ -19,7 +19,8 @@ from edgellm.models.reference.runner import Reference
 from edgellm.models.reference.streaming import ActivationHook
 from edgellm.quant.activations import matmul_input
 from edgellm.quant.weights_file import Plan
-from edgellm.runtime.backends.onnx.session import WEIGHTS_FOLDER, open_session, session_options
+from edgellm.runtime.backends.onnx.session import WEIGHTS_FOLDER, session_options
+from edgellm.runtime.backends.providers import EXECUTION_PROVIDERS
 
 _TOKENS = 24
 
@@ -52,7 +53,7 @@ def _run(folder: Path, row: np.ndarray, *, answers: bool) -> Values:
     graph, taps = tapped_graph(folder / GRAPH)
     options = session_options((), None, host.default_threads())
     options.add_session_config_entry(WEIGHTS_FOLDER, str(folder.resolve()))
-    session = open_session(graph, options, "cpu")
+    session = EXECUTION_PROVIDERS["cpu"].open_session(graph, options)
     given = {"input_ids": row, "attention_mask": np.ones_like(row), "token_type_ids": row * 0}
     given["position_ids"] = np.arange(row.size)[None]
     empty_cache = np.empty((1, 1, 0, 1), np.float32)
