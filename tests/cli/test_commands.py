@@ -150,7 +150,7 @@ def test_drift_fails_a_build_and_still_writes_its_page(bundle, tmp_path):
     text, page = tmp_path / "text.txt", tmp_path / "drift.html"
     text.write_text('"><script>alert(1)</script><img src=x> the ' * 20)
     options = (bundle(precision="int4"), "--text", text, "--html", page)
-    assert "Weight rounding" in command("drift", *options, "--max-kl", 1).stdout
+    assert "Weight quantization" in command("drift", *options, "--max-kl", 1).stdout
     page.unlink()
     result = command("drift", *options, "--max-kl", 1e-6, "--json", status=1)
     assert json.loads(result.stdout)["mean_kl"] > 1e-6

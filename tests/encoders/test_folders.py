@@ -162,8 +162,8 @@ def test_without_modules_json_the_other_files_are_passed_over(folder, caplog):
     ("file", "changes", "told"),
     [
         (POOLING, {"pooling_mode_max_tokens": True}, "flags in 1_Pooling/config.json choose max"),
-        (LIBRARY, {"max_seq_length": 12}, "sets max_seq_length, which is passed over"),
-        (DENSE, {"scale": 2}, "sets scale, which is passed over"),
+        (LIBRARY, {"max_seq_length": 12}, "sets max_seq_length, which is ignored"),
+        (DENSE, {"scale": 2}, "sets scale, which is ignored"),
         (TRANSFORMER, {"max_seq_length": 999}, "the model has 200 positions"),
     ],
 )
@@ -180,7 +180,7 @@ def test_weighted_layers_do_nothing_unless_the_config_asks_for_them(checkpoint, 
     weighted = modules.WeightedLayerPooling(64, 2, 1)
     saved(SentenceTransformer(modules=[model[0], weighted, model[1]]), tmp_path)
     assert_embeds_alike(tmp_path)
-    assert "WeightedLayerPooling is passed over" in caplog.text
+    assert "WeightedLayerPooling is ignored" in caplog.text
     edit_json(tmp_path / "config.json", output_hidden_states=True)
     with pytest.raises(EdgellmError, match="the module WeightedLayerPooling"):
         ours(tmp_path)
