@@ -5,7 +5,7 @@ from numbers import Integral
 
 
 class EdgellmError(Exception):
-    """A fault that the user can mend. Its message names the cause and the way out."""
+    """A fault that the user can fix. Its message names the cause and the way out."""
 
 
 class TooLong(EdgellmError):
@@ -29,7 +29,7 @@ def notice(message: str) -> None:
     logging.getLogger("edgellm").warning("%s", message)
 
 
-def summary(error: BaseException) -> str:
+def summary(error: BaseException | str) -> str:
     """Another library's error, short enough to quote in ours."""
     text = " ".join(str(error).split()) or type(error).__name__
     # ONNX Runtime gives the cause last, after file names and C++ signatures.

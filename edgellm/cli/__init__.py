@@ -1,6 +1,5 @@
 """The `edgellm` command. Each subcommand parses, calls and prints."""
 
-import errno
 import io
 import sys
 from typing import Any
@@ -22,11 +21,9 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except EdgellmError as error:
-            raise click.ClickException(str(error)) from error
-        except OSError as error:
-            if error.errno == errno.EPIPE:  # click ends quietly when a pipe's reader has left
-                raise
+        except BrokenPipeError:  # click ends quietly when a pipe's reader has left
+            raise
+        except (EdgellmError, OSError) as error:
             raise click.ClickException(str(error)) from error
 
 

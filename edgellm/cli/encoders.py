@@ -10,15 +10,14 @@ from typing import Any
 import click
 import msgspec
 
-from edgellm import api
-from edgellm.bundle.manifest import Precision
-from edgellm.cli.cache import bundle_for, precision_option
-from edgellm.cli.options import combined, engine_options, json_option, print_json
+from edgellm.cli.loading import load_model, model_options
+from edgellm.cli.options import combined, json_option, print_json
 from edgellm.errors import EdgellmError
 from edgellm.runtime.model import Model
 from edgellm.text_files import read_text
 
-_MOST_CHARACTERS, _MOST_TEXTS = 256 << 20, 1_000_000
+_MOST_CHARACTERS = 256 << 20
+_MOST_TEXTS = 1_000_000
 _STRIPPED_LINE = re.compile(r"\S(?:.*\S)?")
 _RECORD_SUFFIXES = {".json", ".jsonl", ".ndjson", ".csv", ".tsv"}
 _SEPARATORS = str.maketrans("\t\n\r", "   ")
@@ -30,8 +29,7 @@ _shared_options = combined(
         help="A UTF-8 file with a text on each line.  [default: stdin, if no text is given]",
     ),
     click.option("--truncate", is_flag=True, help="Cut a text that is too long, and go on."),
-    precision_option,
-    engine_options,
+    model_options,
     json_option,
 )
 _prompt_option = click.option(
@@ -39,8 +37,9 @@ _prompt_option = click.option(
 )
 
 
-def _load(model: str, precision: Precision | None, provider: str, threads: int | None) -> Model:
-    return api.load(bundle_for(model, precision, provider), provider, threads)
+def _load(texts: tuple[str, ...], file: Path | None, **rest: Any) -> tuple[list[str], Model]:
+    """The texts first, so that bad input is refused before any export."""
+    return _texts(texts, file), load_model(**rest)
 
 
 def _texts(given: tuple[str, ...], file: Path | None) -> list[str]:
@@ -56,14 +55,10 @@ def _texts(given: tuple[str, ...], file: Path | None) -> list[str]:
             "one text on each line, as `jq -r .text` writes them, or pipe the file in to take its "
             "lines as they are."
         )
-    if file and file != Path("-"):
-        return _lines(read_text(file, _MOST_CHARACTERS + 1))
-    if sys.stdin is None or (not file and sys.stdin.isatty()):
+    from_stdin = file in (None, Path("-"))
+    if from_stdin and (sys.stdin is None or (not file and sys.stdin.isatty())):
         raise click.UsageError("Give some texts, or --file, or pipe them in.")
-    return _lines(read_text(sys.stdin.buffer, _MOST_CHARACTERS + 1))
-
-
-def _lines(content: str) -> list[str]:
+    content = read_text(file if file and not from_stdin else sys.stdin.buffer, _MOST_CHARACTERS + 1)
     if len(content) > _MOST_CHARACTERS:
         raise EdgellmError(f"The input has over {_MOST_CHARACTERS:,} characters. Split it.")
     lines = [line[0] for line in islice(_STRIPPED_LINE.finditer(content), _MOST_TEXTS + 1)]
@@ -85,18 +80,10 @@ def _print_rows(rows: Iterable[Iterable[str]]) -> None:
 @click.argument("texts", nargs=-1)
 @_prompt_option
 @_shared_options
-def embed(
-    model: str,
-    texts: tuple[str, ...],
-    prompt_name: str | None,
-    file: Path | None,
-    truncate: bool,
-    as_json: bool,
-    **options: Any,
-) -> None:
+def embed(prompt_name: str | None, truncate: bool, as_json: bool, **rest: Any) -> None:
     """Print an embedding of each of TEXTS, as a line of numbers."""
-    lines = _texts(texts, file)
-    vectors = _load(model, **options).embed(lines, prompt_name=prompt_name, truncate=truncate)
+    lines, model = _load(**rest)
+    vectors = model.embed(lines, prompt_name=prompt_name, truncate=truncate)
     if not as_json:
         return _print_rows([" ".join(map(str, vector))] for vector in vectors)
     # Row by row, since Python's floats take eight times the memory of the array.
@@ -109,22 +96,13 @@ def embed(
 @click.command()
 @click.argument("model")
 @click.argument("query")
-@click.argument("passages", nargs=-1)
+@click.argument("texts", metavar="[PASSAGES]...", nargs=-1)
 @_prompt_option
 @_shared_options
-def rerank(
-    model: str,
-    query: str,
-    passages: tuple[str, ...],
-    prompt_name: str | None,
-    file: Path | None,
-    truncate: bool,
-    as_json: bool,
-    **options: Any,
-) -> None:
+def rerank(query: str, prompt_name: str | None, truncate: bool, as_json: bool, **rest: Any) -> None:
     """Score PASSAGES for QUERY, and print them best first."""
-    lines, loaded = _texts(passages, file), _load(model, **options)
-    scores = loaded.rerank(query, lines, prompt_name=prompt_name, truncate=truncate).tolist()
+    lines, model = _load(**rest)
+    scores = model.rerank(query, lines, prompt_name=prompt_name, truncate=truncate).tolist()
     order = sorted(range(len(lines)), key=lambda index: -scores[index])
     if as_json:
         return print_json([{"index": i, "score": scores[i], "text": lines[i]} for i in order])
@@ -136,29 +114,21 @@ def rerank(
 @click.argument("texts", nargs=-1)
 @click.option("--question", metavar="TEXT", help="Find its answer in each text.")
 @_shared_options
-def classify(
-    model: str,
-    texts: tuple[str, ...],
-    question: str | None,
-    file: Path | None,
-    truncate: bool,
-    as_json: bool,
-    **options: Any,
-) -> None:
+def classify(question: str | None, truncate: bool, as_json: bool, **rest: Any) -> None:
     """Print what MODEL finds in each of TEXTS: labels, entities, an answer or masked words."""
-    lines, loaded = _texts(texts, file), _load(model, **options)
+    lines, model = _load(**rest)
     results: list[Any]
     if question is not None:
-        results = [loaded.answer(question, text) for text in lines]
+        results = [model.answer(question, text) for text in lines]
         rows = ([answer.text, f"{answer.score:.4f}"] for answer in results)
-    elif loaded.manifest.task == "fill-mask":
-        results = loaded.fill(lines, truncate=truncate)
+    elif model.manifest.task == "fill-mask":
+        results = model.fill(lines, truncate=truncate)
         rows = (list(map(_scored, masks)) for masks in results)
-    elif loaded.manifest.task == "token-classification":
-        results = list(loaded.classify(lines, truncate=truncate))
+    elif model.manifest.task == "token-classification":
+        results = list(model.classify(lines, truncate=truncate))
         rows = ([f"{entity.label}: {entity.text}" for entity in found] for found in results)
     else:
-        results = list(loaded.classify(lines, truncate=truncate))
+        results = list(model.classify(lines, truncate=truncate))
         rows = ([_scored(labels[:5])] for labels in results)
     print_json(results) if as_json else _print_rows(rows)
 

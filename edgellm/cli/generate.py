@@ -10,17 +10,8 @@ from typing import Any
 import click
 from msgspec import inspect
 
-from edgellm import api
-from edgellm.bundle.manifest import Precision
-from edgellm.cli.cache import bundle_for, precision_option
-from edgellm.cli.options import (
-    combined,
-    draft_option,
-    engine_options,
-    json_option,
-    note,
-    print_json,
-)
+from edgellm.cli.loading import draft_option, load_model, model_options
+from edgellm.cli.options import combined, json_option, note, print_json
 from edgellm.errors import EdgellmError, summary
 from edgellm.progress import progress
 from edgellm.runtime.generation import Generation
@@ -60,8 +51,7 @@ _shared_options = combined(
     click.option("--grammar", type=_FILE, help="A Lark or GBNF grammar for each reply."),
     click.option("--speculate/--no-speculate", default=None, help="Speculative decoding."),
     draft_option,
-    precision_option,
-    engine_options,
+    model_options,
 )
 
 
@@ -80,8 +70,8 @@ def run(
     """
     if raw and system is not None:
         raise click.UsageError("--system needs the chat template, so it cannot go with --raw.")
-    loaded, options = _load(model, cache_bytes=0, **options)
-    if not raw and system is None and not loaded.has_chat_template:
+    loaded, options = _load(model, options | {"cache_bytes": 0})
+    if not raw and system is None and not loaded.chats.has_template:
         if loaded.manifest.task == "text-generation":
             note("This model has no chat template, so it continues the prompt as it is.")
         raw = True
@@ -108,9 +98,9 @@ def chat(model: str, system: str | None, **options: Any) -> None:
     """
     if sys.stdin is None:
         raise EdgellmError("Standard input is closed, so there is no message. Use `edgellm run`.")
-    loaded, options = _load(model, **options)
+    loaded, options = _load(model, options)
     messages = _opening(system)
-    # What would refuse every message is said before the first is typed.
+    # What would refuse every message is said before the first is interactive.
     loaded.chat([*messages, {"role": "user", "content": "Hi"}], **options)
     for line in _lines():
         if line.strip() == "/exit":
@@ -118,7 +108,8 @@ def chat(model: str, system: str | None, **options: Any) -> None:
         if line.strip() == "/clear":
             messages = _opening(system)
             continue
-        asked, pieces = [*messages, {"role": "user", "content": line}], list[str]()
+        asked = [*messages, {"role": "user", "content": line}]
+        pieces: list[str] = []
         try:
             _stream(loaded.chat(asked, **options), pieces)
         except KeyboardInterrupt:
@@ -131,23 +122,15 @@ def chat(model: str, system: str | None, **options: Any) -> None:
         messages = [*asked, {"role": "assistant", "content": "".join(pieces)}]
 
 
-def _load(
-    model: str,
-    draft: str | None,
-    precision: Precision | None,
-    provider: str,
-    threads: int | None,
-    cache_bytes: int | None = None,
-    **generation: Any,
-) -> tuple[Model, dict[str, Any]]:
+def _load(model: str, options: dict[str, Any]) -> tuple[Model, dict[str, Any]]:
+    """The model, and the options that are for sampling."""
+    sampling = {name: options.pop(name) for name in options.keys() & _OPTION_TYPES}
     for kind in ("json_schema", "grammar"):
-        if path := generation[kind]:
-            generation[kind] = read_text(path, _MOST_GRAMMAR_CHARACTERS + 1)
-            if len(generation[kind]) > _MOST_GRAMMAR_CHARACTERS:
+        if path := sampling[kind]:
+            sampling[kind] = read_text(path, _MOST_GRAMMAR_CHARACTERS + 1)
+            if len(sampling[kind]) > _MOST_GRAMMAR_CHARACTERS:
                 raise EdgellmError(f"{path} has over {_MOST_GRAMMAR_CHARACTERS:,} characters.")
-    bundle = bundle_for(model, precision, provider)
-    smaller = bundle_for(draft, None, provider) if draft else None
-    return api.load(bundle, provider, threads, draft=smaller, cache_bytes=cache_bytes), generation
+    return load_model(model, **options), sampling
 
 
 def _opening(system: str | None) -> list[dict[str, str]]:
@@ -155,20 +138,20 @@ def _opening(system: str | None) -> list[dict[str, str]]:
 
 
 def _lines() -> Iterator[str]:
-    typed = sys.stdin.isatty()
-    if typed:
+    interactive = sys.stdin.isatty()
+    if interactive:
         with contextlib.suppress(ImportError):  # gives input() editing and history
             importlib.import_module("readline")
         note("/clear starts again; /exit or Ctrl-D leaves.")
     with contextlib.suppress(EOFError):
         while True:
-            if (line := _read_line(typed).lstrip("\ufeff").rstrip("\r\n")).strip():
+            if (line := _read_line(interactive).lstrip("\ufeff").rstrip("\r\n")).strip():
                 yield line
 
 
-def _read_line(typed: bool) -> str:
+def _read_line(interactive: bool) -> str:
     try:
-        line = input("> ") + "\n" if typed else sys.stdin.readline(_MOST_LINE_CHARACTERS + 1)
+        line = input("> ") + "\n" if interactive else sys.stdin.readline(_MOST_LINE_CHARACTERS + 1)
     except UnicodeDecodeError as error:
         raise EdgellmError(
             f"The input is not valid {error.encoding.upper()}. Convert it to that."

@@ -32,11 +32,6 @@ engine_options = combined(
 )
 
 
-draft_option = click.option(
-    "--draft", metavar="MODEL", help="A smaller model of the same series, which drafts tokens."
-)
-
-
 def print_json(result: object) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(result)).decode())
 

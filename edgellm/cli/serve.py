@@ -3,13 +3,13 @@
 import os
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import click
 
-from edgellm import api, system
-from edgellm.bundle.manifest import Precision
-from edgellm.cli.cache import bundle_for, precision_option
-from edgellm.cli.options import draft_option, engine_options, note
+from edgellm import system
+from edgellm.cli.loading import draft_option, load_model, model_options
+from edgellm.cli.options import note
 from edgellm.errors import EdgellmError, missing_extra
 from edgellm.runtime.model import DEFAULT_SLOTS, MOST_SLOTS
 
@@ -26,7 +26,7 @@ from edgellm.runtime.model import DEFAULT_SLOTS, MOST_SLOTS
     type=click.IntRange(1, MOST_SLOTS),
     default=DEFAULT_SLOTS,
     show_default=True,
-    help="The replies that each model writes at once.",
+    help="The replies that each model generates at once.",
 )
 @click.option(
     "--queue",
@@ -38,23 +38,19 @@ from edgellm.runtime.model import DEFAULT_SLOTS, MOST_SLOTS
 @click.option(
     "--cache-mb",
     type=click.IntRange(0),
-    help="Each model's memory for prefixes.  [default: an eighth of what is free, up to 1 GiB]",
+    help="Each model's prefix cache.  [default: an eighth of what is free, up to 1 GiB]",
 )
 @draft_option
-@precision_option
-@engine_options
+@model_options
 def serve(
     models: tuple[str, ...],
     host: str,
     port: int,
     api_key: str | None,
-    slots: int,
     queue: int,
     cache_mb: int | None,
     draft: str | None,
-    precision: Precision | None,
-    provider: str,
-    threads: int | None,
+    **options: Any,
 ) -> None:
     """Serve each MODEL over OpenAI's API, under its folder's name or its hub id.
 
@@ -69,16 +65,10 @@ def serve(
     if twice := [name for name in names if names.count(name) > 1]:
         raise EdgellmError(f"Two models would be called {twice[0]!r}. Rename one's folder.")
     system.share_malloc_arenas()  # before any thread starts
+    options["cache_bytes"] = None if cache_mb is None else cache_mb * 10**6
     with app.listen(host, port, api_key) as listener:
         loaded = {
-            name: api.load(
-                bundle_for(model, precision, provider),
-                provider,
-                threads,
-                draft=bundle_for(draft, None, provider) if draft and name == names[0] else None,
-                slots=slots,
-                cache_bytes=None if cache_mb is None else cache_mb * 10**6,
-            )
+            name: load_model(model, draft=draft if name == names[0] else None, **options)
             for name, model in zip(names, models, strict=True)
         }
         address = f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"

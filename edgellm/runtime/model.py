@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from edgellm import system
 from edgellm.bundle.folder import Bundle
-from edgellm.bundle.manifest import CHAT_TEMPLATE, PROJECTIONS, TOKENIZER
+from edgellm.bundle.manifest import PROJECTIONS, TOKENIZER
 from edgellm.devices import host
 from edgellm.errors import EdgellmError, notice, whole_number
 from edgellm.runtime.backends.libraries import wheel_conflict
@@ -57,7 +57,6 @@ class Model:
         if TOKENIZER in files:
             self._text = Text(files, manifest.special_tokens, manifest.context)
             self._chats = ChatTokenizer(self._text, files, manifest.special_tokens)
-        self.has_chat_template = CHAT_TEMPLATE in files
         encoder = Encoder(manifest, self._text, files.get(PROJECTIONS), self.engine.encode)
         self.encoder = encoder
         # Each refuses a model for another task, and names the call to use.

@@ -13,7 +13,7 @@ _POLL_SECONDS = 0.2  # how soon a request notices that its client has left
 
 
 class FairSemaphore:
-    """Python's own lets a newcomer pass those that wait, and has no weights."""
+    """The standard library's lets a newcomer pass those that wait, and has no weights."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity = self._free = capacity

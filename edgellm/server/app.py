@@ -30,24 +30,24 @@ _DRAIN_SECONDS = 120
 
 class _Routes:
     def __init__(self, models: Mapping[str, Model], api_key: str | None, queue: int) -> None:
-        self._models, self._api_key, self._started = models, api_key, int(time.time())
-        self._queue, self._places = queue, BoundedSemaphore(queue)
+        self._models = models
+        self._api_key = api_key
+        self._started = int(time.time())
+        self._queue = queue
+        self._admitted = BoundedSemaphore(queue)
 
     async def health(self, request: Request) -> Response:
         answer: Json = {"status": "ok"}
         details: Json = {"models": {name: m.scheduler.load for name, m in self._models.items()}}
         try:
-            await asyncio.to_thread(self._check_weights)  # it may have to read a whole file
+            for model in self._models.values():
+                await asyncio.to_thread(model.engine.check_weights)  # it may read a whole file
         except RunFailed as error:
             answer["status"], details["error"] = "failed", str(error)
         with suppress(Refusal):  # a supervisor needs no key to see that it is up
             check_access(request.headers, self._api_key)
             answer |= details
         return json_response(answer, 503 if "error" in details else 200)
-
-    def _check_weights(self) -> None:
-        for model in self._models.values():
-            model.engine.check_weights()
 
     async def models(self, request: Request) -> Response:
         check_access(request.headers, self._api_key)
@@ -57,14 +57,14 @@ class _Routes:
 
     async def work(self, request: Request) -> Response:
         check_access(request.headers, self._api_key)
-        if not self._places.acquire(blocking=False):
+        if not self._admitted.acquire(blocking=False):
             message = f"The server has its limit of {self._queue} requests. Try again shortly."
             raise Refusal(429, message, "rate_limit_exceeded")
         try:
             exchange = Exchange(request.scope["path"], await _content(request), self._model)
-            return Work(exchange, self._places.release)
+            return Work(exchange, self._admitted.release)
         except BaseException:
-            self._places.release()
+            self._admitted.release()
             raise
 
     def _model(self, name: str) -> Model:
@@ -127,7 +127,7 @@ def listen(host: str, port: int, api_key: str | None) -> socket.socket:
 def serve(
     models: Mapping[str, Model], listener: socket.socket, api_key: str | None, queue: int
 ) -> None:
-    """Returns after SIGTERM or Ctrl-C, once the requests in hand are answered."""
+    """Returns after SIGTERM or Ctrl-C, once the requests in flight are answered."""
     handlers = _Routes(models, api_key, queue)
     routes = [
         Route("/health", handlers.health),

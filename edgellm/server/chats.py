@@ -1,10 +1,10 @@
-"""Chat completions, with their calls of tools."""
+"""Chat completions, with tool calls."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
-import msgspec
+from msgspec.structs import asdict
 
 from edgellm.errors import EdgellmError
 from edgellm.runtime.generation import Generation
@@ -14,27 +14,16 @@ from edgellm.runtime.text.messages import checked_messages
 from edgellm.runtime.text.tool_calls import CallSplitter, parse_calls
 from edgellm.runtime.text.tool_prompt import tool_definition
 from edgellm.server import tools
+from edgellm.server.admission import Cancelled
 from edgellm.server.errors import Json
-from edgellm.server.responses import Cancelled, Chunks, Usage, in_chunks, options_of
+from edgellm.server.responses import Chunks, Usage, in_chunks, options_of
 from edgellm.server.schemas import Chat, Function, Tool
-
-
-class _Message(msgspec.Struct):
-    """The fields that reach the template. Clients send others back, which are left out."""
-
-    role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[Any] | None = None
-    name: str | None = None
-    tool_calls: list[Any] | None = None
-    tool_call_id: str | None = None
-    audio: None = None
-    function_call: None = None
 
 
 def chat(model: Model, body: Chat, cancelled: Cancelled) -> Chunks:
     if body.top_logprobs is not None and not body.logprobs:
         raise EdgellmError("top_logprobs needs logprobs to be true.")
-    functions = _callable(body)
+    functions = _allowed_functions(body)
     offered = [tool_definition(f.name, f.description, f.parameters) for f in functions]
     messages, definitions = model.chats.with_json_calls(_messages(body), offered)
     usage = Usage(cancelled)
@@ -44,9 +33,7 @@ def chat(model: Model, body: Chat, cancelled: Cancelled) -> Chunks:
         if body.max_completion_tokens is not None:
             options["max_tokens"] = body.max_completion_tokens
         logprobs = (body.top_logprobs or 0) if body.logprobs else None
-        reply = model.chat(messages, definitions, logprobs=logprobs, **options)
-        usage.prompts = usage.prompts or [reply]
-        return reply
+        return model.chat(messages, definitions, logprobs=logprobs, **options)
 
     def parts() -> Iterator[Json]:
         for index in range(body.n):
@@ -55,25 +42,18 @@ def chat(model: Model, body: Chat, cancelled: Cancelled) -> Chunks:
                 yield part | {"index": index, "delta": role | part["delta"]}
                 role = {}
 
-    return in_chunks(
-        body, "chat.completion", parts(), usage, lambda: {"message": {"content": None}}
-    )
+    return in_chunks(body, parts(), usage)
 
 
 def _messages(body: Chat) -> list[Json]:
-    messages = []
-    for number, given in enumerate(body.messages, 1):
-        try:
-            message = msgspec.convert(given, _Message)
-        except msgspec.ValidationError as error:
-            raise EdgellmError(f"Message {number} is not valid: {error}.") from error
-        role = "system" if message.role == "developer" else message.role
-        messages.append(msgspec.structs.asdict(message) | {"role": role})
-    return checked_messages(messages)
+    return checked_messages(
+        asdict(m) | {"role": "system" if m.role == "developer" else m.role} for m in body.messages
+    )
 
 
-def _callable(body: Chat) -> list[Function]:
-    functions, choice = [tool.function for tool in body.tools], body.tool_choice
+def _allowed_functions(body: Chat) -> list[Function]:
+    functions = [tool.function for tool in body.tools]
+    choice = body.tool_choice
     if isinstance(choice, Tool):
         functions = [f for f in functions if f.name == choice.function.name]
     if not functions and choice not in ("auto", "none"):
@@ -100,12 +80,12 @@ def _message(
     if strict:  # refused now, and not halfway through a stream
         call_schema([function for function in functions if function.strict])
     if not functions or body.tool_choice == "auto":
-        either = {}
-        if functions and (answer := options_of(body, 0).get("json_schema")) is not None:
-            either = {
-                "json_schema": {"anyOf": [answer | {"$id": "urn:answer"}, call_schema(functions)]}
-            }
-        reply, splitter, unsent = start(**either), CallSplitter(), list[Token]()
+        schema = options_of(body, 0).get("json_schema")
+        if functions and schema is not None:
+            schema = {"anyOf": [schema | {"$id": "urn:answer"}, call_schema(functions)]}
+        reply = start(json_schema=schema)
+        splitter = CallSplitter()
+        unsent: list[Token] = []
         for piece, tokens in usage.read(reply):
             unsent += tokens
             if text := splitter.push(piece) if functions else piece:
@@ -116,7 +96,7 @@ def _message(
             yield text_part(splitter.held, unsent) | {"finish_reason": reply.finish_reason}
             return
 
-    # A call that is demanded, malformed or strict is written under its schema.
+    # A call that is required, malformed or strict is generated under its schema.
     if not calls or any(call["function"]["name"] in strict for call in calls):
         reply = start(json_schema=call_schema(functions), regex=None, grammar=None, stop=None)
         calls = parse_calls("".join(piece for piece, _ in usage.read(reply)), names)

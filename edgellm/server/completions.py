@@ -7,8 +7,9 @@ from edgellm.errors import EdgellmError
 from edgellm.runtime.generation import Generation
 from edgellm.runtime.model import Model
 from edgellm.runtime.sampling.selector import Token
+from edgellm.server.admission import Cancelled
 from edgellm.server.errors import Json
-from edgellm.server.responses import Cancelled, Chunks, Usage, in_chunks, options_of
+from edgellm.server.responses import Chunks, Usage, in_chunks, options_of
 from edgellm.server.schemas import MOST_CHOICES, Completion
 
 
@@ -28,15 +29,16 @@ def complete(model: Model, body: Completion, cancelled: Cancelled) -> Chunks:
 
     def parts() -> Iterator[Json]:
         for index, (prompt, choice) in enumerate(product(prompts, range(body.n))):
-            reply, offset = start(prompt, choice), len(prompt)
-            usage.prompts = [] if choice else [reply]
+            reply = start(prompt, choice)
+            offset = len(prompt)
+            usage.counts_next_prompt = choice == 0
             for text, tokens in usage.read(reply):
                 listed = None if body.logprobs is None else _listed_logprobs(model, tokens, offset)
                 offset += len(text)
                 yield {"index": index, "text": text, "logprobs": listed}
             yield {"index": index, "text": "", "finish_reason": reply.finish_reason}
 
-    return in_chunks(body, "text_completion", parts(), usage, dict)
+    return in_chunks(body, parts(), usage)
 
 
 def _listed_logprobs(model: Model, tokens: list[Token], offset: int) -> Json:

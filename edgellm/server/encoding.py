@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 
 from edgellm.errors import EdgellmError
-from edgellm.runtime.encoders.batches import Floats
+from edgellm.runtime.encoders.batches import Floats, grouped
 from edgellm.runtime.model import Model
 from edgellm.server.admission import Cancelled, FairSemaphore
 from edgellm.server.errors import Json
@@ -16,31 +16,28 @@ from edgellm.server.responses import Chunks
 from edgellm.server.schemas import Embeddings, Rerank
 
 # Requests take turns a part at a time, so that a query need not wait for a whole corpus.
-_PART_TEXTS, _PART_CHARACTERS = 64, 8192
+_PART_CHARACTERS = 8192
+_LEAST_CHARACTERS = 128  # that a text counts for, so a part has at most 64
 _ENCODING = FairSemaphore(2)  # one can tokenize while the other uses every core
 
 
-def _parts(texts: list[str]) -> Iterator[slice]:
-    start = characters = 0
-    for end, text in enumerate(texts, 1):
-        characters += len(text)
-        if end - start == _PART_TEXTS or characters >= _PART_CHARACTERS or end == len(texts):
-            yield slice(start, end)
-            start, characters = end, 0
+def _parts(texts: list[str]) -> Iterator[list[str]]:
+    return grouped(texts, lambda text: max(len(text), _LEAST_CHARACTERS), _PART_CHARACTERS)
 
 
 def _in_parts(
     call: Callable[[list[str]], tuple[Floats, int]], texts: list[str], cancelled: Cancelled
 ) -> tuple[list[Floats], Json]:
     """Each part's results, and the usage."""
-    results, tokens = [], 0
+    results: list[Floats] = []
+    tokens = 0
     for part in _parts(texts):
         with _ENCODING.held(cancelled):
             try:
-                result, count = call(texts[part])
+                result, count = call(part)
             except EdgellmError as error:
-                if part.start:
-                    error.args = (f"After the first {part.start} texts: {error}",)
+                if done := sum(map(len, results)):
+                    error.args = (f"After the first {done} texts: {error}",)
                 raise
         results.append(result)
         tokens += count
@@ -65,12 +62,12 @@ def _rows(parts: list[Floats], *, as_floats: bool) -> Iterator[Json]:
 
 
 def rerank(model: Model, body: Rerank, cancelled: Cancelled) -> Chunks:
-    texts, call = body.documents, partial(model.rerank_counted, body.query, truncate=body.truncate)
-    parts, usage = _in_parts(call, texts, cancelled)
+    call = partial(model.rerank_counted, body.query, truncate=body.truncate)
+    parts, usage = _in_parts(call, body.documents, cancelled)
     scores = np.concatenate(parts)
     results = [
         {"index": index, "relevance_score": float(scores[index])}
-        | ({"document": {"text": texts[index]}} if body.return_documents else {})
+        | ({"document": {"text": body.documents[index]}} if body.return_documents else {})
         for index in np.argsort(-scores, kind="stable")[: body.top_n].tolist()
     ]
     yield {"object": "list", "model": body.model, "results": results, "usage": usage}

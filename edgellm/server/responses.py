@@ -2,17 +2,16 @@
 
 import secrets
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from edgellm.errors import EdgellmError
 from edgellm.runtime.generation import Generation
 from edgellm.runtime.sampling.selector import Token
-from edgellm.server.admission import Cancelled as Cancelled
-from edgellm.server.admission import FairSemaphore
+from edgellm.server.admission import Cancelled, FairSemaphore
 from edgellm.server.errors import Json
-from edgellm.server.schemas import GenerationBody
+from edgellm.server.schemas import Chat, GenerationBody
 
 Chunks = Generator[Json, None, None]
 
@@ -23,22 +22,23 @@ _ALONE = FairSemaphore(2)
 @dataclass
 class Usage:
     cancelled: Cancelled
-    prompts: list[Generation] = field(default_factory=list)  # replies whose prompt is counted
+    counts_next_prompt: bool = True  # a prompt counts once, however many replies it gets
     _prompt_tokens: int = 0
     _cached_tokens: int = 0
-    _written_tokens: int = 0
+    _completion_tokens: int = 0
 
     def read(self, reply: Generation) -> Iterator[tuple[str, list[Token]]]:
         """Each piece of text, and the tokens since the last."""
-        reply.cancelled, told = self.cancelled, 0
+        reply.cancelled, sent = self.cancelled, 0
         with _ALONE.held(self.cancelled) if reply.runs_alone else nullcontext(), closing(reply):
             for piece in reply:
-                tokens, told = reply.tokens[told:], len(reply.tokens)
+                tokens, sent = reply.tokens[sent:], len(reply.tokens)
                 yield piece, tokens
-            if reply.tokens[told:]:
-                yield "", reply.tokens[told:]
-        self._written_tokens += len(reply.tokens)
-        if reply in self.prompts:
+            if reply.tokens[sent:]:
+                yield "", reply.tokens[sent:]
+        self._completion_tokens += len(reply.tokens)
+        if self.counts_next_prompt:
+            self.counts_next_prompt = False
             self._prompt_tokens += len(reply.prompt_ids)
             self._cached_tokens += reply.reused_tokens
 
@@ -46,8 +46,8 @@ class Usage:
     def counts(self) -> Json:
         return {
             "prompt_tokens": self._prompt_tokens,
-            "completion_tokens": self._written_tokens,
-            "total_tokens": self._prompt_tokens + self._written_tokens,
+            "completion_tokens": self._completion_tokens,
+            "total_tokens": self._prompt_tokens + self._completion_tokens,
             "prompt_tokens_details": {"cached_tokens": self._cached_tokens},
         }
 
@@ -66,14 +66,12 @@ def options_of(body: GenerationBody, choice: int) -> Json:
     return options
 
 
-def in_chunks(
-    body: GenerationBody, kind: str, parts: Iterator[Json], usage: Usage, blank: Callable[[], Json]
-) -> Chunks:
-    """`parts` are chunks' choices. `blank` makes a whole choice, to add them to."""
-    is_chat = kind == "chat.completion"
+def in_chunks(body: GenerationBody, parts: Iterator[Json], usage: Usage) -> Chunks:
+    """`parts` are the chunks' choices. Without streaming, they are merged into whole ones."""
+    is_chat = isinstance(body, Chat)
     head = {
         "id": ("chatcmpl-" if is_chat else "cmpl-") + secrets.token_hex(12),
-        "object": f"{kind}.chunk" if is_chat and body.stream else kind,
+        "object": "chat.completion" + ".chunk" * body.stream if is_chat else "text_completion",
         "created": int(time.time()),
         "model": body.model,
     }
@@ -83,7 +81,8 @@ def in_chunks(
             yield head | {"choices": [{"logprobs": None, "finish_reason": None} | part]}
             continue
         if (index := part.pop("index")) not in choices:
-            choices[index] = {"index": index, "logprobs": None} | blank()
+            message = {"message": {"content": None}} if is_chat else {}
+            choices[index] = {"index": index, "logprobs": None} | message
         _add(choices[index], {"message" if key == "delta" else key: part[key] for key in part})
     if not body.stream or body.stream_options.include_usage:
         yield head | {"choices": list(choices.values()), "usage": usage.counts}

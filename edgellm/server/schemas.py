@@ -1,7 +1,7 @@
 """What each route takes. A field that is not here or in `SamplingParams` is refused by name."""
 
 import codecs
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 import numpy as np
@@ -48,7 +48,7 @@ class ResponseFormat(Part):
 
 
 class GenerationBody(Body, kw_only=True):
-    """Beside `options`, it lists only the fields that OpenAI's API reads in a way of its own."""
+    """Beside `options`, it lists only the fields that OpenAI's API reads differently."""
 
     options: Json  # all the body's other fields, checked as `SamplingParams`
     stream: bool = False
@@ -81,8 +81,20 @@ class Tool(Part):
     function: Function
 
 
+class Message(msgspec.Struct):
+    """The fields that reach the template. Clients send others back, which are left out."""
+
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[Any] | None = None
+    name: str | None = None
+    tool_calls: list[Any] | None = None
+    tool_call_id: str | None = None
+    audio: None = None
+    function_call: None = None
+
+
 class Chat(GenerationBody, kw_only=True):
-    messages: Annotated[list[Json], Meta(min_length=1, max_length=MOST_MESSAGES)]
+    messages: Annotated[list[Message], Meta(min_length=1, max_length=MOST_MESSAGES)]
     max_completion_tokens: int | None = None
     logprobs: bool = False
     top_logprobs: int | None = None

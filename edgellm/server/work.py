@@ -1,4 +1,4 @@
-"""A request's work, on a thread of its own, with its results passed to the event loop."""
+"""A request's work, on its own thread, with its results passed to the event loop."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -30,7 +30,8 @@ class Work(Response):
     """
 
     def __init__(self, exchange: Exchange, on_end: Callable[[], None]) -> None:
-        self._on_end, self._gone = on_end, Event()
+        self._on_end = on_end
+        self._disconnected = Event()
         self._loop = asyncio.get_running_loop()
         self._results = asyncio.Queue[bytes | Json | Refusal | None]()
         self._unfinished = 2  # the thread and the response
@@ -40,9 +41,9 @@ class Work(Response):
         """An event is queued as bytes. What is queued last is a whole answer, a refusal or None."""
         last: Json | Refusal | None = None
         try:
-            with closing(exchange.chunks(self._gone.is_set)) as answer:
+            with closing(exchange.chunks(self._disconnected.is_set)) as answer:
                 for chunk in answer:
-                    if self._gone.is_set():
+                    if self._disconnected.is_set():
                         break
                     if exchange.streams:
                         self._loop.call_soon_threadsafe(self._results.put_nowait, _event(chunk))
@@ -62,8 +63,8 @@ class Work(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def watch() -> None:
-            await receive()  # the body has been read, so this can only be the hang-up
-            self._gone.set()
+            await receive()  # the body has been read, so this can only be a disconnect
+            self._disconnected.set()
 
         watcher = asyncio.create_task(watch())
         try:
@@ -75,10 +76,10 @@ class Work(Response):
             else:
                 await self._send_whole(first or {}, send)
         except asyncio.CancelledError:
-            if not self._gone.is_set():
+            if not self._disconnected.is_set():
                 raise
         finally:
-            self._gone.set()
+            self._disconnected.set()
             watcher.cancel()
             self._finish()
 
@@ -113,7 +114,7 @@ class Work(Response):
             timer.cancel()
 
     def _give_up(self, sending: "asyncio.Task[None] | None") -> None:
-        self._gone.set()
+        self._disconnected.set()
         if sending:
             sending.cancel()
 

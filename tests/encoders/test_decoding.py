@@ -1,5 +1,6 @@
-"""A generation config's rules and beam search, against transformers' `generate`."""
+"""A generation config's settings and beam search, against transformers' `generate`."""
 
+import functools
 import json
 import shutil
 
@@ -9,6 +10,7 @@ import transformers
 
 import edgellm
 from edgellm import EdgellmError
+from edgellm.quant.calibration import passages
 from tests.support import assert_matches, edit_json, state_of
 
 PROMPT = "the quick brown fox"
@@ -23,13 +25,19 @@ OPTIONS = [
 ]
 
 
+@functools.cache
+def reference_of(folder, decoder_only):
+    kind = "AutoModelForCausalLM" if decoder_only else "AutoModelForSeq2SeqLM"
+    return getattr(transformers, kind).from_pretrained(folder)
+
+
 def with_options(folder, copy, options):
     """A bundle's generation defaults are safe to edit."""
     shutil.copytree(folder, copy)
     generation = json.loads((copy / "edgellm.json").read_text())["generation"]
-    own = dict(options)
-    generation["sampling"]["repetition_penalty"] = own.pop("repetition_penalty", 1.0)
-    edit_json(copy / "edgellm.json", generation=generation | own)
+    rest = dict(options)
+    generation["sampling"]["repetition_penalty"] = rest.pop("repetition_penalty", 1.0)
+    edit_json(copy / "edgellm.json", generation=generation | rest)
     return edgellm.load(copy, "cpu")
 
 
@@ -38,11 +46,10 @@ def with_options(folder, copy, options):
     ("name", "device"), [("t5", None), ("bart", None), ("jamba", None), ("jamba", "cuda")]
 )
 def test_replies_are_those_of_transformers(name, device, options, checkpoint, bundle, tmp_path):
-    kind = "AutoModelForCausalLM" if name == "jamba" else "AutoModelForSeq2SeqLM"
-    reference = getattr(transformers, kind).from_pretrained(checkpoint(name))
+    reference = reference_of(checkpoint(name), name == "jamba")
     stops = list(range(2, 300, 9))  # so many that beams end at different lengths
     model = with_options(
-        bundle(name, "fp32", device), tmp_path / "own", options | {"stop_ids": stops}
+        bundle(name, "fp32", device), tmp_path / "copy", options | {"stop_ids": stops}
     )
     for prompt in (PROMPT, "a", "ab the"):
         reply = model.generate(prompt, max_tokens=16)
@@ -73,9 +80,9 @@ def test_a_checkpoints_own_options_reach_the_bundle(checkpoint, tmp_path):
 def test_the_encoder_runs_once_and_the_reply_streams(beams, bundle, monkeypatch):
     model, calls = edgellm.load(bundle("t5")), []
     for name in ("read_source", "run"):
-        own = getattr(model.engine, name)
+        method = getattr(model.engine, name)
         monkeypatch.setattr(
-            model.engine, name, lambda *a, n=name, f=own, **k: calls.append(n) or f(*a, **k)
+            model.engine, name, lambda *a, n=name, f=method, **k: calls.append(n) or f(*a, **k)
         )
     reply = model.generate(PROMPT, max_tokens=60, min_tokens=60, num_beams=beams, speculate=False)
     next(reply)
@@ -93,9 +100,11 @@ def test_a_snapshot_carries_its_source(bundle):
     assert len(state_of(first).tensors) == 4, "only the decoder's own keys and values grow"
 
 
-def test_an_encoder_decoder_is_calibrated(checkpoint, bundle, tmp_path):
+def test_an_encoder_decoder_is_calibrated(checkpoint, bundle, tmp_path, monkeypatch):
+    for limit in ("LEAST_TOKENS", "MOST_TOKENS"):
+        monkeypatch.setattr(passages, limit, 2048)
     calibrated = edgellm.quantize(checkpoint("t5"), tmp_path / "int4")
     better, worse = (
-        edgellm.measure_drift(own, chunks=2) for own in (calibrated, bundle("t5", "int4"))
+        edgellm.measure_drift(folder, chunks=2) for folder in (calibrated, bundle("t5", "int4"))
     )
     assert calibrated.calibration and better.figures["mean_kl"] < 2 * worse.figures["mean_kl"]

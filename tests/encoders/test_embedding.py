@@ -1,13 +1,13 @@
 """Embeddings and scores against sentence-transformers, on tiny models."""
 
 import json
-import shlex
+import os
 import shutil
-import subprocess
 import sys
 
 import numpy as np
 import pytest
+from click import ClickException
 from click.testing import CliRunner
 from safetensors.numpy import load_file
 from sentence_transformers import CrossEncoder, SentenceTransformer
@@ -81,7 +81,7 @@ def test_quantizing_a_bundle_keeps_its_pooling_and_is_calibrated(embedder, tmp_p
     plain = edgellm.quantize(embedder[1], tmp_path / "rtn", method="rtn")
     assert calibrated.calibration and edgellm.load(calibrated).embed(TEXTS).shape == (5, 12)
     better, worse = (
-        edgellm.measure_drift(own, embedder[0], chunks=4) for own in (calibrated, plain)
+        edgellm.measure_drift(folder, embedder[0], chunks=4) for folder in (calibrated, plain)
     )
     assert better.measure == "mean_cosine"
     assert worse.agreement < better.agreement < 1
@@ -108,8 +108,8 @@ def test_a_pair_has_no_types_if_its_tokenizer_keeps_them_from_the_model(checkpoi
     source = shutil.copytree(checkpoint("bert-reranker"), tmp_path / "source")
     edit_json(source / "tokenizer_config.json", model_input_names=["input_ids", "attention_mask"])
     typed, plain = (
-        CrossEncoder(str(own)).predict([("cat", "a dog")])
-        for own in (checkpoint("bert-reranker"), source)
+        CrossEncoder(str(folder)).predict([("cat", "a dog")])
+        for folder in (checkpoint("bert-reranker"), source)
     )
     assert abs(typed - plain) > 1e-3
     model = edgellm.load(edgellm.export(source, tmp_path / "out"))
@@ -185,18 +185,18 @@ def test_texts_come_alike_from_arguments_a_file_and_stdin(bundle, tmp_path):
 
 
 @pytest.mark.parametrize("arguments", [["embed"], ["rerank", "cat"], ["classify"]])
-def test_a_closed_stream_gets_an_error(arguments):
+def test_a_closed_stream_gets_an_error(arguments, monkeypatch):
     name, *rest = arguments
-    program = shlex.join(
-        [sys.executable, "-c", "from edgellm.cli import main; main()", name, "unread", *rest]
-    )
-    for line, message in {
-        f"{program} <&-": "Give some texts",
-        f"{program} a >&-": "Stdout is closed",
-        f"{program} 0>/dev/null": "Cannot read",
-    }.items():
-        done = subprocess.run(line, shell=True, capture_output=True, text=True)
-        assert done.returncode and message in done.stderr and "Traceback" not in done.stderr
+    with open(os.open(os.devnull, os.O_WRONLY)) as unreadable:  # noqa: PTH123
+        # Python sets a stream to None if it starts with that stream closed.
+        for stream, value, message in [
+            ("stdin", None, "Give some texts"),
+            ("stdin", unreadable, "Cannot read"),
+            ("stdout", None, "Stdout is closed"),
+        ]:
+            with monkeypatch.context() as patch, pytest.raises(ClickException, match=message):
+                patch.setattr(sys, stream, value)
+                main([name, "unread", *rest], standalone_mode=False)
 
 
 def test_input_past_the_limits_is_refused_before_the_model_is_read(monkeypatch):

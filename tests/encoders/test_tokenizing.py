@@ -128,7 +128,7 @@ def test_texts_and_pairs_are_cut_as_the_library_cuts_them(kind, side, small_wind
         length, (a, b, c) = draw.randrange(200, 300), (random_text(draw, 7) for _ in range(3))
         texts = [a, b, "the", (a, b), (b, a), (a, c), (a, a), (a + " the", a), ("a", c), (c, "a")]
         actual = EncoderTokenizer(tokenizer, length, side, False).encode(texts, truncate=True)
-        expected = cutting(tokenizer, length, direction=side).encode_batch(texts)
+        expected = cutting(tokenizer, length, direction=side).encode_batch_fast(texts)
         for pair in zip(actual, expected, strict=True):
             assert_same(*pair)
 

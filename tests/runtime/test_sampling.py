@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -7,9 +9,23 @@ from msgspec.structs import asdict, replace
 
 from edgellm import EdgellmError
 from edgellm.bundle.generation import Sampling
+from edgellm.runtime.sampling import sampler as sampling
 from edgellm.runtime.sampling.params import SamplingKeywords, SamplingParams, checked_options
 from edgellm.runtime.sampling.sampler import Sampler
+from edgellm.runtime.sampling.truncation import top_h_count, truncated
 from tests.runtime.test_logits_processors import transformers_processors
+
+
+def once(function):
+    """Every draw is from the same logits, so these filters give the same result for each."""
+    results = []
+
+    def remembered(*arguments):
+        if not results:
+            results.append(function(*arguments))
+        return results[0]
+
+    return remembered
 
 
 @given(
@@ -41,7 +57,8 @@ def test_the_distribution_is_that_of_transformers(seed, vocab, settings, cutoffs
 
     expected, draws = scores.softmax(1)[0].double().numpy(), 3000
     sampler = Sampler(settings, seed)
-    counts = np.bincount([sampler.sample(logits) for _ in range(draws)], minlength=vocab)
+    with mock.patch.multiple(sampling, truncated=once(truncated), top_h_count=once(top_h_count)):
+        counts = np.bincount([sampler.sample(logits) for _ in range(draws)], minlength=vocab)
     assert not counts[expected == 0].any()
     # Each token's count, and the running total from the likeliest down, which shows the tail.
     order = np.argsort(-expected)

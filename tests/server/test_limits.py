@@ -109,9 +109,9 @@ def test_1000_mixed_requests_leave_no_slot_and_no_memory(bundle):
                 case 0 | 1:
                     with closing(
                         server.send(CHAT, ENDLESS | body | {"max_tokens": 800, "stream": True})
-                    ) as own:
+                    ) as connection:
                         if seed % 7:
-                            own.getresponse().readline()
+                            connection.getresponse().readline()
                 case 2:
                     assert server.ask(CHAT, random.bytes(200))[0] == 400
                 case 3:

@@ -88,7 +88,7 @@ def test_no_newcomer_passes_a_request_that_waits():
 
 def test_texts_are_encoded_in_parts_of_bounded_work():
     texts = ["a"] * 70 + ["a" * 9000] + ["a" * 5000] * 3
-    assert [len(texts[part]) for part in encoding._parts(texts)] == [64, 7, 2, 1]
+    assert [len(part) for part in encoding._parts(texts)] == [64, 7, 2, 1]
 
 
 def respond(exchange, send):

@@ -202,7 +202,7 @@ def chat(**changes):
         (CHAT, b'{"model": "\xff"}', 400, "not valid"),
         (*chat(modalities=["audio"]), 400, "modalities"),
         (*chat(messages=[{"role": "user", "content": [{"type": "image_url"}]}]), 400, "image_url"),
-        (*chat(messages=[{"role": "king", "content": ""}]), 400, "Message 1"),
+        (*chat(messages=[{"role": "king", "content": ""}]), 400, "messages[0].role"),
         (*chat(messages=[{"role": "user", "content": "c" * 2000}], stream=True), 400, "context"),
         (*chat(options={}), 400, "options"),
         (*chat(json_schema={}), 400, "json_schema"),

@@ -40,7 +40,7 @@ FUNCTIONS: dict[Function, Callable[[Floats], Floats]] = {
 def pooled(pooling: Pooling, head: Floats, hidden: Floats, prompt_tokens: int) -> Floats:
     first = 0 if pooling.include_prompt else min(prompt_tokens, len(hidden) - 1)
     states = hidden[first:]
-    ways: dict[str, Callable[[], Floats]] = {
+    modes: dict[str, Callable[[], Floats]] = {
         "head": lambda: head[0],
         "cls": lambda: states[0],
         "lasttoken": lambda: states[-1],
@@ -49,18 +49,18 @@ def pooled(pooling: Pooling, head: Floats, hidden: Floats, prompt_tokens: int) -
         "mean_sqrt_len_tokens": lambda: states.sum(0) / len(states) ** 0.5,
         "weightedmean": lambda: np.average(states, 0, np.arange(first, len(hidden)) + 1),
     }
-    return np.concatenate([ways[mode]() for mode in pooling.modes], dtype=np.float32)
+    return np.concatenate([modes[mode]() for mode in pooling.modes], dtype=np.float32)
 
 
 def finished(pooling: Pooling, weights: Mapping[str, Floats], x: Floats) -> Floats:
-    skipped = x
+    residual = x
     for index, stage in enumerate(pooling.after):
         if stage == "linear":
             shortcut = weights.get(f"{index}.residual.weight")
-            skipped = x if shortcut is None else x @ shortcut.T
+            residual = x if shortcut is None else x @ shortcut.T
             x = x @ weights[f"{index}.linear.weight"].T + weights.get(f"{index}.linear.bias", 0)
         elif stage == "residual":
-            x = x + skipped
+            x = x + residual
         elif stage == "layer_norm":
             x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + _NORM_EPSILON)
             x = x * weights[f"{index}.norm.weight"] + weights[f"{index}.norm.bias"]

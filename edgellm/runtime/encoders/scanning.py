@@ -80,33 +80,33 @@ class Scanner:
 
     def scan(self, text: str, start: int = 0) -> Iterator[Rows]:
         """All the tokens, in parts. Nothing is read before it is asked for."""
-        window, size, given = "", FIRST_WINDOW, 0  # `given` of the window's tokens were yielded
-        places = np.array([start])  # in the text, of each of its characters and of its end
+        window, size, yielded = "", FIRST_WINDOW, 0  # `yielded` counts the window's tokens
+        origin = np.array([start])  # where the window's characters, and its end, are in the text
         while True:
-            end = min(places[-1] + size, len(text))
-            window += text[places[-1] : end]
-            places = np.concatenate([places[:-1], np.arange(places[-1], end + 1)])
+            end = min(origin[-1] + size, len(text))
+            window += text[origin[-1] : end]
+            origin = np.concatenate([origin[:-1], np.arange(origin[-1], end + 1)])
             rows = self._rows(window)
             if end == len(text):
-                yield _placed(rows[given:], places)
+                yield _mapped(rows[yielded:], origin)
                 return
             ready = settled = self._in_whole_words(rows, window)
             if len(rows) - settled > _WORD_MARGIN and self._ends_alike(rows, window, text, end):
                 ready = len(rows) - _WORD_MARGIN
-            if ready > given:
-                yield _placed(rows[given:ready], places)
-                given = ready
+            if ready > yielded:
+                yield _mapped(rows[yielded:ready], origin)
+                yielded = ready
 
             short, kept = _shortened(window, rows[max(settled - _LEAD_IN, 0) :], settled > _LEAD_IN)
             if len(short) < len(window):
-                again, pending = self._rows(short), _placed(rows[settled:], places)
+                again, pending = self._rows(short), _mapped(rows[settled:], origin)
                 lead_in = len(again) - len(pending)
-                if lead_in >= 0 and np.array_equal(_placed(again[lead_in:], places[kept]), pending):
-                    window, places, given = short, places[kept], given - settled + lead_in
+                if lead_in >= 0 and np.array_equal(_mapped(again[lead_in:], origin[kept]), pending):
+                    window, origin, yielded = short, origin[kept], yielded - settled + lead_in
             if len(window) > LONGEST_WORD:
                 raise TooLong(
                     f"A text runs for over {LONGEST_WORD:,} characters, from character "
-                    f"{places[0]:,}, with no break between words. Split or shorten it."
+                    f"{origin[0]:,}, with no break between words. Split or shorten it."
                 )
             size = max(min(2 * size, _WINDOW), len(window) // 2)
 
@@ -139,10 +139,10 @@ class Scanner:
         return len({tuple(trial.ids[: _WORD_MARGIN // 2]) for trial in tokenized}) == 1
 
 
-def _placed(rows: Rows, places: NDArray[np.int64]) -> Rows:
+def _mapped(rows: Rows, origin: NDArray[np.int64]) -> Rows:
     rows, starts, ends = rows.copy(), rows[:, START], rows[:, END]
-    rows[:, START] = places[starts]
-    rows[:, END] = np.where(ends > starts, places[ends - 1] + 1, places[ends])
+    rows[:, START] = origin[starts]
+    rows[:, END] = np.where(ends > starts, origin[ends - 1] + 1, origin[ends])
     return rows
 
 

@@ -1,4 +1,4 @@
-"""From each token's outputs to stretches of the text."""
+"""From each token's outputs to spans of the text."""
 
 from dataclasses import dataclass
 
@@ -34,7 +34,8 @@ class Answer:
 
 def entities(text: str, tokens: Tokens, logits: Floats, labels: tuple[str, ...]) -> list[Entity]:
     """A word takes its first token's label, and joins the word before it unless its tag says no."""
-    chances, words = FUNCTIONS["softmax"](logits), list[list[int]]()
+    probs = FUNCTIONS["softmax"](logits)
+    words: list[list[int]] = []
     for index in tokens.text:
         if tokens.rows[index, STARTS_WORD] or not words:
             words.append([])
@@ -42,7 +43,7 @@ def entities(text: str, tokens: Tokens, logits: Floats, labels: tuple[str, ...])
     groups: list[tuple[str, list[list[int]]]] = []
     open_kind = None
     for word in words:
-        label = labels[int(chances[word[0]].argmax())]
+        label = labels[int(probs[word[0]].argmax())]
         tag, kind = (label[:2], label[2:]) if label.startswith(_TAGS) else ("I-", label)
         if kind != open_kind or tag in _OPENING:
             groups.append((kind, []))
@@ -50,13 +51,13 @@ def entities(text: str, tokens: Tokens, logits: Floats, labels: tuple[str, ...])
         open_kind = None if tag in _CLOSING else kind
     found = []
     for kind, group in (group for group in groups if group[0] != "O"):
-        score = float(np.mean([chances[word[0]].max() for word in group]))
-        found.append(Entity(kind, *_stretch(text, tokens, group[0][0], group[-1][-1]), score))
+        score = float(np.mean([probs[word[0]].max() for word in group]))
+        found.append(Entity(kind, *_span(text, tokens, group[0][0], group[-1][-1]), score))
     return found
 
 
 def best_answer(context: str, tokens: Tokens, logits: Floats) -> Answer | None:
-    """The first token stands for "no answer here", so it takes its share and is never chosen."""
+    """The first token stands for "no answer here", so it is in the softmax, but never wins."""
     if not tokens.text:
         return None
     inside = np.isin(np.arange(len(logits)), tokens.text)
@@ -64,10 +65,10 @@ def best_answer(context: str, tokens: Tokens, logits: Floats) -> Answer | None:
     starts, ends = FUNCTIONS["softmax"](np.where(counted, logits.T, -np.inf)) * inside
     scores = np.tril(np.triu(np.outer(starts, ends)), _LONGEST_ANSWER - 1)
     first, last = divmod(int(np.where(np.outer(inside, inside), scores, -1).argmax()), len(inside))
-    return Answer(*_stretch(context, tokens, first, last), float(scores[first, last]))
+    return Answer(*_span(context, tokens, first, last), float(scores[first, last]))
 
 
-def _stretch(text: str, tokens: Tokens, first: int, last: int) -> tuple[str, int, int]:
+def _span(text: str, tokens: Tokens, first: int, last: int) -> tuple[str, int, int]:
     start, end = int(tokens.rows[first, START]), int(tokens.rows[last, END])
     start = end - len(text[start:end].lstrip())  # some tokens start with their space
     return text[start:end], start, end

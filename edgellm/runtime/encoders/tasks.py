@@ -19,7 +19,7 @@ from edgellm.runtime.encoders.spans import Answer, Entity, best_answer, entities
 from edgellm.runtime.encoders.tokenizing import EncoderTokenizer, Input, Tokens
 from edgellm.runtime.text.tokenizer import TextTokenizer, checked_ids, required
 
-_GUESSES = 5
+_MASK_CANDIDATES = 5
 _WINDOWS_AT_ONCE = 64
 
 _CALLS = {
@@ -45,7 +45,7 @@ class Label:
 
 
 class Encoder:
-    """A text past the model's length is refused, unless `truncate` allows it to be cut."""
+    """A text past the model's length is refused, unless `truncate` is set."""
 
     def __init__(
         self, manifest: Manifest, text: TextTokenizer | None, projections: bytes | None, run: Run
@@ -63,9 +63,8 @@ class Encoder:
     def _tokenizer(self) -> EncoderTokenizer:
         encoding = self._encoding("encode")
         max_length = min(encoding.longest_text, self.manifest.context)
-        return EncoderTokenizer(
-            self.text.tokenizer, max_length, encoding.truncation_side, encoding.lower_case
-        )
+        side = encoding.truncation_side
+        return EncoderTokenizer(self.text.tokenizer, max_length, side, encoding.lower_case)
 
     def _encoding(self, action: str, *tasks: str) -> Encoding:
         if not self.manifest.encoding or (tasks and self.manifest.task not in tasks):
@@ -74,12 +73,11 @@ class Encoder:
 
     def encode(self, ids: ArrayLike, types: ArrayLike | None = None) -> Floats:
         """The last hidden state, [len(ids), hidden]."""
-        return self._one(self._item(ids, types))[1]
+        return next(self._results([self._item(ids, types)]))[2]
 
     def head(self, ids: ArrayLike, types: ArrayLike | None = None) -> Floats:
         """The head's outputs for every token. A whole text's are the first token's."""
-        item = self._item(ids, types)
-        return self._one(replace(item, wanted=range(len(item.ids))))[0]
+        return next(self._results([_every_token(self._item(ids, types))]))[1]
 
     def embed(
         self, texts: Iterable[str], *, prompt_name: str | None = None, truncate: bool = False
@@ -94,14 +92,14 @@ class Encoder:
         encoding = self._encoding("embed")
         prompt, pooling = _prompt(encoding, prompt_name), encoding.pooling
         items = self._items((prompt + text for text in _strings(texts)), truncate)
-        skipped = 0
+        prompt_tokens = 0
         if prompt and not pooling.include_prompt:
             (ids,) = (item.ids for item in self._items([prompt], truncate=True))
-            skipped = len(ids) - (int(ids[-1]) in self.text.special)
-        one = encoding.output_size if pooling.modes == ("head",) else encoding.hidden_size
-        vectors = np.empty((len(items), one * len(pooling.modes)), np.float32)
+            prompt_tokens = len(ids) - (int(ids[-1]) in self.text.special)
+        width = encoding.output_size if pooling.modes == ("head",) else encoding.hidden_size
+        vectors = np.empty((len(items), width * len(pooling.modes)), np.float32)
         for index, head, hidden in self._results(items):
-            vectors[index] = pooled(pooling, head, hidden, skipped)
+            vectors[index] = pooled(pooling, head, hidden, prompt_tokens)
         return finished(pooling, self._projections, vectors), _count(items)
 
     def rerank(
@@ -145,19 +143,17 @@ class Encoder:
             return [_ranked(encoding.labels, row) for row in rows]
         strings = _strings(texts)
         tokens = list(self._tokenizer.encode(strings, truncate, offsets=True))
-        found = {
-            index: entities(strings[index], tokens[index], logits, encoding.labels)
-            for index, logits, _ in self._results(list(map(self._every_token, tokens)))
-        }
+        results = self._results([_every_token(self._item_of(text)) for text in tokens])
+        found = {i: entities(strings[i], tokens[i], x, encoding.labels) for i, x, _ in results}
         return [found[index] for index in range(len(tokens))]
 
     def answer(self, question: str, context: str) -> Answer:
-        """The stretch of `context` that best answers. A long one is read in windows."""
+        """The span of `context` that best answers. A long one is read in windows."""
         self._encoding("answer", "question-answering")
         _strings([question, context])
         unread, found = self._tokenizer.windows(question, context), list[Answer | None]()
         while windows := list(islice(unread, _WINDOWS_AT_ONCE)):
-            results = self._results(list(map(self._every_token, windows)))
+            results = self._results([_every_token(self._item_of(window)) for window in windows])
             found += (best_answer(context, windows[index], logits) for index, logits, _ in results)
         if not any(found):
             raise EdgellmError("The context is empty. Give some text to find the answer in.")
@@ -169,10 +165,10 @@ class Encoder:
         mask, items = self.manifest.special_tokens.get("mask_token", "[MASK]"), []
         mask_id = self.text.tokenizer.token_to_id(mask)
         for number, item in enumerate(self._items(_strings(texts), truncate), 1):
-            if not (places := np.flatnonzero(item.ids == mask_id).tolist()):
+            if not (masks := np.flatnonzero(item.ids == mask_id).tolist()):
                 raise EdgellmError(f"Text {number} has no {mask}. Put one where a word is missing.")
-            items.append(replace(item, wanted=places))
-        found = {index: list(map(self._guesses, rows)) for index, rows, _ in self._results(items)}
+            items.append(replace(item, logit_indices=masks))
+        found = {i: list(map(self._candidates, logits)) for i, logits, _ in self._results(items)}
         return [found[index] for index in range(len(items))]
 
     def scores(self, texts: Sequence[Input], truncate: bool = False) -> Floats:
@@ -188,34 +184,27 @@ class Encoder:
             logits[index] = head[0]
         return logits
 
-    def _guesses(self, logits: Floats) -> list[Label]:
-        chances, best = FUNCTIONS["softmax"](logits), np.argsort(-logits)[:_GUESSES].tolist()
-        return [Label(self.text.decode([token]).strip(), float(chances[token])) for token in best]
+    def _candidates(self, logits: Floats) -> list[Label]:
+        probs = FUNCTIONS["softmax"](logits)
+        best = np.argsort(-logits)[:_MASK_CANDIDATES].tolist()
+        return [Label(self.text.decode([token]).strip(), float(probs[token])) for token in best]
 
     def _results(self, items: list[Item]) -> Iterator[tuple[int, Floats, Floats]]:
         return run_items(self._run, self._encoding("encode"), items)
 
-    def _one(self, item: Item) -> tuple[Floats, Floats]:
-        return next(self._results([item]))[1:]
-
     def _items(self, texts: Iterable[Input], truncate: bool) -> list[Item]:
         return list(map(self._item_of, self._tokenizer.encode(texts, truncate)))
 
-    def _item_of(self, tokens: Tokens, wanted: Sequence[int] = (0,)) -> Item:
+    def _item_of(self, tokens: Tokens) -> Item:
         typed = self._encoding("encode").typed_pairs
-        return Item(tokens.ids, tokens.types if typed else np.zeros_like(tokens.types), wanted)
-
-    def _every_token(self, tokens: Tokens) -> Item:
-        return self._item_of(tokens, range(len(tokens.rows)))
+        return Item(tokens.ids, tokens.types if typed else np.zeros_like(tokens.types))
 
     def _item(self, ids: ArrayLike, types: ArrayLike | None) -> Item:
-        encoding, manifest = self._encoding("encode"), self.manifest
-        tokens = checked_ids(ids, manifest.vocab_size, manifest.context)
+        count = self._encoding("encode").types or 1
+        tokens = checked_ids(ids, self.manifest.vocab_size, self.manifest.context)
         kinds = np.zeros(len(tokens), int) if types is None else np.asarray(types)
-        if kinds.shape != (len(tokens),) or not np.isin(kinds, range(encoding.types or 1)).all():
-            raise EdgellmError(
-                f"Give a type for each token, from 0 to {(encoding.types or 1) - 1}."
-            )
+        if kinds.shape != (len(tokens),) or not np.isin(kinds, range(count)).all():
+            raise EdgellmError(f"Give a type for each token, from 0 to {count - 1}.")
         return Item(np.array(tokens), kinds)
 
 
@@ -231,6 +220,10 @@ def _prompt(encoding: Encoding, prompt_name: str | None) -> str:
         known = ", ".join(encoding.prompts) or "none"
         raise EdgellmError(f"This model has no prompt called {name!r}. It has {known}.")
     return encoding.prompts[name] if name else ""
+
+
+def _every_token(item: Item) -> Item:
+    return replace(item, logit_indices=range(len(item.ids)))
 
 
 def _count(items: list[Item]) -> int:

@@ -1,4 +1,4 @@
-"""An encoder's texts and pairs as tokens, cut to its length as the tokenizers library cuts them."""
+"""An encoder's texts and pairs as tokens, truncated as the tokenizers library does it."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer, normalizers
 
 from edgellm.errors import EdgellmError, TooLong
+from edgellm.runtime.encoders.batches import grouped
 from edgellm.runtime.encoders.scanning import FIRST_WINDOW, ID, NO_ROWS, Rows, Scanner, rows_of
 from edgellm.runtime.text.tokenizer import check_utf8
 
@@ -55,17 +56,17 @@ class _Template:
             placeholder.pad(1, pad_id=_PLACEHOLDERS[index], pad_type_id=index)
         whole = tokenizer.post_process(placeholders[0], placeholders[1] if texts == 2 else None)
         self._pieces = [np.array([[token, 0, 0, 0]], np.int32) for token in whole.ids]
-        self._places = [whole.ids.index(token) for token in _PLACEHOLDERS[:texts]]
+        self._indices = [whole.ids.index(token) for token in _PLACEHOLDERS[:texts]]
         self._types = np.array(whole.type_ids, np.int8)
         self._ids = [piece[:, :1] for piece in self._pieces]
         self.special_tokens = len(whole) - texts
 
     def filled(self, texts: Sequence[Rows]) -> Tokens:
         pieces = list(self._ids if texts[0].shape[1] == 1 else self._pieces)
-        for place, rows in zip(self._places, texts, strict=True):
+        for place, rows in zip(self._indices, texts, strict=True):
             pieces[place] = rows
         sizes = list(map(len, pieces))
-        start = sum(sizes[: self._places[-1]])
+        start = sum(sizes[: self._indices[-1]])
         last = range(start, start + len(texts[-1]))
         return Tokens(np.concatenate(pieces), self._types.repeat(sizes), last)
 
@@ -75,7 +76,8 @@ class EncoderTokenizer:
         self, tokenizer: Tokenizer, max_length: int, truncation_side: str, lower_case: bool
     ) -> None:
         self._tokenizer = _lower_casing(tokenizer) if lower_case else tokenizer
-        self._max_length, self._keeps_end = max_length, truncation_side == "left"
+        self._max_length = max_length
+        self._keeps_end = truncation_side == "left"
         self._scanner = Scanner(self._tokenizer)
         self._templates = {texts: _Template(self._tokenizer, texts) for texts in (1, 2)}
 
@@ -84,14 +86,15 @@ class EncoderTokenizer:
     ) -> Iterator[Tokens]:
         """It holds a few texts' tokens at a time, and reads no more of a long one than it needs."""
         number, sides = 0, dict[str, _Side]()
-        for group in _groups(texts):
+        items = ((text,) if isinstance(text, str) else text for text in texts)
+        for group in grouped(items, _characters, _GROUP_CHARACTERS):
             sides = self._sides(group, sides, offsets)
             for item in group:
                 number += 1
                 yield self._fitted([sides[text] for text in item], truncate, number)
 
     def windows(self, question: str, context: str) -> Iterator[Tokens]:
-        """The question beside each stretch of the context, with offsets. The stretches overlap."""
+        """The question beside each window of the context, with offsets. The windows overlap."""
         check_utf8(question)
         check_utf8(context)
         most = self._max_length // 2
@@ -110,7 +113,7 @@ class EncoderTokenizer:
         yield template.filled([asked, unread])
 
     def _sides(
-        self, group: list[tuple[str, ...]], before: dict[str, _Side], offsets: bool
+        self, group: Iterable[tuple[str, ...]], before: dict[str, _Side], offsets: bool
     ) -> dict[str, _Side]:
         """By text, so that a query is tokenized once for all its passages."""
         sides, short = {}, []
@@ -147,12 +150,9 @@ class EncoderTokenizer:
             )
         room = max(self._max_length - template.special_tokens, 0)
         counts = _longest_first(*sides, room=room) if len(sides) == 2 else [room]
-        return template.filled(
-            [
-                rows[len(rows) - count :] if self._keeps_end else rows[:count]
-                for rows, count in zip(texts, counts, strict=True)
-            ]
-        )
+        pairs = zip(texts, counts, strict=True)
+        kept = [rows[len(rows) - n :] if self._keeps_end else rows[:n] for rows, n in pairs]
+        return template.filled(kept)
 
 
 def _longest_first(first: _Side, second: _Side, *, room: int) -> list[int]:
@@ -165,16 +165,8 @@ def _longest_first(first: _Side, second: _Side, *, room: int) -> list[int]:
     return [room - shorter, shorter] if first_is_longer else [shorter, room - shorter]
 
 
-def _groups(texts: Iterable[Input]) -> Iterator[list[tuple[str, ...]]]:
-    group, characters = list[tuple[str, ...]](), 0
-    for text in texts:
-        group.append(item := (text,) if isinstance(text, str) else text)
-        characters += max(sum(map(len, item)), _LEAST_CHARACTERS)
-        if characters >= _GROUP_CHARACTERS:
-            yield group
-            group, characters = [], 0
-    if group:
-        yield group
+def _characters(item: tuple[str, ...]) -> int:
+    return max(sum(map(len, item)), _LEAST_CHARACTERS)
 
 
 def _lower_casing(tokenizer: Tokenizer) -> Tokenizer:

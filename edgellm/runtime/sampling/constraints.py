@@ -59,10 +59,8 @@ class Constraint:
         self._kind = kind
         try:
             self._source = kind, _checked_text(kind, definition)
-        except RecursionError as error:
-            raise self._unusable(ValueError(_TOO_DEEP)) from error
-        except (ValueError, TypeError) as error:
-            raise self._unusable(error) from error
+        except (ValueError, TypeError, RecursionError) as error:
+            raise self._unusable(_TOO_DEEP if type(error) is RecursionError else error) from error
         self._key = next(_keys)
         self._tokens: list[int] = []
         weakref.finalize(self, vocabulary.matchers.dropped.append, self._key)
@@ -82,7 +80,7 @@ class Constraint:
 
     def _allow(self, mask: Mask | str) -> bool:
         if isinstance(mask, str):
-            raise self._unusable(ValueError(mask))
+            raise self._unusable(mask)
         bits, accepting, stopped = mask
         vocabulary = self._vocabulary
         packed = np.frombuffer(bits, np.uint8)
@@ -91,7 +89,7 @@ class Constraint:
         self._allowed[vocabulary.stop_ids] = accepting
         return stopped
 
-    def _unusable(self, error: Exception) -> EdgellmError:
+    def _unusable(self, error: Exception | str) -> EdgellmError:
         return EdgellmError(f"The {self._kind} cannot be used: {summary(error)}")
 
 

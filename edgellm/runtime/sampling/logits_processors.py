@@ -90,7 +90,7 @@ def _bias_sequences(biases: _Biases, lengths: set[int], ids: list[int], scores: 
 
 
 def _suppress(tokens: list[int], positions: range, ids: list[int], scores: Logits) -> Logits:
-    return _banned(tokens, scores) if len(ids) in positions else scores
+    return _add(dict.fromkeys(tokens, -np.inf), scores) if len(ids) in positions else scores
 
 
 def _force(token: int, position: int, ids: list[int], scores: Logits) -> Logits:
@@ -153,7 +153,8 @@ class _NoRepeatNgram(_Incremental):
         for ngram in _ngrams(self.unseen(ids, self.size - 1), self.size):
             if ngram[-1] not in (followers := self.followers.get(ngram[:-1], ())):
                 self.followers[ngram[:-1]] = (*followers, ngram[-1])
-        return _banned(list(self.followers.get(tuple(ids[1 - self.size :]), ())), scores)
+        banned = self.followers.get(tuple(ids[1 - self.size :]), ())
+        return _add(dict.fromkeys(banned, -np.inf), scores)
 
 
 class _RepetitionPenalty(_Incremental):
@@ -182,13 +183,6 @@ def _add(biases: dict[int, float] | None, scores: Logits) -> Logits:
     if biases:
         scores = _writable(scores)
         scores[list(biases)] += np.array(list(biases.values()), np.float32)
-    return scores
-
-
-def _banned(tokens: list[int], scores: Logits) -> Logits:
-    if tokens:
-        scores = _writable(scores)
-        scores[tokens] = -np.inf
     return scores
 
 

@@ -1,7 +1,7 @@
 """Rendering a checkpoint's chat template. It is untrusted, so it runs in Jinja's sandbox."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, NoReturn
 
@@ -12,7 +12,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from edgellm.bundle.templates import DEFAULT, TOOL_USE, templates_in
 from edgellm.errors import EdgellmError, summary
-from edgellm.runtime.text.messages import Message
+from edgellm.runtime.text.messages import Messages
 
 
 class _GenerationTag(Extension):
@@ -51,7 +51,7 @@ class ChatTemplates:
         )
 
     def render(
-        self, messages: Sequence[Message], tools: object = None, add_generation_prompt: bool = True
+        self, messages: Messages, tools: object = None, add_generation_prompt: bool = True
     ) -> str:
         template = self._template(TOOL_USE if tools and TOOL_USE in self._sources else DEFAULT)
         try:

@@ -1,7 +1,7 @@
 """A chat as token ids, in which no message can end its turn or start another."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
@@ -11,7 +11,7 @@ from edgellm.bundle.manifest import CHAT_TEMPLATE
 from edgellm.errors import EdgellmError, notice
 from edgellm.runtime.text.chat_template import ChatTemplates
 from edgellm.runtime.text.masking import SpecialTokenMask
-from edgellm.runtime.text.messages import Message, checked_messages, checked_tools
+from edgellm.runtime.text.messages import Message, Messages, checked_messages, checked_tools
 from edgellm.runtime.text.tokenizer import TextTokenizer
 from edgellm.runtime.text.tool_prompt import in_plain_messages, writes_json_calls
 
@@ -23,13 +23,6 @@ _MOST_CALL_MARKUP = 64  # characters after a call's arguments
 class Transcript:
     ids: list[int]
     assistant_mask: list[bool]  # the assistant's text and calls, and the tokens that end its turns
-
-
-@dataclass(frozen=True)
-class _Rendered:
-    messages: Sequence[Message]
-    tools: Sequence[Message] | None
-    prompt: str
 
 
 class ChatTokenizer:
@@ -44,9 +37,7 @@ class ChatTokenizer:
         self.has_template = CHAT_TEMPLATE in files
         self._told_of_tools = False
 
-    def with_json_calls(
-        self, messages: Sequence[Message], tools: Sequence[Message]
-    ) -> tuple[Sequence[Message], Sequence[Message]]:
+    def with_json_calls(self, messages: Messages, tools: Messages) -> tuple[Messages, Messages]:
         """The messages and tools to encode, so that `parse_calls` can read the model's calls."""
         uses_tools = tools or any(m["role"] == "tool" or "tool_calls" in m for m in messages)
         if uses_tools and not self._writes_json_calls(bool(tools)):
@@ -56,26 +47,25 @@ class ChatTokenizer:
     def encode(
         self,
         messages: Iterable[Message],
-        tools: Sequence[Message] | None = None,
+        tools: Messages | None = None,
         *,
         add_generation_prompt: bool = True,
     ) -> list[int]:
         """By default, the prompt for the assistant's next turn. The template supplies any BOS."""
-        return self._mask.encode(self._render(messages, tools, add_generation_prompt).prompt)
+        prompt, _, _ = self._render(messages, tools, add_generation_prompt)
+        return self._mask.encode(prompt)
 
-    def transcript(
-        self, messages: Iterable[Message], tools: Sequence[Message] | None = None
-    ) -> Transcript:
+    def transcript(self, messages: Iterable[Message], tools: Messages | None = None) -> Transcript:
         """A finished chat. It is rendered once more for each turn of the assistant."""
-        chat = self._render(messages, tools, False)
-        whole = self._mask.unmasked(chat.prompt)
-        tokens = self._mask.encode_with_offsets(chat.prompt)
+        prompt, messages, tools = self._render(messages, tools, False)
+        whole = self._mask.unmasked(prompt)
+        tokens = self._mask.encode_with_offsets(prompt)
         ends = [end for _, _, end in tokens]
         assistant_mask = [False] * len(tokens)
-        for index, message in enumerate(chat.messages):
+        for index, message in enumerate(messages):
             if message["role"] != "assistant":
                 continue
-            start, end = self._span_of(chat, index, whole)
+            start, end = self._span(messages, tools, index, whole)
             for at in range(bisect_right(ends, start), len(tokens)):
                 token, begin, finish = tokens[at]
                 # The end of the turn follows, after any spaces or the markup that closes a call.
@@ -87,13 +77,13 @@ class ChatTokenizer:
                     break
         return Transcript([token for token, _, _ in tokens], assistant_mask)
 
-    def _span_of(self, chat: _Rendered, index: int, whole: str) -> tuple[int, int]:
+    def _span(self, messages: Messages, tools: Any, index: int, whole: str) -> tuple[int, int]:
         """The characters that change when this turn says something else."""
-        message = chat.messages[index]
+        message = messages[index]
 
         def changed_by(**changes: Any) -> tuple[int, int]:
-            messages = [*chat.messages[:index], {**message, **changes}, *chat.messages[index + 1 :]]
-            changed = self._mask.unmasked(self._templates.render(messages, chat.tools, False))
+            edited = [*messages[:index], {**message, **changes}, *messages[index + 1 :]]
+            changed = self._mask.unmasked(self._templates.render(edited, tools, False))
             if changed == whole:  # the template leaves it out
                 return len(whole), 0
             start = _common_prefix_length(whole, changed)
@@ -109,8 +99,11 @@ class ChatTokenizer:
             return min(start, first), last or end
         return start, end
 
-    def _render(self, given: Any, tools: Any, add_generation_prompt: bool) -> _Rendered:
-        messages: Sequence[Message] = checked_messages(given)
+    def _render(
+        self, given: Any, tools: Any, add_generation_prompt: bool
+    ) -> tuple[str, Messages, Messages | None]:
+        """The prompt, and the messages and tools as the template got them."""
+        messages: Messages = checked_messages(given)
         tools = checked_tools(tools)
         try:
             self._check_size(messages, tools)
@@ -135,9 +128,9 @@ class ChatTokenizer:
             tools = None
             prompt = self._templates.render(messages, tools, add_generation_prompt)
         self._text.check_fits(self._mask.unmasked(prompt))
-        return _Rendered(messages, tools, prompt)
+        return prompt, messages, tools
 
-    def _check_size(self, messages: Sequence[Message], tools: object) -> None:
+    def _check_size(self, messages: Messages, tools: object) -> None:
         """Before masking and rendering, which take several times a chat's size."""
         self._text.check_characters("".join(_strings([messages, tools])))
         # A template may leave out earlier reasoning, so a reply's tokens are counted afterwards.
@@ -145,9 +138,7 @@ class ChatTokenizer:
         shown = [{**m, **reply} if m["role"] == "assistant" else m for m in messages]
         self._text.check_fits("".join(_strings([shown, tools])))
 
-    def _drops_tools(
-        self, messages: Sequence[Message], prompt: str, add_generation_prompt: bool
-    ) -> bool:
+    def _drops_tools(self, messages: Messages, prompt: str, add_generation_prompt: bool) -> bool:
         with suppress(EdgellmError):  # a template that fails without tools reads them
             return prompt == self._templates.render(messages, None, add_generation_prompt)
         return False

@@ -28,13 +28,13 @@ class Detokenizer:
         self._pending.append(token)
         text = self._new_text()
         if text and not text.endswith(_INCOMPLETE):
-            self._move_on(self._pending)
+            self._advance(self._pending)
             return text
         # What is pending is decoded again for each token, so it must stay short.
         if not self._decode([token, token]):
             self._pending.pop()
         elif len(self._pending) > _CONTEXT_TOKENS:
-            self._move_on(self._pending[-_CHARACTER_TOKENS:])
+            self._advance(self._pending[-_CHARACTER_TOKENS:])
             self._shown = self._shown.removesuffix(_INCOMPLETE)
             return text.removesuffix(_INCOMPLETE)
         return ""
@@ -43,7 +43,7 @@ class Detokenizer:
         """What is held back, less a last character that was cut short."""
         return self._new_text().rstrip(_INCOMPLETE)
 
-    def _move_on(self, context: list[int]) -> None:
+    def _advance(self, context: list[int]) -> None:
         self._context, self._shown, self._pending = context, self._decode(context), []
 
     def _new_text(self) -> str:

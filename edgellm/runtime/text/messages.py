@@ -1,13 +1,14 @@
 """Messages and tools as callers give them, in the form that chat templates take."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from edgellm.errors import EdgellmError
 
 Message = Mapping[str, Any]
+Messages = Sequence[Message]
 
 
 def checked_messages(messages: Any) -> list[dict[str, Any]]:
@@ -41,9 +42,7 @@ def _checked(given: Any, name: str) -> dict[str, Any]:
     # Templates ask whether a field is there, and data sets give every message every field.
     message = {key: value for key, value in given.items() if value is not None}
     if calls := message.pop("tool_calls", None):
-        message["tool_calls"] = [
-            _call(call, name) for call in (calls if _is_list(calls) else [None])
-        ]
+        message["tool_calls"] = [_call(c, name) for c in (calls if _is_list(calls) else [None])]
     return message | {"content": _text(message, name)}
 
 

@@ -1,13 +1,12 @@
 """Tools, calls and results as ordinary text, for a chat template that cannot render them."""
 
 import json
-from collections.abc import Sequence
 from contextlib import suppress
 from itertools import groupby
 
 from edgellm.errors import EdgellmError
 from edgellm.runtime.text.chat_template import ChatTemplates
-from edgellm.runtime.text.messages import Message
+from edgellm.runtime.text.messages import Message, Messages
 from edgellm.runtime.text.tool_calls import CLOSE, OPEN
 
 _INSTRUCTIONS = (
@@ -42,7 +41,7 @@ def writes_json_calls(templates: ChatTemplates, with_tools: bool) -> bool:
     return False
 
 
-def in_plain_messages(messages: Sequence[Message], tools: Sequence[Message]) -> list[Message]:
+def in_plain_messages(messages: Messages, tools: Messages) -> list[Message]:
     turns = []
     if tools:
         turns.append(("system", _INSTRUCTIONS.format(tools="\n".join(map(_function, tools)))))

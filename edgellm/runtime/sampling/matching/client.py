@@ -29,7 +29,7 @@ _SIGNALS = {"SIGSEGV": _TOO_DEEP, "SIGBUS": _TOO_DEEP, "SIGPROF": _TOO_SLOW}
 _CAUSES = {-number: _SIGNALS[number.name] for number in signal.Signals if number.name in _SIGNALS}
 
 
-def unusable_tokenizer(error: Exception) -> EdgellmError:
+def unusable_tokenizer(error: Exception | str) -> EdgellmError:
     return EdgellmError(
         "Constraints and the server's logprobs need a tokenizer that works on bytes, and this "
         f"model's does not: {summary(error)}"
@@ -118,7 +118,7 @@ class Matchers:
                 f"llguidance ({summary(error)}). Free some memory, or reinstall llguidance."
             ) from error
         if isinstance(reply, str):
-            raise unusable_tokenizer(ValueError(reply))
+            raise unusable_tokenizer(reply)
         system.limit_process(process.child.pid, _MEMORY_BYTES)
         self.eos_tokens = reply
         return process
