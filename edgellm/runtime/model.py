@@ -2,7 +2,7 @@
 
 from collections import abc
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING
 
 from numpy.typing import ArrayLike
 
@@ -18,6 +18,7 @@ from edgellm.runtime.engine import Engine, open_engine
 from edgellm.runtime.generation import Generation
 from edgellm.runtime.sampling import beams
 from edgellm.runtime.sampling.constraints import Constraint, Vocabulary
+from edgellm.runtime.sampling.params import SamplingKeywords
 from edgellm.runtime.sampling.request import make_request
 from edgellm.runtime.sampling.selector import Token, TokenSelector
 from edgellm.runtime.scheduling.drafts import Drafter, DraftModel, Lookup
@@ -28,6 +29,9 @@ from edgellm.runtime.text.chats import ChatTokenizer
 from edgellm.runtime.text.detokenizer import Detokenizer
 from edgellm.runtime.text.messages import Message
 from edgellm.runtime.text.tokenizer import Text, checked_ids, required
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack  # `typing` has it only from Python 3.11
 
 DEFAULT_SLOTS = 8
 MOST_SLOTS = 64
@@ -114,10 +118,10 @@ class Model:
         source = None if source_ids is None else self.engine.read_source(self._checked(source_ids))
         return Sequence(self.engine, source)
 
-    def generate(self, prompt: str, **options: Any) -> Generation:
+    def generate(self, prompt: str, **options: "Unpack[SamplingKeywords]") -> Generation:
         """Continue `prompt`, or with an encoder-decoder, answer it.
 
-        An option that is left out takes the checkpoint's default, or else `SamplingParams`'.
+        An option that is left out takes the checkpoint's default, if it has one.
         """
         self._check_generates()
         if not isinstance(prompt, str):
@@ -131,7 +135,7 @@ class Model:
         self,
         messages: abc.Iterable[Message],
         tools: abc.Sequence[Message] | None = None,
-        **options: Any,
+        **options: "Unpack[SamplingKeywords]",
     ) -> Generation:
         """Write the assistant's next message, with the options of `generate`.
 
@@ -149,7 +153,7 @@ class Model:
         return checked_ids(ids, self.manifest.vocab_size, self.manifest.context)
 
     def _generate(
-        self, ids: list[int], detokenizer: Detokenizer, options: abc.Mapping[str, object]
+        self, ids: list[int], detokenizer: Detokenizer, options: SamplingKeywords
     ) -> Generation:
         if not ids:
             raise EdgellmError("The prompt is empty. Give the model some text to continue.")
