@@ -12,7 +12,6 @@ from edgellm.bundle.manifest import PROJECTIONS, TOKENIZER
 from edgellm.devices import host
 from edgellm.errors import EdgellmError, notice, whole_number
 from edgellm.runtime.backends.libraries import wheel_conflict
-from edgellm.runtime.cache.slots import Slots
 from edgellm.runtime.encoders.tasks import Encoder, wrong_task
 from edgellm.runtime.engine import Engine, open_engine
 from edgellm.runtime.generation import Generation
@@ -25,6 +24,7 @@ from edgellm.runtime.scheduling.drafts import Drafter, DraftModel, Lookup
 from edgellm.runtime.scheduling.job import Job
 from edgellm.runtime.scheduling.scheduler import Scheduler
 from edgellm.runtime.sequence import Sequence
+from edgellm.runtime.slots import Slots
 from edgellm.runtime.text.chats import ChatTokenizer
 from edgellm.runtime.text.detokenizer import Detokenizer
 from edgellm.runtime.text.messages import Message
@@ -39,7 +39,7 @@ _MOST_DEFAULT_CACHE = 1 << 30
 
 
 class Model:
-    """A loaded bundle. Threads may share it, and their replies then advance together."""
+    """A loaded bundle. Threads may share it, and their replies are then batched."""
 
     def __init__(
         self,
@@ -137,7 +137,7 @@ class Model:
         tools: abc.Sequence[Message] | None = None,
         **options: "Unpack[SamplingKeywords]",
     ) -> Generation:
-        """Write the assistant's next message, with the options of `generate`.
+        """Generate the assistant's next message, with the options of `generate`.
 
         `tools` go to the chat template, or into the system message if it has no place for them.
         """

@@ -147,7 +147,7 @@ def failing_after(steps, model, monkeypatch):
     if model.manifest.encoding:
         monkeypatch.setattr(backend, "encode", guarded(backend.encode))
     else:
-        state = type(model.engine.new_state())
+        state = type(backend.new_buffers(1))
         monkeypatch.setattr(state, "run", guarded(state.run))
 
 

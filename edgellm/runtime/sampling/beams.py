@@ -7,12 +7,12 @@ from itertools import takewhile
 
 import numpy as np
 
-from edgellm.runtime.cache.slots import Chunk, Slots
 from edgellm.runtime.engine import Logits
 from edgellm.runtime.sampling.logits_processors import LogitsProcessor, logits_processors, processed
 from edgellm.runtime.sampling.request import Request
 from edgellm.runtime.sampling.sampler import log_softmax
 from edgellm.runtime.sampling.selector import Token
+from edgellm.runtime.slots import Chunk, Slots
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,10 @@ def _bias_sequences(biases: _Biases, lengths: set[int], ids: list[int], scores: 
 
 
 def _suppress(tokens: list[int], positions: range, ids: list[int], scores: Logits) -> Logits:
-    return _add(dict.fromkeys(tokens, -np.inf), scores) if len(ids) in positions else scores
+    if len(ids) in positions:
+        scores = _writable(scores)
+        scores[tokens] = -np.inf
+    return scores
 
 
 def _force(token: int, position: int, ids: list[int], scores: Logits) -> Logits:

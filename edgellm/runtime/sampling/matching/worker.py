@@ -63,7 +63,7 @@ class _Matchers:
 
 
 def _serve() -> None:
-    # Anything that a library prints must stay out of the replies.
+    # Anything that a library prints must stay out of the pipe.
     requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
 
