@@ -98,7 +98,7 @@ def test_mixtral_8x7b_reads_12_9_of_its_46_7_billion_parameters(tmp_path):
 
 def test_recurrent_state_does_not_grow(bundle):
     short, long = (edgellm.inspect(bundle("mamba"), n).state_bytes for n in (1, 100_000))
-    allocated = edgellm.load(bundle("mamba")).engine.new_state().tensors.values()
+    allocated = edgellm.load(bundle("mamba")).engine.backend.new_buffers(1).tensors.values()
     assert short == long
     assert long.stored == sum(tensor.nbytes for tensor in allocated) == 2 * 128 * (3 + 16) * 4
     lines = CliRunner().invoke(main, ["inspect", str(bundle("jamba"))]).stdout.splitlines()
