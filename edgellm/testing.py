@@ -1,15 +1,11 @@
 """Assertions for your own test suite."""
 
-from __future__ import annotations
-
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from edgellm.analysis.drift.report import Drift, TaskDrift
 from edgellm.api import Location, measure_drift
 from edgellm.errors import EdgellmError
-
-if TYPE_CHECKING:
-    from edgellm.analysis.drift.report import Drift, TaskDrift
 
 
 def assert_drift(

@@ -59,6 +59,11 @@ class Files:
         path = self.find(name)
         return None if path is None else read_json(path)
 
+    def has_weights(self) -> bool:
+        config = self.read_json(CONFIG)
+        paths = (self.find(name + suffix) for name in WEIGHT_FILES for suffix in ("", INDEX))
+        return config is not None and ("transformers_weights" in config or any(paths))
+
 
 def read_json(path: Path) -> dict[str, Any]:
     if path.stat().st_size > _MAX_JSON_BYTES:

@@ -90,11 +90,11 @@ class CheckpointWeights:
         self._derived: dict[str, Derived] = {}
         self._pieces: dict[str, list[Piece]] = {}
         for name, module, leaf, layouts in _layouts(model):
-            if leaf in getattr(module, "computed", {}):
-                self._computed[name] = vars(module)["computed"][leaf]
-                continue
+            computed = getattr(module, "computed", {})
             if leaf in getattr(module, "if_absent", {}) and not find_key(model, shards, name):
-                self._computed[name] = vars(module)["if_absent"][leaf]
+                computed = vars(module)["if_absent"] | computed
+            if leaf in computed:
+                self._computed[name] = computed[leaf]
                 continue
             if isinstance(module, Derived):
                 self._derived[name] = module
@@ -133,9 +133,7 @@ class CheckpointWeights:
         return part
 
     def _find_layout(self, layouts: list[list[Piece]]) -> list[Piece]:
-        present = (
-            pieces for pieces in layouts if find_key(self._model, self._shards, pieces[0].key)
-        )
+        present = (each for each in layouts if find_key(self._model, self._shards, each[0].key))
         found = next(present, None)
         if found is None and len(layouts) > 1:
             raise self._lacking(*(pieces[0] for pieces in layouts))

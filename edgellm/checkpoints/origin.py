@@ -4,15 +4,7 @@ from pathlib import Path
 
 from edgellm.bundle.fingerprint import has_same_contents
 from edgellm.bundle.manifest import CONFIG, Source
-from edgellm.checkpoints.files import (
-    ADAPTER_CONFIG,
-    INDEX,
-    WEIGHT_FILES,
-    Files,
-    NotFound,
-    locate,
-    on_hub,
-)
+from edgellm.checkpoints.files import ADAPTER_CONFIG, Files, NotFound, locate, on_hub
 from edgellm.errors import EdgellmError, notice
 
 NAME_THE_BASE = "Name the float base model, as in `edgellm export BASE --adapter ADAPTER -o DIR`"
@@ -21,12 +13,17 @@ NAME_THE_BASE = "Name the float base model, as in `edgellm export BASE --adapter
 def locate_model(source: str, adapter: str | None = None) -> tuple[Files, Files | None]:
     """The files of the base model, and of the adapter to merge into it."""
     if adapter:
-        return _with_given_adapter(source, locate(adapter, ADAPTER_CONFIG))
+        given = locate(adapter, ADAPTER_CONFIG)
+        base, revision = named_base(given)
+        files = locate(source, revision=revision if base == source else None)
+        if files.source.location != given.source.location and files.find(ADAPTER_CONFIG):
+            notice(f"{source} has an adapter of its own, which {given.source.location} replaces.")
+        return files, given
     files = locate(source, CONFIG, ADAPTER_CONFIG)
     if not files.find(ADAPTER_CONFIG):
         return files, None
     # For a hub id, transformers takes the named base even if the repository has weights too.
-    if files.source.kind == "folder" and _has_full_weights(files):
+    if files.source.kind == "folder" and files.has_weights():
         notice(
             f"{source} holds both full weights and an adapter. The adapter is applied, as in "
             f"transformers. If the weights already include it, move {ADAPTER_CONFIG} away."
@@ -50,22 +47,6 @@ def named_base(adapter: Files) -> tuple[str | None, str | None]:
     settings = adapter.read_json(ADAPTER_CONFIG) or {}
     base, revision = (settings.get(key) for key in ("base_model_name_or_path", "revision"))
     return str(base) if base else None, str(revision) if revision else None
-
-
-def _with_given_adapter(source: str, adapter: Files) -> tuple[Files, Files]:
-    base, revision = named_base(adapter)
-    files = locate(source, revision=revision if base == source else None)
-    if files.source.location != adapter.source.location and files.find(ADAPTER_CONFIG):
-        notice(f"{source} has an adapter of its own, which {adapter.source.location} replaces.")
-    return files, adapter
-
-
-def _has_full_weights(files: Files) -> bool:
-    config = files.read_json(CONFIG)
-    if config is None:
-        return False
-    names = (name + suffix for name in WEIGHT_FILES for suffix in ("", INDEX))
-    return "transformers_weights" in config or any(map(files.find, names))
 
 
 def locate_recorded(source: Source) -> tuple[Files, Files | None]:

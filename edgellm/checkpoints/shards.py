@@ -123,10 +123,9 @@ def _shards(files: Files, index: Path) -> list[Path]:
     if not isinstance(places, dict):
         raise EdgellmError(f"{index} has no weight_map. Download it again.")
     paths = []
-    source = files.source.location
     for name in sorted(set(map(str, places.values()))):
         if not is_inside(name) or not (path := files.find(name)):
-            raise EdgellmError(f"{source} lacks the shard {name}. Download it again.")
+            raise EdgellmError(f"{files.source.location} lacks the shard {name}. Fetch it again.")
         paths.append(path)
     return paths
 

@@ -25,12 +25,11 @@ def check_unexpected_keys(keys: list[str], model: LanguageModel, config: dict[st
     if not isinstance(model, TextEncoder) and _OTHER_HEAD.fullmatch(architecture):
         raise unsupported("architectures", architecture, "such heads on encoders, such as BERT")
     expected = _transformers_tensors(config)
-    for key in keys:
-        if expected is None or unprefixed(model, key) in expected:
-            raise EdgellmError(
-                f"The checkpoint has {key}, for which a model with its config.json has no "
-                "place. Check that it is a language model, with its own config."
-            )
+    if needed := [key for key in keys if expected is None or unprefixed(model, key) in expected]:
+        raise EdgellmError(
+            f"The checkpoint has {needed[0]}, for which a model with its config.json has no "
+            "place. Check that it is a language model, with its own config."
+        )
     notice(
         f"The model in config.json has no place for {first_few(keys, 3)}. They are "
         "ignored, as in transformers."

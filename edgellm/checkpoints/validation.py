@@ -8,6 +8,7 @@ import msgspec
 from edgellm.errors import EdgellmError
 
 Settings = TypeVar("Settings")
+_REMOVE_IT = "Remove it from a local copy of the checkpoint, and export that."
 
 
 def typed(file: str, given: dict[str, Any], kind: type[Settings]) -> Settings:
@@ -19,6 +20,10 @@ def typed(file: str, given: dict[str, Any], kind: type[Settings]) -> Settings:
 
 def bad_value(file: str, cause: object) -> EdgellmError:
     return EdgellmError(f"{file} has a bad value: {cause}. Fix it.")
+
+
+def lacking(file: str, option: str, way_out: str = _REMOVE_IT) -> EdgellmError:
+    return EdgellmError(f"{file} sets {option}, which edgellm lacks. {way_out}")
 
 
 def first_few(names: Sequence[str], shown: int) -> str:

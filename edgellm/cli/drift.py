@@ -110,10 +110,8 @@ def _print_task_report(result: TaskDrift) -> None:
 
 
 def _print_report(result: Drift) -> None:
-    rows = {
-        "Reference": result.reference,
-        "Scored": f"{result.tokens:,} tokens, the second halves of {result.passages_in_words}",
-    }
+    scored = f"{result.tokens:,} tokens, the second halves of {result.passages_in_words}"
+    rows = {"Reference": result.reference, "Scored": scored}
     for label, value, interval in result.summary():
         rows[label] = f"{value:<10} (95%: {interval})" if interval else value
     bands = (f"{band.first}-{band.last}: {band.mean_kl:.2g}" for band in result.by_position)

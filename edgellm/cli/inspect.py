@@ -66,14 +66,9 @@ def inspect(model: str, context: int | None, kv_cache: KvPrecision | None, as_js
 def _print_layers(layers: list[Layer]) -> None:
     used = {k: title for k, title in _COLUMNS_IF_USED.items() if any(getattr(x, k) for x in layers)}
     columns = _COLUMNS | used
-    rows = ({key: getattr(layer, key) for key in columns} for layer in layers)
-    for row in (columns, *rows):
-        cells = (
-            f"{value:<17}"
-            if key == "kind"
-            else f"{'-' if value is None else value:>{len(columns[key])}}"
-            for key, value in row.items()
-        )
+    widths = {key: f">{len(title)}" for key, title in columns.items()} | {"kind": "<17"}
+    for row in (columns, *map(vars, layers)):
+        cells = (format("-" if row[key] is None else row[key], widths[key]) for key in columns)
         click.echo("  ".join(cells))
 
 

@@ -11,7 +11,7 @@ from typing import BinaryIO, TextIO, cast
 
 from edgellm.data.json_rows import JsonRows, looks_like_json
 from edgellm.data.layouts import Document, Record, has_layout, unknown_layout
-from edgellm.data.rows import BadSyntax, Rows, Truncated
+from edgellm.data.rows import BadRecord, Rows, Truncated
 from edgellm.data.table_rows import looks_like_table, table_rows
 from edgellm.errors import EdgellmError, notice
 from edgellm.text_files import checked_text, open_text
@@ -96,20 +96,20 @@ def _documents(rows: Rows, path: Path, room: int) -> list[Document]:
             try:
                 record = Record(value, line)
                 document = record.document()
-                size = _size(document)
+                size = _size(document or "")
             except EdgellmError as error:
-                raise EdgellmError(f"Line {line} of {path} cannot be read. {error}") from error
+                raise BadRecord(line, f"cannot be read. {error}") from error
             first_lines.setdefault(record.keys, line)
             if not document:
                 empty.append(line)
             else:
                 documents.append(document[:room] if isinstance(document, str) else document)
-                if record.unused:
+                if record.has_unused_fields:
                     used_fields |= dict.fromkeys(record.used)
             if (room := room - max(size, _LEAST_RECORD_SIZE)) <= 0:
                 break
-    except BadSyntax as error:
-        raise EdgellmError(f"Line {error.line} of {path} {error.fault}") from error
+    except BadRecord as error:
+        raise EdgellmError(f"Line {error.args[0]} of {path} {error.args[1]}") from error
     except Truncated:
         pass
     _check_layouts(first_lines, path)
@@ -131,9 +131,7 @@ def _check_layouts(first_lines: dict[tuple[str, ...], int], path: Path) -> None:
             raise EdgellmError(f"Line {line} of {path} cannot be read. {unknown_layout(keys)}")
 
 
-def _size(document: Document | None) -> int:
-    if document is None:
-        return 0
+def _size(document: Document) -> int:
     try:
         if not isinstance(document, str):
             document = json.dumps([document.messages, document.tools], ensure_ascii=False)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from edgellm.data.layouts import is_message, is_record
-from edgellm.data.rows import BadSyntax, Rows, Truncated
+from edgellm.data.rows import BadRecord, Rows, Truncated
 
 _LOOKS_LIKE_JSON = re.compile(r"""\s*(?:(?:\[\s*){0,2}\{\s*["']|\[\s*"[^\n]*"\s*,)""")
 _GAP = re.compile(r"[\s,\ufeff]*")  # files that were joined each bring a byte-order mark
@@ -73,7 +73,7 @@ class JsonRows:
                 at = self._after_gap(self._decode(colon.end())[1])
             if self._after_gap(at + 1) < len(self._text):
                 return None
-        except (Truncated, BadSyntax):  # any fault is met again when the rows are read
+        except (Truncated, BadRecord):  # any fault is met again when the rows are read
             pass
         found = [entry for entry in lists if is_record(entry[2])]
         found += [e for e in lists if e[0] in _LISTS_OF_TEXTS and isinstance(e[2], str)]
@@ -86,7 +86,7 @@ class JsonRows:
         return text.startswith("[", at) and not text.startswith("]", self._after_gap(at + 1))
 
     def _first_item(self, array: int) -> Any:
-        with suppress(BadSyntax):
+        with suppress(BadRecord):
             return self._decode(self._after_gap(array + 1))[0]
         return None
 
@@ -99,10 +99,10 @@ class JsonRows:
                 raise Truncated from error
             cause = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
             cause = cause if error.pos < len(self._text) else "the file ends too early"
-            raise BadSyntax(self._line, f"is not JSON ({cause}). Fix or remove it.") from error
+            raise BadRecord(self._line, f"is not JSON ({cause}). Fix or remove it.") from error
         except (ValueError, RecursionError) as error:
             fault = "is nested too deeply, or holds a number of thousands of digits. Remove it."
-            raise BadSyntax(self._line, fault) from error
+            raise BadRecord(self._line, fault) from error
 
     def _after_gap(self, at: int) -> int:
         return gap.end() if (gap := _GAP.match(self._text, at)) else at

@@ -21,17 +21,10 @@ _OTHER_TEXT = ("content", "body", "document", "article", "passage", "sentence", 
 _FIELDS = {*_MESSAGES, "text", *_PROMPT, "chosen", *_OTHER_TEXT}
 
 _ROLES = {
-    "human": "user",
-    "prompter": "user",
-    "ai": "assistant",
-    "gpt": "assistant",
-    "chatgpt": "assistant",
-    "bot": "assistant",
-    "model": "assistant",
-    "function_call": "assistant",
+    **dict.fromkeys(("human", "prompter"), "user"),
+    **dict.fromkeys(("ai", "gpt", "chatgpt", "bot", "model", "function_call"), "assistant"),
+    **dict.fromkeys(("observation", "function"), "tool"),
     "developer": "system",
-    "observation": "tool",
-    "function": "tool",
 }
 _LAYOUTS = (
     'A record needs "text", "messages", "conversations", "prompt" and "completion", "instruction" '
@@ -107,15 +100,15 @@ class Record:
         self.used: list[str] = []
 
     @property
-    def unused(self) -> list[str]:
-        return [name for name in self._values if name not in self.used]
+    def has_unused_fields(self) -> bool:
+        return not self._values.keys() <= set(self.used)
 
     def document(self) -> Document | None:
         """None if it has no text in a field that we know."""
         if name := self._first(_MESSAGES):
             return self._conversation(name)
-        if self._first(("text",)):
-            return self._text("text")
+        if name := self._first(("text",)):
+            return self._text(name)
         prompt, reply = self._first(_PROMPT), self._first(_REPLY)
         if prompt and reply:
             return self._exchange(prompt, reply)

@@ -10,7 +10,5 @@ class Truncated(Exception):
     """The next record runs past the part of the file that was read."""
 
 
-class BadSyntax(Exception):
-    def __init__(self, line: int, fault: str) -> None:
-        self.line = line
-        self.fault = fault
+class BadRecord(Exception):
+    """Its arguments are a line's number, and what is wrong with that line."""

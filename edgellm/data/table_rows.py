@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from edgellm.data.layouts import has_layout, unknown_layout
-from edgellm.data.rows import BadSyntax, Rows, Truncated
+from edgellm.data.rows import BadRecord, Rows, Truncated
 
 _DELIMITERS = ",\t;|"
 # Before it may come blank rows, and Excel's line that names the delimiter.
@@ -32,7 +32,7 @@ def table_rows(text: str, truncated: bool) -> Rows:
     start, delimiter, names = _header(text)
     first = line = text.count("\n", 0, start) + 1
     if not has_layout(names):
-        raise BadSyntax(line, f"is not a header that edgellm reads. {unknown_layout(names)}")
+        raise BadRecord(line, f"is not a header that edgellm reads. {unknown_layout(names)}")
 
     def reader(**options: Any) -> Any:
         lines = _lines(text, start, truncated)
@@ -50,13 +50,13 @@ def table_rows(text: str, truncated: bool) -> Rows:
                 cells = [delimiter.join(cells)]
             if any(map(str.strip, cells[len(names) :])):
                 fault = f"has {len(cells)} cells, and the header has {len(names)}"
-                raise BadSyntax(line, f"{fault}. Quote each cell that holds {delimiter!r}.")
+                raise BadRecord(line, f"{fault}. Quote each cell that holds {delimiter!r}.")
             if line > first and any(map(str.strip, cells)) and cells != names:
                 yield line, dict.fromkeys(names) | dict(zip(names, cells, strict=False))
             line = first + rows.line_num
     except csv.Error as error:
         repair = "Close each quoted cell, and double the quotation marks inside one."
-        raise BadSyntax(line, f"has a stray quotation mark ({error}). {repair}") from error
+        raise BadRecord(line, f"has a stray quotation mark ({error}). {repair}") from error
     finally:
         csv.field_size_limit(limit)  # it is the whole process's
 

@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from edgellm.bundle.manifest import TOKENIZER
 from edgellm.data.files import MOST_CHARACTERS
 from edgellm.data.layouts import Chat, Document
 from edgellm.errors import EdgellmError, notice
-from edgellm.runtime.text.tokenizer import Text
+from edgellm.runtime.text.chats import ChatTokenizer
+from edgellm.runtime.text.tokenizer import TextTokenizer
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,8 @@ class Renderer:
 
     def __init__(self, files: Mapping[str, bytes], special_tokens: dict[str, str]) -> None:
         # Not held to the model's context, since passages are cut from the ids afterwards.
-        self.text = Text(files, special_tokens, MOST_CHARACTERS)
+        self.text = TextTokenizer(files[TOKENIZER], MOST_CHARACTERS)
+        self.chats = ChatTokenizer(self.text, files, special_tokens)
         self._rendered = 0
         self._refusals: list[str] = []
 
@@ -28,7 +31,7 @@ class Renderer:
         for document in documents:
             if isinstance(document, str):
                 yield document
-            elif not self.text.chats.has_template or self._is_formatted(document):
+            elif not self.chats.has_template or self._is_formatted(document):
                 yield document.text
             elif ids := self._ids(document):
                 yield RenderedChat(document, ids)
@@ -47,7 +50,7 @@ class Renderer:
 
     def _ids(self, chat: Chat) -> list[int] | None:
         try:
-            ids = self.text.chats.encode(chat.messages, chat.tools, add_generation_prompt=False)
+            ids = self.chats.encode(chat.messages, chat.tools, add_generation_prompt=False)
         except EdgellmError as error:
             self._refusals.append(f"The first is on line {chat.line}: {error}")
             return None

@@ -301,9 +301,7 @@ def test_export_drift_and_the_adapters_own_template(checkpoint, tmp_path):
     model = edgellm.load(edgellm.export(source, tmp_path / "out", adapter=adapter))
     assert_matches(bundle_logits(model, IDS), expected)
     assert "lm_head.weight" not in model.manifest.tensors
-    assert (
-        model.text.decode(model.text.encode_chat([{"role": "user", "content": "a"}])) == "tuned a"
-    )
+    assert model.text.decode(model.chats.encode([{"role": "user", "content": "a"}])) == "tuned a"
     assert edgellm.measure_drift(tmp_path / "out", chunks=1).mean_kl < 1e-9
     shutil.rmtree(adapter)
     with pytest.raises(EdgellmError, match="adapter, is gone"):

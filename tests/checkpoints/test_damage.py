@@ -1,7 +1,9 @@
 """A damaged checkpoint is read as a model or refused with our error. Nothing else may happen."""
 
 import contextlib
+import io
 import json
+import shutil
 
 import pytest
 import torch
@@ -23,26 +25,39 @@ reusing = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 
 def read_whole(folder):
     with contextlib.suppress(EdgellmError):
-        original = read_model(str(folder))
-        for name, tensor in tensors(original.model).items():
-            assert original.weights.rows(name, 0, len(tensor)).shape == tensor.shape
+        source = read_model(str(folder))
+        for name, tensor in tensors(source.model).items():
+            assert source.weights.rows(name, 0, len(tensor)).shape == tensor.shape
 
 
-@pytest.mark.parametrize("name", ["model.safetensors", "pytorch_model.bin"])
+@pytest.fixture
+def no_tokenizer(checkpoint, tmp_path):
+    """Building the tokenizer would be most of each example's time."""
+    skipped = shutil.ignore_patterns("tokenizer*", "chat_template*")
+    return shutil.copytree(checkpoint("llama-gqa-tied"), tmp_path / "base", ignore=skipped)
+
+
+@pytest.fixture(params=["model.safetensors", "pytorch_model.bin"])
+def weights_file(request, no_tokenizer):
+    """Its path, and its undamaged bytes."""
+    path = no_tokenizer / "model.safetensors"
+    if request.param == path.name:
+        return path, path.read_bytes()
+    torch.save(load_file(path), saved := io.BytesIO())
+    path.unlink()
+    return path.with_name(request.param), saved.getvalue()
+
+
 @reusing
 @given(data=st.data())
-def test_damaged_bytes_of_the_weights(name, data, checkpoint, own_checkpoint):
-    whole, path = checkpoint("llama-gqa-tied") / "model.safetensors", own_checkpoint / name
-    content = bytearray(whole.read_bytes())
-    if name.endswith(".bin"):
-        (own_checkpoint / whole.name).unlink(missing_ok=True)
-        torch.save(load_file(whole), path)
-        content = bytearray(path.read_bytes())
+def test_damaged_bytes_of_the_weights(data, weights_file):
+    path, whole = weights_file
+    content = bytearray(whole)
     # Each format describes its tensors at one end or the other.
     for _ in range(data.draw(st.integers(0, 3))):
         content[data.draw(st.integers(-2000, 2200))] = data.draw(st.sampled_from(b'\0\xff019-",'))
     path.write_bytes(content[: data.draw(st.none() | st.integers(0, len(content)))])
-    read_whole(own_checkpoint)
+    read_whole(path.parent)
 
 
 @pytest.mark.parametrize("name", ["config.json", "generation_config.json", "tokenizer_config.json"])
@@ -61,9 +76,9 @@ def test_a_wrong_value_beside_the_weights(name, data, value, checkpoint, own_che
 @given(
     data=st.data(), value=WRONG_VALUES, shape=st.lists(st.sampled_from([0, 1, 2, 64]), max_size=3)
 )
-def test_a_wrong_value_or_shape_in_an_adapter(data, value, shape, checkpoint, tmp_path):
+def test_a_wrong_value_or_shape_in_an_adapter(data, value, shape, no_tokenizer, tmp_path):
     config = {
-        "base_model_name_or_path": str(checkpoint("llama-gqa-tied")),
+        "base_model_name_or_path": str(no_tokenizer),
         "trainable_token_indices": [5],
     }
     shapes = {

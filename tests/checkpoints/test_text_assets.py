@@ -17,7 +17,8 @@ from edgellm.checkpoints.source import read_checkpoint
 from edgellm.checkpoints.text.assets import read_text_assets
 from edgellm.exporters.optimum.folder import optimum_files
 from edgellm.models.build import build_model
-from edgellm.runtime.text.tokenizer import Text
+from edgellm.runtime.text.chats import ChatTokenizer
+from edgellm.runtime.text.tokenizer import TextTokenizer
 from tests.support import END, EOS, TEMPLATE, edit_json, save_tokenizer, save_word_tokenizer
 
 SETTINGS, GENERATION = "tokenizer_config.json", "generation_config.json"
@@ -51,14 +52,15 @@ def assets(source, adapter=None):
 
 
 def assert_same_ids(read, tokenizer):
-    text = Text(read.files, read.special_tokens, 1024)
+    text = TextTokenizer(read.files["tokenizer.json"], 1024)
+    chats = ChatTokenizer(text, read.files, read.special_tokens)
     assert text.encode(PROMPT) == tokenizer(PROMPT).input_ids
     assert text.decode(text.encode(PROMPT)) == tokenizer.decode(
         text.encode(PROMPT), skip_special_tokens=True
     )
     for tools in (None, TOOLS) if "tool_use" in tokenizer.chat_template else (None,):
         expected = tokenizer.apply_chat_template(CHAT, tools, add_generation_prompt=True)
-        assert text.chats.encode(CHAT, tools) == expected["input_ids"]
+        assert chats.encode(CHAT, tools) == expected["input_ids"]
 
 
 @pytest.mark.parametrize(
@@ -86,8 +88,8 @@ def assert_same_ids(read, tokenizer):
         ),
         ({SETTINGS: {"turn_token": "<new>"}, JINJA: "{{ turn_token }}"}, ""),
         ({SETTINGS: {"add_bos_token": True, "add_eos_token": False}}, ""),
-        ({SETTINGS: {"add_bos_token": False}}, "add_bos_token in tokenizer_config.json is passed"),
-        ({SETTINGS: {"add_eos_token": True}}, "add_eos_token in tokenizer_config.json is passed"),
+        ({SETTINGS: {"add_bos_token": False}}, "add_bos_token in tokenizer_config.json is ignored"),
+        ({SETTINGS: {"add_eos_token": True}}, "add_eos_token in tokenizer_config.json is ignored"),
         ({SETTINGS: {"tokenizer_class": "LlamaTokenizer", "add_prefix_space": False}}, ""),
         ({SETTINGS: {"tokenizer_class": "LlamaTokenizer", "legacy": True}}, ""),
         ({SETTINGS: {"clean_up_tokenization_spaces": True}}, ""),
@@ -233,7 +235,8 @@ def test_an_adapters_older_tokenizer_replaces_the_bases(own_checkpoint, tmp_path
     saved = {SETTINGS: settings, "vocab.json": vocab, "merges.txt": "#version: 0.2\nt h\n"}
     read = assets(own_checkpoint, write(tmp_path / "adapter", saved))
     expected = AutoTokenizer.from_pretrained(tmp_path / "adapter")("the cat").input_ids
-    assert Text(read.files, {}, 99).encode("the cat") == expected == [0, 7, 3, 6, 4, 5, 1]
+    text = TextTokenizer(read.files["tokenizer.json"], 99)
+    assert text.encode("the cat") == expected == [0, 7, 3, 6, 4, 5, 1]
     assert JINJA not in read.files and "adapter's tokenizer has no chat template" in caplog.text
 
 

@@ -8,7 +8,6 @@ separates the bundle from Torch is export error. Gradients turn each difference 
 
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -18,7 +17,7 @@ from edgellm.analysis.drift.passages import first_scored
 from edgellm.bundle.graphs import residual_name
 from edgellm.checkpoints.source import SourceModel
 from edgellm.exporters.taps import TappedEngine
-from edgellm.models.reference.gradients import backpropagate
+from edgellm.models.reference.gradients import backpropagate, on_gradient
 from edgellm.models.reference.runner import Reference
 from edgellm.models.reference.streaming import ActivationHook, WeightProvider
 from edgellm.models.weights import tensors
@@ -87,11 +86,10 @@ def blame(model: Model, source_model: SourceModel, passages: list[list[int]]) ->
                 totals[cause] += _divergences(before, after, gradients, first_scored(ids))
 
     tokens = sum(len(ids) - first_scored(ids) for ids in sampled)
-    parts = ["embedding", *(f"layer {index}" for index in range(layers)), "head"]
-    rows = [
-        {cause: float(totals[cause][i]) / tokens for cause in _CAUSES} for i in range(len(parts))
-    ]
-    blames = [Blame(part, sum(row.values()), **row) for part, row in zip(parts, rows, strict=True)]
+    blames = []
+    for index, part in enumerate(["embedding", *(f"layer {i}" for i in range(layers)), "head"]):
+        causes = {cause: float(totals[cause][index]) / tokens for cause in _CAUSES}
+        blames.append(Blame(part, sum(causes.values()), **causes))
     return sorted(blames, key=lambda entry: -entry.total)
 
 
@@ -139,7 +137,7 @@ def _gradients(source_model: SourceModel, ids: list[int]) -> dict[int, Tensor]:
     found: dict[int, Tensor] = {}
 
     def watch(x: Tensor, layers: int) -> Tensor:
-        x.register_hook(partial(found.__setitem__, layers))
+        on_gradient(x, found.__setitem__, layers)
         return x
 
     provider = WeightProvider(source_model.model, source_model.weights)

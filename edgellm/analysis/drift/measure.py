@@ -1,6 +1,7 @@
 """Running a bundle and its Torch reference on the same text."""
 
 from os import PathLike
+from typing import Any
 
 import numpy as np
 
@@ -22,20 +23,24 @@ _GREEDY_PROMPTS = 4
 def measure(
     model: Model, reference: str | None, text: str | PathLike[str] | None, chunks: int, blamed: bool
 ) -> Drift | TaskDrift:
+    manifest = model.manifest
     documents = documents_of(text, whole_number("chunks", chunks, 1))
-    is_decoder = model.manifest.task == "text-generation"
+    is_decoder = manifest.task == "text-generation"
     passages = choose_passages(model, documents, chunks) if is_decoder else []
     token_ids = [passage.ids for passage in passages]
-    source_model = read_model(reference) if reference else read_recorded(model.manifest.source)
-    if source_model.model.vocab_size != model.manifest.vocab_size:
+    source_model = read_model(reference) if reference else read_recorded(manifest.source)
+    if source_model.model.vocab_size != manifest.vocab_size:
         raise EdgellmError(
             f"The reference has {source_model.model.vocab_size:,} tokens in its vocabulary, and "
-            f"the bundle has {model.manifest.vocab_size:,}. Name the model it was exported from."
+            f"the bundle has {manifest.vocab_size:,}. Name the model it was exported from."
         )
     source = source_model.source
     name = reference or " with ".join(s.location for s in (source, source.adapter) if s)
+    compared = (model.bundle.folder.resolve().name, manifest.precision, model.engine.provider, name)
     if not is_decoder:
-        return measure_task(model, source_model, name, documents, chunks)
+        texts, found = measure_task(model, source_model, documents, chunks)
+        metric, agreement = next(iter(found.items()))
+        return TaskDrift(*compared, manifest.task, texts, metric, agreement, found)
     torch_model = Reference(source_model.model, source_model.weights)
     scores, greedy = [], []
     with progress("Comparing with Torch", len(token_ids), "passage") as bar:
@@ -52,12 +57,9 @@ def measure(
         no_blame = str(reason)
 
     scored = [rows[first_scored(ids) :] for rows, ids in zip(scores, token_ids, strict=True)]
-    figures = metrics.figures(scored)
+    figures: dict[str, Any] = metrics.figures(scored)
     return Drift(
-        bundle=model.bundle.folder.resolve().name,
-        precision=model.manifest.precision,
-        provider=model.engine.provider,
-        reference=name,
+        *compared,
         passages=len(token_ids),
         tokens=sum(map(len, scored)),
         **figures,

@@ -14,7 +14,6 @@ from edgellm.data.layouts import Document
 from edgellm.data.tokens import RenderedChat, Renderer, cut
 from edgellm.errors import EdgellmError, notice
 from edgellm.runtime.model import Model
-from edgellm.runtime.text.tokenizer import Text
 from edgellm.text_files import read_text
 
 PASSAGE_TOKENS = 512
@@ -69,7 +68,7 @@ def choose_passages(model: Model, documents: list[Document], chunks: int) -> lis
     selected: list[Passage] = []
     room = chunks * min(PASSAGE_TOKENS, context)
     longest = 0
-    for passage in _passages(renderer.text, renderer.render(documents), context, chunks):
+    for passage in _passages(renderer, documents, context, chunks):
         longest = max(longest, len(passage.ids))
         if len(passage.ids) > room:
             break
@@ -90,22 +89,22 @@ def passages(model: Model, text: str, chunks: int) -> list[list[int]]:
 
 
 def _passages(
-    text: Text, parts: Iterator[str | RenderedChat], context: int, chunks: int
+    renderer: Renderer, documents: list[Document], context: int, chunks: int
 ) -> Iterator[Passage]:
     """Texts are concatenated. A chat has a passage to itself, as it would in use."""
-    for is_text, run in groupby(parts, lambda part: isinstance(part, str)):
+    for is_text, run in groupby(renderer.render(documents), lambda part: isinstance(part, str)):
         if not is_text:
-            yield from (_of_chat(text, c, context) for c in run if isinstance(c, RenderedChat))
+            yield from (_of_chat(renderer, c, context) for c in run if isinstance(c, RenderedChat))
             continue
         joined = "\n\n".join(map(str, run))[: _characters_needed(chunks)].strip()
-        ids = text.encode(joined, add_special_tokens=False)
-        for part in cut(ids, min(PASSAGE_TOKENS, context), text.start_ids())[:chunks]:
+        ids = renderer.text.encode(joined, add_special_tokens=False)
+        for part in cut(ids, min(PASSAGE_TOKENS, context), renderer.text.start_ids())[:chunks]:
             yield Passage(part, part[: min(_PROMPT_TOKENS, len(part) // 2)])
 
 
-def _of_chat(text: Text, rendered: RenderedChat, context: int) -> Passage:
+def _of_chat(renderer: Renderer, rendered: RenderedChat, context: int) -> Passage:
     try:
-        prompt = text.chats.encode(rendered.chat.prompt, rendered.chat.tools)
+        prompt = renderer.chats.encode(rendered.chat.prompt, rendered.chat.tools)
     except EdgellmError:  # some templates want a user's turn before they open the assistant's
         prompt = rendered.ids[: len(rendered.ids) // 2]
     # A quarter of a short context is left for the greedy reply.

@@ -28,13 +28,17 @@ _FIGURES = {
 
 
 @dataclass(frozen=True)
-class Drift:
-    """KL is KL(reference || bundle), in nats. The figures score each passage's second half."""
-
+class _Compared:
     bundle: str
     precision: str
     provider: str
     reference: str
+
+
+@dataclass(frozen=True)
+class Drift(_Compared):
+    """KL is KL(reference || bundle), in nats. The figures score each passage's second half."""
+
     passages: int
     tokens: int
     mean_kl: float
@@ -83,13 +87,9 @@ class Drift:
 
 
 @dataclass(frozen=True)
-class TaskDrift:
+class TaskDrift(_Compared):
     """Of an encoder or an encoder-decoder."""
 
-    bundle: str
-    precision: str
-    provider: str
-    reference: str
     task: str
     texts: int
     measure: str  # the name of the task's main metric
@@ -104,9 +104,7 @@ class TaskDrift:
             found += _over_kl(kl, max_kl)
         if min_agreement is not None and not self.agreement >= min_agreement:
             name = self.measure.replace("_", " ")
-            found.append(
-                f"The {name} is {self.agreement:.6g}, below the limit of {min_agreement:g}."
-            )
+            found += [f"The {name} is {self.agreement:.6g}, below the limit of {min_agreement:g}."]
         return found
 
 

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from edgellm.analysis.drift import metrics
 from edgellm.analysis.drift.passages import CHARACTERS_PER_TOKEN, TEXTS_PER_CHUNK
-from edgellm.analysis.drift.report import TaskDrift
 from edgellm.bundle.manifest import PROJECTIONS
 from edgellm.checkpoints.source import SourceModel
 from edgellm.data.layouts import Chat, Document
@@ -18,7 +17,7 @@ from edgellm.models.reference.runner import Reference
 from edgellm.progress import progress
 from edgellm.runtime.encoders.batches import Floats
 from edgellm.runtime.encoders.pooling import FUNCTIONS
-from edgellm.runtime.encoders.tasks import EncoderCalls
+from edgellm.runtime.encoders.tasks import Encoder
 from edgellm.runtime.model import Model
 
 _TEXT_TOKENS = 128
@@ -32,8 +31,9 @@ Figures = dict[str, float]  # the task's main metric comes first
 
 
 def measure_task(
-    model: Model, source_model: SourceModel, name: str, documents: list[Document], chunks: int
-) -> TaskDrift:
+    model: Model, source_model: SourceModel, documents: list[Document], chunks: int
+) -> tuple[int, Figures]:
+    """The number of texts, and the metrics on them."""
     manifest = model.manifest
     reference = Reference(source_model.model, source_model.weights)
     if source_model.model.task != manifest.task:
@@ -42,30 +42,17 @@ def measure_task(
             f"{manifest.task}. Name the model that it was exported from."
         )
     texts = _texts(model, documents, chunks * TEXTS_PER_CHUNK)
-    if not manifest.encoding:
-        figures = _replies(model, reference, texts)
-    else:
+    if not (encoding := manifest.encoding):
+        return len(texts), _replies(model, reference, texts)
 
-        def run(step: dict[str, NDArray[np.int64]]) -> tuple[Floats, Floats]:
-            outputs, hidden = reference.encode(step)
-            return outputs.numpy(), hidden.numpy()
+    def run(step: dict[str, NDArray[np.int64]]) -> tuple[Floats, Floats]:
+        outputs, hidden = reference.encode(step)
+        return outputs.numpy(), hidden.numpy()
 
-        in_torch = EncoderCalls(manifest, model.text, source_model.text.files.get(PROJECTIONS), run)
-        has_one_score = manifest.encoding.output_size == 1
-        is_reranker = manifest.task == "sequence-classification" and has_one_score
-        figures = (_ranks if is_reranker else _MEASURES[manifest.task])(model, in_torch, texts)
-    measure, agreement = next(iter(figures.items()))
-    return TaskDrift(
-        bundle=model.bundle.folder.resolve().name,
-        precision=manifest.precision,
-        provider=model.engine.provider,
-        reference=name,
-        task=manifest.task,
-        texts=len(texts),
-        measure=measure,
-        agreement=agreement,
-        figures=figures,
-    )
+    in_torch = Encoder(manifest, model.text, source_model.text.files.get(PROJECTIONS), run)
+    is_reranker = manifest.task == "sequence-classification" and encoding.output_size == 1
+    measure = _ranks if is_reranker else _MEASURES[manifest.task]
+    return len(texts), measure(model.encoder, in_torch, texts)
 
 
 def _blocks(documents: list[Document], count: int, replies: bool) -> list[str]:
@@ -109,7 +96,7 @@ def _same_order(ours: Floats, theirs: Floats) -> float:
     return float(np.mean(ahead[0] == ahead[1]))
 
 
-def _cosines(model: EncoderCalls, reference: EncoderCalls, texts: list[str]) -> Figures:
+def _cosines(model: Encoder, reference: Encoder, texts: list[str]) -> Figures:
     embeddings = (encoder.embed(texts, truncate=True) for encoder in (model, reference))
     ours, theirs = map(FUNCTIONS["normalize"], embeddings)
     cosines = (ours * theirs).sum(1)
@@ -124,7 +111,7 @@ def _queries(texts: list[str]) -> list[str]:
     return [" ".join(text.split()[:_QUERY_WORDS])[:80] for text in texts]
 
 
-def _ranks(model: EncoderCalls, reference: EncoderCalls, texts: list[str]) -> Figures:
+def _ranks(model: Encoder, reference: Encoder, texts: list[str]) -> Figures:
     queries = _queries(texts[:: -(-len(texts) // _QUERIES)])
     ours, theirs = (
         np.stack([encoder.rerank(query, texts, truncate=True) for query in queries])
@@ -137,7 +124,7 @@ def _ranks(model: EncoderCalls, reference: EncoderCalls, texts: list[str]) -> Fi
     }
 
 
-def _labels(model: EncoderCalls, reference: EncoderCalls, texts: list[str]) -> Figures:
+def _labels(model: Encoder, reference: Encoder, texts: list[str]) -> Figures:
     ours, theirs = (encoder.scores(texts, truncate=True) for encoder in (model, reference))
     return {
         "label_agreement": float(np.mean(ours.argmax(1) == theirs.argmax(1))),
@@ -145,7 +132,7 @@ def _labels(model: EncoderCalls, reference: EncoderCalls, texts: list[str]) -> F
     }
 
 
-def _token_labels(model: EncoderCalls, reference: EncoderCalls, texts: list[str]) -> Figures:
+def _token_labels(model: Encoder, reference: Encoder, texts: list[str]) -> Figures:
     same = []
     for text in texts:
         ids = model.text.encode(text)
@@ -153,7 +140,7 @@ def _token_labels(model: EncoderCalls, reference: EncoderCalls, texts: list[str]
     return {"label_agreement": float(np.concatenate(same).mean())}
 
 
-def _masked_words(model: EncoderCalls, reference: EncoderCalls, texts: list[str]) -> Figures:
+def _masked_words(model: Encoder, reference: Encoder, texts: list[str]) -> Figures:
     mask_token = model.manifest.special_tokens.get("mask_token", "")
     mask = model.text.encode(mask_token, add_special_tokens=False)
     scores = []
@@ -167,13 +154,13 @@ def _masked_words(model: EncoderCalls, reference: EncoderCalls, texts: list[str]
     return {"label_agreement": found["same_top_token"]} | {name: found[name] for name in _KLS}
 
 
-def _answers(model: EncoderCalls, reference: EncoderCalls, texts: list[str]) -> Figures:
+def _answers(model: Encoder, reference: Encoder, texts: list[str]) -> Figures:
     pairs = zip((f"What about {query}?" for query in _queries(texts)), texts, strict=True)
     same = [model.answer(*pair).text == reference.answer(*pair).text for pair in pairs]
     return {"answer_agreement": float(np.mean(same))}
 
 
-_MEASURES: dict[str, Callable[[EncoderCalls, EncoderCalls, list[str]], Figures]] = {
+_MEASURES: dict[str, Callable[[Encoder, Encoder, list[str]], Figures]] = {
     "embedding": _cosines,
     "sequence-classification": _labels,
     "token-classification": _token_labels,
@@ -185,18 +172,21 @@ _MEASURES: dict[str, Callable[[EncoderCalls, EncoderCalls, list[str]], Figures]]
 def _replies(model: Model, reference: Reference, texts: list[str]) -> Figures:
     """The bundle answers greedily, and the reference predicts each token of that answer."""
     generation = model.manifest.generation
+    start = [generation.decoder_start_token_id or 0]
+    if generation.forced_bos_token_id is not None:  # no real reply lacks it
+        start.append(generation.forced_bos_token_id)
     scores = []
     with progress("Comparing with Torch", len(texts), "text") as bar:
         for text in texts:
             source = model.text.encode(text)
             sequence = model.start(source)
-            ids = [generation.decoder_start_token_id or 0]
-            logits = []
-            while len(ids) <= _REPLY_TOKENS and not set(ids[1:]) & set(generation.stop_ids):
-                logits.append(sequence.feed(ids[-1:]))
+            ids = list(start)
+            logits: list[Floats] = []
+            while len(logits) < _REPLY_TOKENS and not (logits and ids[-1] in generation.stop_ids):
+                logits.append(sequence.feed(ids[sequence.length :]))
                 ids.append(int(logits[-1].argmax()))
-            expected = reference.logits(ids[:-1], source=source).numpy()
-            scores.append(metrics.score(np.stack(logits), expected, ids[1:]))
+            expected = reference.logits(ids[:-1], first=len(start) - 1, source=source).numpy()
+            scores.append(metrics.score(np.stack(logits), expected, ids[len(start) :]))
             bar.update()
     found = metrics.figures(scores)
     same_reply = float(np.mean([(rows["top"] == rows["reference_top"]).all() for rows in scores]))

@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 
 from edgellm.checkpoints.files import ADAPTER_CONFIG, Files
-from edgellm.checkpoints.validation import typed
+from edgellm.checkpoints.validation import lacking, typed
 from edgellm.errors import EdgellmError, notice
 
 _KINDS = ("LORA", "ADALORA", "IA3", "LOHA", "LOKR", "TRAINABLE_TOKENS")
@@ -85,9 +85,7 @@ def _matching(patterns: dict[str, Value] | None, module: str, default: Value) ->
 
 
 def unsupported_option(name: str, value: object, way_out: str = _MERGE_IT) -> EdgellmError:
-    return EdgellmError(
-        f"{ADAPTER_CONFIG} sets {name} to {value!r:.60}, which edgellm lacks. {way_out}"
-    )
+    return lacking(ADAPTER_CONFIG, f"{name} to {value!r:.60}", way_out)
 
 
 def read_adapter_config(files: Files) -> AdapterConfig:

@@ -47,7 +47,11 @@ def merged(base: Tensors, adapter: Adapter, model: LanguageModel) -> Tensors:
     for adapted in sorted(adapter.adapted, key=lambda adapted: TOKEN_ROWS not in adapted.keys):
         with _about(adapted.module):
             merge.update(adapted)
-    merge.notify_untrained_tokens()
+    if keys := [key for key, ids in merge.untrained.items() if ids]:
+        notice(
+            f"The adapter adds tokens, and lacks some of their rows of {' or '.join(keys)}. "
+            "Those get the mean of the old rows, as in transformers' resize_token_embeddings."
+        )
     return merge.tensors
 
 
@@ -78,17 +82,17 @@ class _Merge:
         self._matrices = matrices(model)
         self._table_keys = set(possible_keys(model, model.table_name))
         self._by_name_in_memory = _renamed_keys(base, model)
-        self._untrained: dict[str, set[int]] = {}  # the new rows of each table that have no value
+        self.untrained: dict[str, set[int]] = {}  # the new rows of each table that have no value
         # An adapter may change a tied table or head alone, so each gets a key. If they come out
         # equal, they are stored once.
         self._tied: dict[str, str] = {}
-        table, head = (find_key(model, base, n) for n in (model.table_name, model.head_name))
-        saved = table or head
-        if saved and has_tied_embeddings(model) and not has_distinct_head(model, base):
-            table, head = table or model.table_name, head or model.head_name
-            self._tied = {table: head, head: table}
-            for key in self._tied:
-                self.tensors.put(key, base.shapes[saved], self.tensors.reader(saved))
+        if has_tied_embeddings(model) and not has_distinct_head(model, base):
+            table, head = (find_key(model, base, n) for n in (model.table_name, model.head_name))
+            if saved := table or head:
+                table, head = table or model.table_name, head or model.head_name
+                self._tied = {table: head, head: table}
+                for key in self._tied:
+                    self.tensors.put(key, base.shapes[saved], self.tensors.reader(saved))
         self._saved = {(self._target(s.name), s.is_copy) for s in adapter.saved}
 
     def _target(self, name: str) -> str | None:
@@ -138,14 +142,7 @@ class _Merge:
                 continue
             self.tensors.put_matrix(key, resized(matrix, size))
             if len(shape) == 2:
-                self._untrained[key] = set(range(matrix.shape[0], size))
-
-    def notify_untrained_tokens(self) -> None:
-        if keys := [key for key, ids in self._untrained.items() if ids]:
-            notice(
-                f"The adapter adds tokens, and lacks some of their rows of {' or '.join(keys)}. "
-                "Those get the mean of the old rows, as in transformers' resize_token_embeddings."
-            )
+                self.untrained[key] = set(range(matrix.shape[0], size))
 
     def update(self, adapted: Adapted) -> None:
         model, module = self._model, adapted.module
@@ -173,7 +170,7 @@ class _Merge:
             targets.append(head)
         for target in targets:
             self.tensors.put_matrix(target, with_rows(self.tensors.matrix(target), ids, rows))
-            self._untrained.get(target, set()).difference_update(ids)
+            self.untrained.get(target, set()).difference_update(ids)
 
     def _update_matrix(self, key: str, module: str, factors: Factors) -> None:
         config = self._config

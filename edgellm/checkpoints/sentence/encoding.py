@@ -18,7 +18,7 @@ from edgellm.checkpoints.sentence.config import (
 )
 from edgellm.checkpoints.sentence.modules import MODULES
 from edgellm.checkpoints.sentence.pooling import activation, read_pooling
-from edgellm.checkpoints.validation import typed
+from edgellm.checkpoints.validation import bad_value, typed
 from edgellm.errors import EdgellmError, notice
 from edgellm.models.text_encoder import TextEncoder
 
@@ -138,11 +138,6 @@ def _score_functions(
 def _prompts(library: LibrarySettings) -> tuple[dict[str, str], str | None]:
     prompts = {name: prompt or "" for name, prompt in (library.prompts or {}).items()}
     default = library.default_prompt_name
-    if default in prompts:
-        return prompts, default
-    if default not in (None, "query", "document"):  # the library has those two, empty
-        raise EdgellmError(
-            f"{LIBRARY_CONFIG} has no prompt called {default!r}, which is its "
-            "default_prompt_name. Fix it."
-        )
-    return prompts, None
+    if default not in (*prompts, None, "query", "document"):  # the library has those two, empty
+        raise bad_value(LIBRARY_CONFIG, f"it has no prompt called {default!r}, its default")
+    return prompts, default if default in prompts else None

@@ -37,9 +37,8 @@ def read_modules(path: Path | None) -> list[Module]:
     try:
         entries = msgspec.convert(json.loads(path.read_bytes()), list[_Entry])
     except (ValueError, RecursionError) as error:
-        raise EdgellmError(
-            f"{path} is not a list of modules ({summary(error)}). Fix or replace it."
-        ) from error
+        cause = summary(error)
+        raise EdgellmError(f"{path} is not a list of modules ({cause}). Fix it.") from error
     if not entries:
         raise EdgellmError(f"{path} lists no module. Fix or remove it.")
     names = [entry.name for entry in entries if entry.name is not None]

@@ -9,10 +9,11 @@ from transformers import GenerationConfig
 from edgellm.bundle.generation import FILTERS, LARGEST_BIAS, GenerationDefaults, Sampling
 from edgellm.bundle.manifest import CONFIG
 from edgellm.checkpoints.files import Files
-from edgellm.checkpoints.validation import typed
-from edgellm.errors import EdgellmError, notice
+from edgellm.checkpoints.validation import lacking, typed
+from edgellm.errors import notice
 from edgellm.models.build import text_settings
 
+Options = dict[str, Any]
 FILE = "generation_config.json"
 
 # Options that would change the text, by the value that turns them off.
@@ -32,15 +33,8 @@ _UNSET = (
 )
 
 
-def lacking(file: str, option: str) -> EdgellmError:
-    return EdgellmError(
-        f"{file} sets {option}, which edgellm lacks. Remove it from a local copy of the "
-        "checkpoint, and export that."
-    )
-
-
 def read_generation(
-    files: Files, adapter: Files | None, config: dict[str, Any], tokenizer: Any, task: str
+    files: Files, adapter: Files | None, config: Options, tokenizer: Any, task: str
 ) -> GenerationDefaults:
     # Older checkpoints keep their options in config.json.
     in_config = _set_in(text_settings(config)) | _set_in(config)
@@ -80,7 +74,7 @@ def read_generation(
     return typed(name, defaults, GenerationDefaults)
 
 
-def _check_implemented(name: str, options: dict[str, Any]) -> None:
+def _check_implemented(name: str, options: Options) -> None:
     for option, off in _NOT_IMPLEMENTED.items():
         if options.get(option, off) not in (off, []):
             raise lacking(name, option)
@@ -96,7 +90,7 @@ def _check_implemented(name: str, options: dict[str, Any]) -> None:
         notice(f"{name} sets num_return_sequences, but each call writes one reply.")
 
 
-def _sampling(name: str, options: dict[str, Any]) -> dict[str, Any]:
+def _sampling(name: str, options: Options) -> Options:
     sampling = {key: options[key] for key in _SAMPLING if key in options}
     if sampling.get("top_k") == -1:  # this also means "off"
         sampling["top_k"] = 0
@@ -104,9 +98,8 @@ def _sampling(name: str, options: dict[str, Any]) -> dict[str, Any]:
         notice(f"{name} sets {_names(penalties)}, which edgellm applies and transformers does not.")
     if options.get("do_sample"):
         return {key: _UNSET[key] for key in ("temperature", "top_k")} | sampling
-    if unused := [
-        key for key in ("temperature", *FILTERS) if sampling.get(key) and _is_set(key, options)
-    ]:
+    filters = ("temperature", *FILTERS)
+    if unused := [key for key in filters if sampling.get(key) and _is_set(key, options)]:
         notice(
             f"{name} sets {_names(unused)} but not do_sample, so replies are not sampled by "
             "default, as in transformers."
@@ -114,12 +107,10 @@ def _sampling(name: str, options: dict[str, Any]) -> dict[str, Any]:
     return sampling | {"temperature": 0.0}
 
 
-def _stop_ids(
-    name: str, options: dict[str, Any], config: dict[str, Any], tokenizer: Any
-) -> list[int]:
+def _stop_ids(name: str, options: Options, config: Options, tokenizer: Any) -> list[int]:
     """The union of every file's, since a fine-tune often updates only one of them."""
 
-    def ids_in(file: str, settings: dict[str, Any]) -> set[int]:
+    def ids_in(file: str, settings: Options) -> set[int]:
         listed = {"eos_token_id": _listed(settings.get("eos_token_id"))}
         # A negative id means "none".
         return {i for i in typed(file, listed, dict[str, list[int]])["eos_token_id"] if i >= 0}
@@ -144,26 +135,19 @@ def _stop_ids(
     return sorted(primary | others)
 
 
-def _notify_ignored(
-    file: str, unread: dict[str, Any], options: dict[str, Any], reason: str, *more: str
-) -> None:
+def _notify_ignored(file: str, unread: Options, options: Options, reason: str, *more: str) -> None:
     keys = (*_AS_NAMED, *_SAMPLING, "do_sample", "stop_strings", *more)
-    differing = [
-        key
-        for key in keys
-        if key != "decoder_start_token_id"
-        and _is_set(key, unread)
-        and _listed(unread[key]) != _listed(options.get(key))
-    ]
+    given = (key for key in keys if key != "decoder_start_token_id" and _is_set(key, unread))
+    differing = [key for key in given if _listed(unread[key]) != _listed(options.get(key))]
     if differing:
         notice(f"{_names(differing)} in {file} is ignored, since {reason}.")
 
 
-def _set_in(settings: dict[str, Any]) -> dict[str, Any]:
+def _set_in(settings: Options) -> Options:
     return {key: value for key, value in settings.items() if value is not None}
 
 
-def _is_set(key: str, options: dict[str, Any]) -> bool:
+def _is_set(key: str, options: Options) -> bool:
     return options.get(key) not in (None, [], _UNSET.get(key))
 
 

@@ -9,13 +9,13 @@ from typing import Any
 from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig
 
 from edgellm.bundle.manifest import CONFIG, TOKENIZER
-from edgellm.checkpoints.text.generation_config import lacking
 from edgellm.checkpoints.text.tokenizer_files import (
     ADDED_TOKENS,
     SETTINGS,
     SPECIAL_TOKENS,
     TokenizerFiles,
 )
+from edgellm.checkpoints.validation import lacking
 from edgellm.errors import EdgellmError, notice, summary
 from edgellm.models.build import quiet_transformers
 
@@ -74,12 +74,10 @@ def _built(files: TokenizerFiles, config: dict[str, Any]) -> Any:
                 tokenizer.backend_tokenizer.to_str()
             return tokenizer
     except Exception as error:  # the tokenizers library raises bare Exceptions
-        way_out = ""
+        message = f"Cannot read the tokenizer of {source.location}: {summary(error)}"
         if any(name.endswith(".model") for name in files.paths) and not find_spec("sentencepiece"):
-            way_out = f" With no {TOKENIZER}, it may need `pip install sentencepiece`."
-        raise EdgellmError(
-            f"Cannot read the tokenizer of {source.location}: {summary(error)}{way_out}"
-        ) from error
+            message += f" With no {TOKENIZER}, it may need `pip install sentencepiece`."
+        raise EdgellmError(message) from error
 
 
 def _has_plain_control_tokens(tokenizer: Any) -> bool:

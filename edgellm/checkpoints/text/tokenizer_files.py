@@ -82,11 +82,10 @@ class _Saved:
 
     def __init__(self, files: Files) -> None:
         self.settings = files.read_json(SETTINGS) or {}
-        if path := files.find(_serialized_name(self.settings)):
-            self.vocabulary = {TOKENIZER: path}
-        else:
-            found = _found(files, *_VOCABULARIES)
-            self.vocabulary = found and found | _found(files, "merges.txt")
+        path = files.find(_serialized_name(self.settings))
+        self.vocabulary = {TOKENIZER: path} if path else _found(files, *_VOCABULARIES)
+        if self.vocabulary and not path:
+            self.vocabulary |= _found(files, "merges.txt")
         if self.vocabulary.keys() == {"vocab.json"}:  # a tokenizer's would come with merges
             self.vocabulary = {}
         self.tokens = _found(files, SPECIAL_TOKENS, ADDED_TOKENS)

@@ -24,7 +24,7 @@ def pack(
     def packed(texts: Passages) -> tuple[Tensor, Step]:
         arrays = packed_texts(texts, model.padding_id if isinstance(model, TextEncoder) else None)
         inputs = {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
-        return inputs.pop("ids"), Step(state={}, source=None, **inputs)
+        return inputs["ids"], Step.of(inputs, {})
 
     ids, step = packed(passages)
     if not isinstance(model, Seq2Seq):

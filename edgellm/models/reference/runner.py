@@ -44,12 +44,9 @@ class Reference:
     ) -> tuple[Tensor, Tensor]:
         """An encoder's outputs at the logit indices, and the hidden state of every token."""
         given = {name: torch.from_numpy(array) for name, array in inputs.items()}
-        ids = given.pop("ids")
-        logit_indices = given.pop("wanted")
-        step = Step(state={}, source=None, **given)
         hidden: list[Tensor] = []
         with self.model.stack()[-1].register_forward_hook(lambda _m, _in, x: hidden.append(x)):
-            return self._run(ids, step, logit_indices, hook), hidden[0]
+            return self._run(given["ids"], Step.of(given, {}), given["wanted"], hook), hidden[0]
 
     def feed(self, chunks: Sequence[Sequence[int]]) -> Iterator[Tensor]:
         """The logits of each chunk of one sequence in turn."""

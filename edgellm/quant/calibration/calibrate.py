@@ -104,7 +104,7 @@ class _Quantizer:
         if inputs.rows.name not in self.sensitivity.table_hessians:
             squares = self.sensitivity.token_squares.get(inputs.rows.name)
             weights = token_weights(squares, _TOKEN_WEIGHT_POWER)
-            self.quantize(inputs.rows, lambda: inputs.hessian(weights))
+            self.quantize(inputs.rows, partial(inputs.hessian, weights))
 
     def quantize(self, rows: MatrixRows, hessian: Callable[[], Tensor]) -> None:
         """Rows that an earlier run finished are skipped, and need no Hessian."""

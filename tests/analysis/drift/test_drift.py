@@ -9,6 +9,7 @@ import edgellm
 from edgellm import EdgellmError
 from edgellm.analysis.drift import metrics
 from edgellm.analysis.drift.passages import default_text, documents_of, passages
+from edgellm.runtime.sequence import Sequence
 from edgellm.testing import assert_drift
 from tests.support import BOS, bundle_logits, edit_json, reference_logits
 
@@ -133,6 +134,17 @@ def test_a_masked_language_model_has_a_kl(bundle):
     assert assert_drift(bundle("bert-masked"), max_kl=1e-9, chunks=1).measure == "label_agreement"
     with pytest.raises(AssertionError, match="mean KL"):
         assert_drift(bundle("bert-masked", "int4"), max_kl=1e-6, chunks=1)
+
+
+def test_a_reply_starts_with_its_forced_bos(checkpoint, tmp_path, monkeypatch):
+    source = shutil.copytree(checkpoint("bart"), tmp_path / "source")
+    edit_json(source / "generation_config.json", decoder_start_token_id=2, forced_bos_token_id=7)
+    exported = edgellm.export(source, tmp_path / "out", "fp32")
+    feed = Sequence.feed
+    chunks = []
+    monkeypatch.setattr(Sequence, "feed", lambda self, ids: chunks.append(ids) or feed(self, ids))
+    assert edgellm.measure_drift(exported, text=TEXT, chunks=1).figures["mean_kl"] < 1e-9
+    assert [2, 7] in chunks and [2] not in chunks
 
 
 def test_too_little_text(bundle):
