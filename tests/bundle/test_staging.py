@@ -11,10 +11,11 @@ from edgellm.bundle.folder import open_bundle
 from tests.support import run_python
 
 KILLED = """
-import os, signal, sys, edgellm
-from edgellm.exporters.targets import base
-base.check_bundle = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
-edgellm.export(*sys.argv[1:])
+import os, pathlib, signal, sys
+from edgellm.bundle.staging import staged
+with staged(pathlib.Path(sys.argv[1])) as folder:
+    (folder / "weights.bin").write_text("half")
+    os.kill(os.getpid(), signal.SIGKILL)
 """
 OUT_OF_SPACE = """
 import resource, edgellm.exporters.write, edgellm.exporters.targets.registry, edgellm.quant.sources
@@ -30,7 +31,7 @@ def contents(folder):
 
 def test_a_killed_export_leaves_the_earlier_bundle_and_the_next_cleans_up(own_bundle, checkpoint):
     before, source = contents(own_bundle), checkpoint("llama-gqa-tied")
-    assert run_python(KILLED, source, own_bundle, "int8", check=False).returncode == -signal.SIGKILL
+    assert run_python(KILLED, own_bundle, check=False).returncode == -signal.SIGKILL
     assert contents(own_bundle) == before
 
     edgellm.export(source, own_bundle, "int8")

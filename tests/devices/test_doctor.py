@@ -8,7 +8,8 @@ import pytest
 
 from edgellm.devices import gpus
 from edgellm.devices.detection import detect
-from edgellm.doctor.checks import examine
+from edgellm.doctor import checks
+from edgellm.doctor.checks import Finding, examine
 from edgellm.doctor.probe import GRAPH, SIZE
 from edgellm.exporters.onnx.functions import attach_functions
 from edgellm.exporters.onnx.translate import DOMAIN
@@ -61,12 +62,21 @@ def test_a_sound_machine_passes(kernels):
     assert findings["cpu kernels"]["status"] == ("ok" if kernels == "1" else "absent")
 
 
-def test_the_kernels_that_run_are_named_and_so_is_a_set_that_cannot():
+@pytest.fixture
+def unprobed(monkeypatch):
+    """The findings, without the child processes that run a graph on each provider."""
+    monkeypatch.setattr(checks, "_probed", lambda subject, *_, **__: Finding(subject, "ok", ""))
+    return lambda: {finding.subject: vars(finding) for finding in examine()}
+
+
+def test_the_kernels_that_run_are_named_and_so_is_a_set_that_cannot(unprobed, monkeypatch):
     best, *others = kernel_sets()
-    detail = doctor()["cpu kernels"]["detail"]
+    monkeypatch.setenv("EDGELLM_KERNELS", "1")
+    detail = unprobed()["cpu kernels"]["detail"]
     assert f"The {best} kernels" in detail and all(name in detail for name in others)
     foreign = "avx2" if "neon" in kernel_sets() else "neon"
-    finding = doctor(EDGELLM_KERNELS=foreign)["cpu kernels"]
+    monkeypatch.setenv("EDGELLM_KERNELS", foreign)
+    finding = unprobed()["cpu kernels"]
     assert finding["status"] == "fault" and foreign in finding["detail"]
     assert ", ".join(kernel_sets()) in finding["detail"]
 
@@ -126,7 +136,7 @@ def test_a_gpu_without_its_driver_is_a_fault(without_drivers):
     assert findings["IREE"].status == "fault" and "a cuda device" in findings["IREE"].detail
 
 
-def test_a_hidden_gpu_is_no_fault(without_drivers, monkeypatch):
+def test_a_hidden_gpu_is_no_fault(without_drivers, unprobed, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert without_drivers(pci("0x10de", None))["cuda"].status == "absent"
 
@@ -140,11 +150,12 @@ def test_iree_alone_is_a_sound_installation():
     ]
 
 
-def test_both_wheels_are_named_with_the_repair(bundle, tmp_path):
+def test_both_wheels_are_named_with_the_repair(bundle, unprobed, tmp_path, monkeypatch):
     for name in ("onnxruntime", "onnxruntime_gpu"):
         (tmp_path / f"{name}-1.32.0.dist-info").mkdir()
     repair = "pip uninstall -y onnxruntime onnxruntime-gpu"
-    assert repair in doctor(PYTHONPATH=str(tmp_path))["Wheels"]["detail"]
+    monkeypatch.syspath_prepend(tmp_path)
+    assert repair in unprobed()["Wheels"]["detail"]
     load = "import edgellm, sys; edgellm.load(sys.argv[1])"
     assert repair in run_python(load, bundle(), PYTHONPATH=str(tmp_path)).stderr
 

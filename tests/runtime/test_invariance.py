@@ -13,11 +13,14 @@ from tests.support import bundle_logits, pieces, token_ids
 
 # These define a token's result by the others in its chunk.
 DEPEND_ON_CHUNKS = {"rope-dynamic", *(name for name, case in CASES.items() if case.chunkings)}
+# These differ from another case only in their checkpoint's layout, or in a table's values.
+SAME_GRAPH = {"gemma3-tower", "rope-linear", "rope-llama3", "rope-yarn-tuned"}
+SAME_GRAPH |= {name for name in CASES if name.endswith("-unused-kv")}
 ROWS = [
     (name, precision)
     for name, case in CASES.items()
     for precision in ("fp32", "int4")
-    if precision in case.precisions and name not in DEPEND_ON_CHUNKS
+    if precision in case.precisions and name not in DEPEND_ON_CHUNKS | SAME_GRAPH
 ]
 
 
@@ -52,6 +55,7 @@ def assert_invariant(folder):
     assert np.array_equal(without_early_logits(model, ids), expected[-1])
     second.restore(first.snapshot())
     assert np.array_equal(second.feed(ids[131:]), expected[-1])
+    return model.engine.kernels
 
 
 @pytest.mark.parametrize(("name", "precision"), ROWS)
@@ -64,8 +68,7 @@ def test_every_decoder(name, precision, bundle):
 def test_every_kernel_set_that_runs_here(name, precision, bundle, monkeypatch):
     for kernels in kernel_sets():
         monkeypatch.setenv("EDGELLM_KERNELS", kernels)
-        assert edgellm.load(bundle(name, precision)).engine.kernels == kernels
-        assert_invariant(bundle(name, precision))
+        assert assert_invariant(bundle(name, precision)) == kernels
 
 
 @pytest.mark.parametrize("name", [name for name, case in ENCODERS.items() if case.rounded])

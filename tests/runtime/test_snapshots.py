@@ -10,7 +10,7 @@ from edgellm.runtime.cache.prefixes import PrefixCache
 from edgellm.runtime.slots import Slots
 from tests.support import assert_matches, bundle_logits, token_ids
 
-# Growing KV, rings, shared KV, int8 cells, each scan, and all kinds in one state.
+# Growing KV, ring buffers, shared KV, int8 entries, each scan, and all kinds in one state.
 KINDS = [(name, "fp32") for name in ("qwen2", "gemma4-e2b", "mamba2", "retnet", "s4-low-rank")]
 KINDS += [
     ("mistral", "fp32+int8-kv"),
@@ -29,7 +29,7 @@ def test_a_restored_sequence_continues_as_a_cold_one(name, precision, length, bu
     if length:
         sequence.feed(ids[:length])
     snapshot = sequence.snapshot()
-    sequence.feed(token_ids(280)[::-1])  # far enough to overwrite every ring
+    sequence.feed(token_ids(280)[::-1])  # far enough to overwrite every ring buffer
     other = edgellm.load(bundle(name, precision)).start()
     other.feed([9, 8, 7])
     for target in (sequence, other, sequence):
