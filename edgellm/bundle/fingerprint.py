@@ -15,7 +15,8 @@ _INPUT = re.compile(
 )
 _TEMPLATES = "additional_chat_templates"
 _SMALL_BYTES = 1 << 20
-_SAMPLES, _SAMPLE_BYTES = 16, 4096
+_SAMPLES = 16
+_SAMPLE_BYTES = 4096
 _FIRST_SUFFIXES = {".json", ".jinja", ".safetensors", ".bin", ".model"}
 
 

@@ -1,1 +1,1 @@
-"""What works on this machine, and how to mend what does not."""
+"""What works on this machine, and how to repair what does not."""

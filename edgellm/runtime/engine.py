@@ -1,8 +1,8 @@
 """One step of a bundle's graph on ONNX Runtime or IREE, with its state bound in place."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple, Protocol, cast
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,7 @@ from edgellm.runtime.backends.onnx.backend import OnnxBackend
 from edgellm.runtime.backends.onnx.graph import Settings
 from edgellm.runtime.backends.providers import EXECUTION_PROVIDERS, Unavailable
 from edgellm.runtime.backends.weights_guard import WeightsGuard
-from edgellm.runtime.cache.buffers import Buffers, StepIO
+from edgellm.runtime.cache.buffers import Buffers, StepIO, T
 from edgellm.runtime.cache.cache import Cache
 from edgellm.runtime.cache.state import Buffer, Inputs, Source, check_room
 
@@ -40,11 +40,6 @@ class Step(NamedTuple):
     positions: Ids
     lengths: Ids  # of the token's sequence, once all that was fed with it is in
     logit_indices: Ids  # the tokens that get logits, if any
-
-    @classmethod
-    def of(cls, ids: Sequence[int], start: int, end: int, _: int) -> "Step":
-        at = np.arange(start, end)
-        return cls(np.array(ids, np.int64), at * 0, at, at * 0 + end, at - start)
 
 
 class Overflowed(RunFailed):
@@ -147,7 +142,9 @@ class Engine:
             check_room(tokens, needed, available_memory(self.provider))
             self._longest_chunk = tokens
 
-    def run(self, step: Step, buffers: Buffers, logits: Logits, source: Any, taps: Any) -> Any:
+    def run(
+        self, step: Step, buffers: Buffers, logits: Logits, source: Source | None, taps: Taps
+    ) -> None:
         """Advance the state, fill `logits` [logit_indices, vocabulary], and add to `taps`."""
         ids, slots, positions, lengths, logit_indices = step
         if not len(logit_indices) and not (self.native and self.manifest.optional_logits):
@@ -159,9 +156,10 @@ class Engine:
             given["starts"] = np.zeros_like(ids)
             given["spans"] = np.full_like(ids, source.length)
         encoded = source.tensors if source else {}
-        with self._running():
-            inputs = self.backend.inputs(given)
-            tapped = buffers.run(StepIO(inputs, encoded, positions, logits, list(taps)))
+        read = self.backend.inputs  # which may read the weights file too
+        tapped = self._guarded(
+            lambda: buffers.run(StepIO(read(given), encoded, positions, logits, [*taps]))
+        )
         self._check_finite(logits)
         for steps in taps.values():
             steps.append(tapped.pop(0))
@@ -169,16 +167,15 @@ class Engine:
     def encode(self, step: Inputs) -> tuple[Logits, Logits]:
         """An encoder's outputs for the selected tokens, and the hidden state of every token."""
         outputs, hidden = self.encoder_outputs(step).values()
-        self._check_finite(outputs, hidden)
+        self._check_finite(outputs)
+        self._check_finite(hidden)
         return outputs, hidden
 
     def encoder_outputs(self, step: Inputs, *, taps: bool = False) -> Inputs:
-        with self._running():
-            return self.backend.encode(step, taps)
+        return self._guarded(self.backend.encode, step, taps)
 
     def read_source(self, ids: Sequence[int]) -> Source:
-        with self._running():
-            return Source(len(ids), self.backend.read_source(packed_texts([ids])))
+        return Source(len(ids), self._guarded(self.backend.read_source, packed_texts([ids])))
 
     def try_once(self) -> None:
         """A provider may load, and still have no code for this GPU."""
@@ -194,32 +191,19 @@ class Engine:
             logits = np.empty((1, self.manifest.vocab_size), np.float32)
             self.run(step, cache.locate(0)[0], logits, source, {})
 
-    @contextmanager
-    def _running(self) -> Iterator[None]:
+    def _guarded(self, function: Callable[..., T], *arguments: object) -> T:
         self.check_weights()
         try:
-            yield
+            return function(*arguments)
         except Exception as error:  # the runtimes' errors share no base class
             raise self.backend.failure("run the bundle", error) from error
         finally:
             self.check_weights()
 
-    def _check_finite(self, *outputs: Logits) -> None:
-        if all(np.isfinite(values).all() for values in outputs):
+    def _check_finite(self, values: Logits) -> None:
+        if np.isfinite(values).all():
             return
         way_out = "Export it in fp32."
         if self.manifest.activations == "fp16":
             way_out = "Rebuild it for a device profile with fp32 activations."
         raise Overflowed(f"The model's logits are not finite: a value overflowed. {way_out}")
-
-    def new_state(self) -> Any:  # until taps.py has moved
-        cache = Cache(self.manifest, lambda: self.backend.new_buffers(1), mixed=False)
-
-        def run(step: Step, _: Any, logits: Logits, names: list[str], source: Any) -> Any:
-            taps: Taps = {name: [] for name in names}
-            Engine.run(self, step, cache.locate(0)[0], logits, source, taps)
-            return [steps[0] for steps in taps.values()]
-
-        vars(self)["run"] = run
-        vars(cache)["make_room"] = cache.grow
-        return cache

@@ -1,15 +1,44 @@
-"""IREE behind the engine."""
+"""IREE behind the engine, and one sequence's tensors on its device."""
 
 from collections import ChainMap
 
+import numpy as np
+
 from edgellm.bundle.folder import Bundle
-from edgellm.bundle.graphs import ENCODE, is_residual_name
-from edgellm.bundle.manifest import Provider
+from edgellm.bundle.graphs import DECODE, ENCODE, SEEN, STEP, is_residual_name
+from edgellm.bundle.manifest import Manifest, Provider
 from edgellm.errors import EdgellmError, RunFailed, summary
 from edgellm.runtime.backends.inputs import StepInputs
-from edgellm.runtime.backends.iree.buffers import IreeBuffers
 from edgellm.runtime.backends.iree.program import Program
-from edgellm.runtime.cache.state import Buffer, Inputs
+from edgellm.runtime.cache.buffers import Buffers, StepIO, padded
+from edgellm.runtime.cache.state import Array, Buffer, Inputs
+
+
+class IreeBuffers(Buffers):
+    def __init__(self, manifest: Manifest, provider: Provider, program: Program) -> None:
+        super().__init__(manifest, provider)
+        self._program = program
+
+    def allocate(self, content: Array) -> Buffer:
+        return self._program.upload(content)
+
+    def read(self, buffer: Buffer) -> Array:
+        return self._program.download(buffer)
+
+    def write(self, buffer: Buffer, content: Array) -> None:
+        self.copy(self.allocate(padded(content, buffer.shape[1:])), buffer)
+
+    def copy(self, source: Buffer, target: Buffer) -> None:
+        self._program.copy(source.get_buffer(), target.get_buffer())
+
+    def run(self, step: StepIO) -> list[Array]:
+        seen = np.arange(step.positions[-1] + 1)
+        assert len(seen) <= self.capacities[0], "compiled code would write past the cache"
+        entry = DECODE if len(step.positions) == 1 else STEP
+        arguments = step.inputs | step.source | self.tensors | {SEEN: seen}
+        results = self._program.call(entry, arguments, ["logits", *step.taps])
+        step.logits[...] = self.read(results[0])
+        return [self.read(result).copy() for result in results[1:]]
 
 
 class IreeBackend:

@@ -1,5 +1,0 @@
-"""Until its callers have moved."""
-
-from edgellm.runtime.slots import Chunk, Slots
-
-__all__ = ["Chunk", "Slots"]
