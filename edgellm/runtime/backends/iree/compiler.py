@@ -63,7 +63,7 @@ def compile_module(mlir: bytes, architecture: str) -> bytes:
 
 
 def compiled_here(bundle: Bundle, architecture: str, version: str) -> bytes:
-    """For a bundle whose stored module suits another machine or another IREE. It is compiled once."""
+    """For a bundle whose stored module suits another machine or IREE version. Compiled once."""
     identity = (bundle.manifest.files[MLIR].sha256, flags(architecture), version)
     cached = cache_folder() / "modules" / hashlib.sha256(repr(identity).encode()).hexdigest()
     if cached.exists():

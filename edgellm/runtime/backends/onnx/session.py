@@ -35,16 +35,3 @@ def bind_inputs(binding: Any, arrays: Inputs, buffers: dict[str, Buffer]) -> Non
         binding.bind_cpu_input(name, array)
     for name, buffer in buffers.items():
         binding.bind_ortvalue_input(name, buffer)
-
-
-# Until their callers have moved.
-def _provider(name: str) -> Any:
-    return __import__("edgellm.runtime.backends.providers", fromlist=["_"]).EXECUTION_PROVIDERS[name]  # fmt: skip  # noqa: E501
-
-
-def check_provider(name: str) -> None:
-    _provider(name).check()
-
-
-def open_session(graph: Any, options: Any, name: str) -> Any:
-    return _provider(name).open_session(graph, options)
