@@ -28,7 +28,7 @@ from edgellm.runtime.slots import Slots
 from edgellm.runtime.text.chats import ChatTokenizer
 from edgellm.runtime.text.detokenizer import Detokenizer
 from edgellm.runtime.text.messages import Message
-from edgellm.runtime.text.tokenizer import Text, checked_ids, required
+from edgellm.runtime.text.tokenizer import TextTokenizer, checked_ids, required
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack  # `typing` has it only from Python 3.11
@@ -59,7 +59,7 @@ class Model:
         files = bundle.text_files()
         self._text = self._chats = None
         if TOKENIZER in files:
-            self._text = Text(files, manifest.special_tokens, manifest.context)
+            self._text = TextTokenizer(files[TOKENIZER], manifest.context)
             self._chats = ChatTokenizer(self._text, files, manifest.special_tokens)
         encoder = Encoder(manifest, self._text, files.get(PROJECTIONS), self.engine.encode)
         self.encoder = encoder
@@ -72,7 +72,6 @@ class Model:
         self.rerank_counted = encoder.rerank_counted
         self.classify = encoder.classify
         self.answer = encoder.answer
-        self.scores = encoder.scores
         self.fill = encoder.fill
         if draft and manifest.compiled:
             raise EdgellmError("An MLIR bundle takes no draft model. Leave out --draft.")
@@ -82,7 +81,7 @@ class Model:
         self.scheduler = Scheduler(
             self.engine,
             whole_number("slots", DEFAULT_SLOTS if slots is None else slots, 1, MOST_SLOTS),
-            whole_number("cache_bytes", cache_bytes, 0) * self.manifest.reusable_state,
+            whole_number("cache_bytes", cache_bytes, 0) * manifest.reusable_state,
         )
         system.release_freed_memory()  # parsing a large tokenizer leaves some 200 MB
 
@@ -97,7 +96,7 @@ class Model:
         return open_engine(draft, provider, self.engine.threads, shares_cores=True)
 
     @property
-    def text(self) -> Text:
+    def text(self) -> TextTokenizer:
         return required(self._text)
 
     @property

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -206,12 +206,6 @@ class Encoder:
         if kinds.shape != (len(tokens),) or not np.isin(kinds, range(count)).all():
             raise EdgellmError(f"Give a type for each token, from 0 to {count - 1}.")
         return Item(np.array(tokens), kinds)
-
-
-if TYPE_CHECKING:
-    EncoderCalls = Any
-else:
-    EncoderCalls = Encoder
 
 
 def _prompt(encoding: Encoding, prompt_name: str | None) -> str:

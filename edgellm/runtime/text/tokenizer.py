@@ -1,6 +1,6 @@
 """Text as token ids, and back."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable
 from functools import cached_property
 from threading import Lock
 from typing import TypeVar
@@ -9,10 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from tokenizers import Encoding, Tokenizer
 
-from edgellm.bundle.manifest import TOKENIZER
 from edgellm.devices import host
 from edgellm.errors import EdgellmError, NoRoom, TooLong
-from edgellm.runtime.text.messages import Message
 
 MOST_CHARACTERS = 1 << 23  # in a prompt, whatever the context
 _SHORT_TEXT = 1024  # characters
@@ -103,19 +101,6 @@ class TextTokenizer:
     @cached_property
     def _longest_token(self) -> int:
         return max(map(len, self.tokenizer.get_vocab()))
-
-
-class Text(TextTokenizer):
-    def __init__(self, files: Mapping[str, bytes], variables: dict[str, str], context: int) -> None:
-        from edgellm.runtime.text.chats import ChatTokenizer
-
-        super().__init__(files[TOKENIZER], context)
-        self.chats = ChatTokenizer(self, files, variables)
-
-    def encode_chat(
-        self, messages: Iterable[Message], tools: Sequence[Message] | None = None
-    ) -> list[int]:
-        return self.chats.encode(messages, tools)
 
 
 def required(tokenizer: _T | None) -> _T:
