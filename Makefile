@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-KERNELS := $(shell find kernels -type f)
+KERNELS := $(shell find kernels -type f -not -name '*.pyc')
 GPU_RUNTIME ?= onnxruntime-gpu[cuda,cudnn]==1.32.0
 GPU_PEER ?= onnxruntime-genai-cuda==0.18.0
 DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
@@ -33,7 +33,7 @@ lint: .venv/requirements
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/clang-format --dry-run --Werror $(filter-out %.txt,$(KERNELS))
+	$(BIN)/clang-format --dry-run --Werror $(filter-out %.txt %.py,$(KERNELS))
 
 # The oldest ONNX Runtime that bundles claim to run on, with the NumPy that JetPack 6 has.
 build/oldest-runtime/installed: .venv/requirements
@@ -50,12 +50,17 @@ build/references/installed: tests/references.txt .venv/requirements
 	$(INSTALL) --upgrade --no-deps --target $(@D) -r $<
 	touch $@
 
-test:
-	$(MAKE) --jobs=2 lint setup $(addprefix build/,$(addsuffix /installed,oldest-runtime optimum references))
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not large' $(ARGS)
+PYTEST := $(BIN)/pytest --numprocesses 2
+OVERLAYS := $(patsubst %,build/%/installed,oldest-runtime optimum references)
 
-test-large: setup build/oldest-runtime/installed build/references/installed
-	$(BIN)/pytest -m large $(ARGS)
+test:
+	$(MAKE) --jobs=2 setup lint $(OVERLAYS)
+	$(PYTEST) --dist worksteal -m 'not large' $(ARGS)
+
+# The tests that need gigabytes of disk form a group, which one worker runs.
+test-large:
+	$(MAKE) --jobs=2 setup $(OVERLAYS)
+	$(PYTEST) --dist loadgroup -m large $(ARGS)
 
 # On a machine with a GPU. It has its own environment, since the two ONNX Runtime wheels conflict.
 build/gpu/installed: requirements-dev.txt pyproject.toml $(KERNELS)

@@ -27,7 +27,7 @@ class Case:
     model_type: str
     config: dict = field(default_factory=dict)
     tokens: int = 60
-    # Rows that differ from another only before the first product need no quantized bundles.
+    # Rows that differ from another only before the first matmul need no quantized bundles.
     precisions: tuple = ("fp32", "fp16", "int8", "int4", "fp32+int8-kv")
     # Tensors that the checkpoint has and the model must pass over.
     unused: tuple = ()
@@ -223,7 +223,7 @@ CASES = {
         mscale_all_dim=0.5,
         truncate=False,
     ),
-    # Long enough for the ring to wrap twice.
+    # Long enough for the ring buffer to wrap twice.
     "mistral": Case("mistral", SMALL | {"sliding_window": 8}, tokens=600),
     "qwen2": Case("qwen2", SMALL | LATE_WINDOW),
     "qwen3": Case("qwen3", SMALL | LATE_WINDOW | {"head_dim": 24, "attention_bias": True}),
@@ -239,7 +239,7 @@ CASES = {
         | {"eos_token_id": [1, 106]},
         precisions=("fp32",),
     ),
-    # Past the ring, so that a sharing layer reads cells that have been reused.
+    # Past the ring buffer, so that a sharing layer reads entries that have been reused.
     "gemma4-e2b": Case("gemma4_text", GEMMA4_E, tokens=300),
     "gemma4-e2b-unused-kv": Case(
         "gemma4_text", GEMMA4_E, precisions=FP32, unused=tuple(f"model.{key}" for key in UNUSED_KV)
@@ -307,16 +307,20 @@ CASES = {
     "zaya": Case("zaya", ZAYA, tokens=300, precisions=ENDS, telling=100),
     "deepseek-v4": Case("deepseek_v4", DEEPSEEK, tokens=300, precisions=ENDS, telling=200),
     "bloom": Case("bloom", {"vocab_size": VOCAB, "hidden_size": 72, "n_head": 6}, precisions=ENDS),
-    "gpt-neo": Case("gpt_neo", GPT_NEO, tokens=300, precisions=ENDS),
+    "gpt-neo": Case("gpt_neo", GPT_NEO, tokens=300, precisions=(*ENDS, "int8")),
     "palm": Case(
         "palm",
         {"num_tokens": VOCAB, "dim": 64, "depth": 2, "dim_head": 16, "heads": 3},
         precisions=ENDS,
     ),
     "transfo-xl": Case("transfo-xl", TRANSFO_XL, tokens=320, precisions=ENDS),
-    # The reference takes one feed of any length, and then single tokens.
+    # The reference takes one chunk of any length, and then single tokens.
     "reformer": Case(
-        "reformer", REFORMER, 290, ENDS, chunkings=((290,), (24, *[1] * 40), (3, *[1] * 30))
+        "reformer",
+        REFORMER,
+        290,
+        ENDS,
+        chunkings=((290,), (24, *[1] * 40), (3, *[1] * 30)),
     ),
     # The reference keeps no state, and with one layer a run on each prefix stands for that.
     "performer": Case("performer", PERFORMER | {"depth": 1}, precisions=ENDS, chunkings=UNEVEN),

@@ -3,12 +3,11 @@ import edgellm  # first, so that it turns off telemetry before ONNX Runtime star
 # isort: split
 import functools
 import gc
-import hashlib
 import os
 import shutil
+from pathlib import Path
 from unittest import mock
 
-import onnx_ir as ir
 import pytest
 import torch
 from filelock import FileLock
@@ -16,7 +15,8 @@ from hypothesis import settings
 from torch.onnx._internal.exporter._registration import onnxscript_apis
 
 from edgellm.exporters import contents
-from edgellm.exporters.capture import PARAMETER_PREFIX
+from edgellm.quant.calibration import passages
+from tests.captures import shared_graphs
 from tests.cases import CASES
 from tests.encoder_cases import SEQ2SEQ, WITH_ENCODERS
 from tests.support import (
@@ -26,6 +26,7 @@ from tests.support import (
     random_model,
     save_tokenizer,
     save_word_tokenizer,
+    without_self_check,
 )
 
 WITH_TOKENIZERS = {"llama", "mixtral", "jamba", "retnet", "gemma4_text", "deepseek_v4", "reformer"}
@@ -40,6 +41,8 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)  # the other workers have the other cores
 # Torch would spend most of a second on this list at each export.
 onnxscript_apis.get_torchlib_ops = functools.cache(onnxscript_apis.get_torchlib_ops)
+torch.fx.config.do_not_emit_stack_traces = True  # a bundle keeps none
+gc.set_threshold(50_000)  # tracing allocates so much that collections would take a fifth of it
 
 
 def pytest_collection_finish():
@@ -47,45 +50,32 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def own_cache(tmp_path_factory):
+def private_cache(tmp_path_factory):
     os.environ["EDGELLM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session", autouse=True)
 def captured_once(once):
-    """Capture is most of a tiny export's time, and depends on neither weights nor device."""
-    capture = contents.step_graphs
-
-    def save(original, state, folder):
-        graphs = capture(original, state)
-        folder.mkdir()
-        for index, (name, model) in enumerate(graphs.items()):
-            for key, value in model.graph.initializers.items():
-                if key.startswith(PARAMETER_PREFIX):  # it has no values yet
-                    value.const_value = ir.ExternalTensor(
-                        "none", 0, 0, value.dtype, shape=value.shape, name=key
-                    )
-            ir.save(model, folder / f"{index} {name}", format="protobuf")
-
-    def remembered(original, state):
-        key = hashlib.sha256(repr((original.config, state)).encode()).hexdigest()
-        folder = once(f"capture-{key}", functools.partial(save, original, state))
-        return {p.name[2:]: ir.load(p, format="protobuf") for p in sorted(folder.iterdir())}
-
+    remembered = functools.partial(shared_graphs, contents.step_graphs, once)
     with mock.patch.object(contents, "step_graphs", remembered):
         yield
 
 
 @pytest.fixture(scope="session")
 def once(tmp_path_factory, worker_id):
-    """A folder that is made once for all tests and workers, so none may change it."""
+    """A folder that is made once for all tests and workers, so none may change it.
+
+    Runs of the same sources can share these too, by naming one folder in EDGELLM_TEST_FIXTURES.
+    """
     base = tmp_path_factory.getbasetemp()
-    shared = base if worker_id == "master" else base.parent
+    of_this_run = base if worker_id == "master" else base.parent
+    shared = Path(os.environ.get("EDGELLM_TEST_FIXTURES", of_this_run))
 
     def make(name, fill):
         folder, done = shared / name, shared / f"{name}.done"
         with FileLock(shared / f"{name}.lock"):
             if not done.exists():
+                shutil.rmtree(folder, ignore_errors=True)  # what a failed attempt left
                 fill(folder)
                 done.touch()
         return folder
@@ -115,25 +105,57 @@ def checkpoint(once):
 
 @pytest.fixture(scope="session")
 def bundle(checkpoint, once):
-    def make(name="llama-gqa-tied", precision="fp32", device=None):
+    def export(name, precision, device, folder):
         weights, _, kv_cache = precision.removesuffix("-kv").partition("+")
-        if device:
-            source = make(name, precision) if weights == "int5" else checkpoint(name)
-            options = {} if weights == "int5" else {"precision": weights, "method": "rtn"}
-            return once(
-                f"bundle-{name}-{precision}-{device}",
-                lambda out: edgellm.export(source, out, device=device, **options),
-            )
-        if weights == "int5":
-            return once(
-                f"bundle-{name}-{precision}", functools.partial(export_int5, checkpoint(name))
-            )
-        return once(
-            f"bundle-{name}-{precision}",
-            lambda out: edgellm.export(checkpoint(name), out, weights, "rtn", kv_cache or None),
-        )
+        if weights == "int5" and device:
+            edgellm.export(make(name, precision), folder, device=device)
+        elif weights == "int5":
+            export_int5(checkpoint(name), folder)
+        elif precision == "fp32" or device == "cuda":
+            # The ladder and the GPU tests hold these to as much, on more tokens.
+            with without_self_check():
+                edgellm.export(checkpoint(name), folder, weights, "rtn", device=device)
+        else:
+            options = {"kv_cache": kv_cache or None, "device": device}
+            edgellm.export(checkpoint(name), folder, weights, "rtn", **options)
+
+    def make(name="llama-gqa-tied", precision="fp32", device=None):
+        key = "-".join(filter(None, ("bundle", name, precision, device)))
+        return once(key, functools.partial(export, name, precision, device))
 
     return make
+
+
+@pytest.fixture
+def scratch(tmp_path):
+    """For files too large to keep until the run ends."""
+    yield tmp_path
+    for path in tmp_path.iterdir():
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+@pytest.fixture
+def downloads_to_scratch(scratch, monkeypatch):
+    if os.environ.get("CI"):  # a developer would rather keep them
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(scratch / "hub"))
+
+
+@pytest.fixture(scope="session")
+def published(once):
+    """The bundle of a small hub model that several tests use."""
+
+    def make(source, precision="fp32"):
+        name = f"{source.replace('/', '-')}-{precision}"
+        return once(name, lambda folder: edgellm.export(source, folder, precision, "rtn"))
+
+    return make
+
+
+@pytest.fixture
+def short_calibration(monkeypatch):
+    """Tiny models need little text."""
+    monkeypatch.setattr(passages, "LEAST_TOKENS", 512)
+    monkeypatch.setattr(passages, "MOST_TOKENS", 512)
 
 
 @pytest.fixture

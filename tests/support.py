@@ -19,6 +19,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFa
 import edgellm
 from edgellm.checkpoints.files import locate
 from edgellm.checkpoints.source import read_checkpoint
+from edgellm.exporters.self_check.verdict import Check
 from edgellm.models.reference.runner import Reference
 from edgellm.models.weights import matrices
 from tests.other_references import OTHER_REFERENCES
@@ -64,7 +65,7 @@ def random_model(model_type, config):
                 tensor.normal_(0, 0.05)
             if model_type.startswith(_UNSCALED) and name.endswith((".q.weight", ".q_proj.weight")):
                 tensor *= 0.3
-            # Or its layers drown the stream, and rounding sends many tokens to other experts.
+            # Or its layers drown the stream, and quantization sends many tokens to other experts.
             if model_type == "deepseek_v4" and name.endswith("embed_tokens.weight"):
                 tensor *= 24
             # Gemma 4 has no attention scale, and leaves that job to this weight.
@@ -117,10 +118,15 @@ def save_word_tokenizer(folder):
 
 
 def export_int5(source, folder):
-    """Only calibration chooses this width, so it is put in the place of plain INT4."""
+    """Only calibration chooses this bit width, so it takes the place of round-to-nearest INT4."""
     with mock.patch("edgellm.exporters.write.rtn_formats") as formats:
         formats.side_effect = lambda model, _: dict.fromkeys(matrices(model), "int5")
         edgellm.export(source, folder, "int4", "rtn")
+
+
+def without_self_check():
+    skipped = Check(0, 1, "nothing")
+    return mock.patch("edgellm.exporters.targets.base.check_bundle", return_value=skipped)
 
 
 def edit_json(path, remove=(), **changes):
@@ -178,8 +184,20 @@ def reference_logits(source, ids, chunks=None):
 
 
 def torch_logits(source, ids):
-    original = read_checkpoint(locate(str(source)))
-    return Reference(original.model, original.weights).logits(ids).numpy()
+    source_model = read_checkpoint(locate(str(source)))
+    return Reference(source_model.model, source_model.weights).logits(ids).numpy()
+
+
+def on_each_kernel_set(folder):
+    """A bundle on this CPU's best kernels, the portable ones and the ONNX fallbacks, in turn.
+
+    Unlike the `kernels` fixture, it lets a test compute its reference once.
+    """
+    for kernels in ("1", "portable", "0"):
+        print(f"EDGELLM_KERNELS={kernels}")  # shown if the test fails
+        with mock.patch.dict(os.environ, EDGELLM_KERNELS=kernels):
+            model = edgellm.load(folder, threads=1)
+        yield kernels, model
 
 
 def bundle_logits(model, ids, chunks=None):
@@ -189,7 +207,7 @@ def bundle_logits(model, ids, chunks=None):
 
 
 def state_of(sequence):
-    return sequence._slots._place(0)[0]
+    return sequence._slots.locate(0)[0]
 
 
 def token_errors(actual, expected):
@@ -229,6 +247,13 @@ def needs(found, what):
     """Skips without a tool, except in CI, which must have them all."""
     if not found:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def needs_gigabytes(test):
+    """Such tests run one at a time, and delete what they wrote, since CI's disk is small."""
+    for mark in (pytest.mark.large, pytest.mark.xdist_group("disk")):
+        test = mark(test)
+    return pytest.mark.usefixtures("downloads_to_scratch")(test)
 
 
 def mostly_large(rows, is_quick):

@@ -10,7 +10,6 @@ import pytest
 from click.testing import CliRunner
 
 from edgellm.cli import main
-from edgellm.quant.calibration import passages
 from tests.server.support import serving
 from tests.support import ROOT
 
@@ -33,7 +32,7 @@ def blocks(page, language):
 
 
 @pytest.fixture
-def reader(checkpoint, bundle, tmp_path, monkeypatch):
+def reader(checkpoint, short_calibration, tmp_path, monkeypatch):
     """A folder with what the pages take for granted."""
     for name, case in STAND_INS.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
@@ -41,8 +40,6 @@ def reader(checkpoint, bundle, tmp_path, monkeypatch):
     (tmp_path / "passages.txt").write_text("a cat\na dog\n")
     (tmp_path / "chats.jsonl").write_text(blocks("data.md", "json")[0])
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(passages, "LEAST_TOKENS", 512)
-    monkeypatch.setattr(passages, "MOST_TOKENS", 512)
     yield tmp_path
 
 

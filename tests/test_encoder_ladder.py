@@ -8,23 +8,32 @@ import pytest
 import torch
 import transformers
 
-import edgellm
 from edgellm.bundle.steps import packed_texts
 from edgellm.checkpoints.files import locate
 from edgellm.checkpoints.source import read_checkpoint
 from edgellm.models.reference.runner import Reference
 from edgellm.models.weights import tensors
-from edgellm.quant.activations import activation_quantization
+from edgellm.quant.activations import activation_hook
 from edgellm.quant.sources import read_bundle
 from tests.devices.test_gpu_bundles import load
 from tests.encoder_cases import SEQ2SEQ, WITH_ENCODERS
-from tests.support import assert_matches, error_of, other_reference, pieces, token_errors, token_ids
+from tests.support import (
+    assert_matches,
+    error_of,
+    on_each_kernel_set,
+    other_reference,
+    pieces,
+    token_errors,
+    token_ids,
+)
 
 every_case = pytest.mark.parametrize("name", WITH_ENCODERS)
-ROUNDED = [name for name, case in WITH_ENCODERS.items() if case.rounded]
+QUANTIZED = [name for name, case in WITH_ENCODERS.items() if case.rounded]
 # Past a span of the kernel and every bucket, and down to one token. RoBERTa's padding id is 1.
 TEXTS = [token_ids(150), [0, 1, 7, 1, *token_ids(9)], [5]]
-SOURCE, TARGET = token_ids(140)[::-1], token_ids(270)
+SOURCE = token_ids(140)[::-1]
+TARGET = token_ids(270)
+HEAD_OUTPUTS = ("logits", "last_hidden_state", "pooler_output")
 
 
 def step_of(encoding):
@@ -61,12 +70,12 @@ def expected_of(name, folder, chunks=(270,)):
         result = model(ids, torch.ones_like(ids), output_hidden_states=True, **given)
         states.append(result.hidden_states[-1][0, : len(text)])
         if "start_logits" in result:
-            own = torch.stack([result.start_logits[0], result.end_logits[0]], dim=1)
+            head = torch.stack([result.start_logits[0], result.end_logits[0]], dim=1)
         else:
-            own = result.get("logits", result.get("last_hidden_state", result.get("pooler_output")))
-            own = own[0] if own.ndim == 3 else own
-        rows += range(start, start + len(own))
-        outputs.append(own)
+            head = next(result[key] for key in HEAD_OUTPUTS if key in result)
+            head = head[0] if head.ndim == 3 else head
+        rows += range(start, start + len(head))
+        outputs.append(head)
         start += len(text)
     return rows, torch.cat(outputs).numpy(), torch.cat(states).numpy()
 
@@ -86,33 +95,38 @@ def in_bundle(name, model, chunks=(270,)):
 
 def assert_matches_transformers(name, folder, actual, chunks=None):
     if name in SEQ2SEQ:  # Switch's experts fill up anew in each call
-        own = chunks if chunks and name == "switch" else (270,)
-        return assert_matches(actual, expected_of(name, folder, own))
+        chunks = chunks if chunks and name == "switch" else (270,)
+        return assert_matches(actual, expected_of(name, folder, chunks))
     rows, outputs, states = expected_of(name, folder)
     assert_matches(actual[:, -states.shape[1] :], states)
     np.testing.assert_allclose(actual[rows, : -states.shape[1]], outputs, atol=1e-4, rtol=1e-4)
 
 
+def assert_bundle_matches_transformers(name, folder, model):
+    for chunks in [(270,), (7, 1, 1, 21, 240), (1,) * 270] if name in SEQ2SEQ else [None]:
+        assert_matches_transformers(name, folder, in_bundle(name, model, chunks), chunks)
+
+
 @every_case
 def test_torch_definition_matches_transformers(name, checkpoint):
-    original = read_checkpoint(locate(str(checkpoint(name))))
-    reference = Reference(original.model, original.weights)
+    source = read_checkpoint(locate(str(checkpoint(name))))
+    reference = Reference(source.model, source.weights)
     assert_matches_transformers(
-        name, checkpoint(name), in_torch(name, reference, original.text.encoding)
+        name, checkpoint(name), in_torch(name, reference, source.text.encoding)
     )
 
 
 @pytest.mark.large
 @pytest.mark.parametrize("name", [name for name, case in WITH_ENCODERS.items() if case.exported])
 def test_every_tensor_moves_the_outputs(name, checkpoint):
-    original = read_checkpoint(locate(str(checkpoint(name))))
-    model, encoding = original.model, original.text.encoding
-    before = in_torch(name, Reference(model, original.weights), encoding)
+    source = read_checkpoint(locate(str(checkpoint(name))))
+    model, encoding = source.model, source.text.encoding
+    before = in_torch(name, Reference(model, source.weights), encoding)
     torch.manual_seed(0)
     for changed in sorted(tensor for tensor in tensors(model) if not tensor.endswith("buckets")):
 
         def rows(tensor, start, stop, changed=changed):
-            values = original.weights.rows(tensor, start, stop)
+            values = source.weights.rows(tensor, start, stop)
             return values + 0.3 * torch.randn_like(values).sign() if tensor == changed else values
 
         after = in_torch(name, Reference(model, SimpleNamespace(rows=rows)), encoding)
@@ -120,33 +134,36 @@ def test_every_tensor_moves_the_outputs(name, checkpoint):
 
 
 @pytest.mark.parametrize("name", [name for name, case in WITH_ENCODERS.items() if case.exported])
-def test_fp32_bundle_matches_transformers(name, checkpoint, bundle, kernels):
-    model = edgellm.load(bundle(name))
-    for chunks in [(270,), (7, 1, 1, 21, 240), (1,) * 270] if name in SEQ2SEQ else [None]:
-        assert_matches_transformers(name, checkpoint(name), in_bundle(name, model, chunks), chunks)
+def test_fp32_bundle_matches_transformers(name, checkpoint, bundle):
+    for _, model in on_each_kernel_set(bundle(name)):
+        assert_bundle_matches_transformers(name, checkpoint(name), model)
 
 
-def assert_matches_its_weights(name, model):
-    stored, manifest, engine = read_bundle(model.bundle), model.manifest, model.engine
+def assert_match_their_weights(name, models):
+    """The models are one bundle on different kernels."""
+    manifest = models[0].manifest
+    stored = read_bundle(models[0].bundle)
     expected = in_torch(name, Reference(stored.model, stored.weights), manifest.encoding)
-    hook = activation_quantization(manifest, engine.provider, engine.kernels)
     reference = Reference(stored.model, stored.weights, manifest.kv_dtype)
-    allowed = token_errors(in_torch(name, reference, manifest.encoding, hook), expected)
-    errors = token_errors(
-        in_bundle(name, model, (270,) if manifest.whole_feeds else (7, 1, 1, 261)), expected
-    )
-    assert allowed.mean() < 0.1
-    assert errors.mean() < 3 * allowed.mean() + 1e-4
-    assert errors.max() < 3 * allowed.max() + 1e-3
+    chunks = (270,) if manifest.whole_feeds else (7, 1, 1, 261)
+    for model in models:
+        kernels = model.engine.kernels
+        hook = activation_hook(manifest, kernels)
+        allowed = token_errors(in_torch(name, reference, manifest.encoding, hook), expected)
+        errors = token_errors(in_bundle(name, model, chunks), expected)
+        assert allowed.mean() < 0.1, kernels
+        assert errors.mean() < 3 * allowed.mean() + 1e-4, kernels
+        assert errors.max() < 3 * allowed.max() + 1e-3, kernels
 
 
 @pytest.mark.parametrize("precision", ["int8", "int4"])
-@pytest.mark.parametrize("name", ROUNDED)
-def test_rounded_bundle_matches_torch_on_the_same_weights(name, precision, bundle, kernels):
-    assert_matches_its_weights(name, edgellm.load(bundle(name, precision)))
+@pytest.mark.parametrize("name", QUANTIZED)
+def test_quantized_bundle_matches_torch_on_the_same_weights(name, precision, bundle):
+    models = [model for _, model in on_each_kernel_set(bundle(name, precision))]
+    assert_match_their_weights(name, models)
 
 
 @pytest.mark.parametrize("device", ["cuda", "webgpu"])
 @pytest.mark.parametrize("name", ["bert-masked", "roberta", "deberta-3", "t5", "bart"])
 def test_gpu_bundle_matches_torch_on_the_same_weights(name, device, bundle):
-    assert_matches_its_weights(name, load(bundle(name, "int8", device), device))
+    assert_match_their_weights(name, [load(bundle(name, "int8", device), device)])

@@ -22,7 +22,7 @@ numpy.save(sys.argv[3], model.start().feed([5, 6, 7]))
 """
 
 
-def test_install_without_a_compiler_runs_bundles_on_their_functions(bundle, tmp_path):
+def test_install_without_a_compiler_runs_bundles_on_their_fallbacks(bundle, tmp_path):
     command = ["pip", "wheel", "--no-build-isolation", "--no-deps", "-w", tmp_path, ROOT]
     missing = "-Ccmake.define.CMAKE_CXX_COMPILER=NOTFOUND"
     subprocess.run([sys.executable, "-m", *command, missing], check=True, capture_output=True)

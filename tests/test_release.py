@@ -9,17 +9,19 @@ import sys
 import pytest
 
 import edgellm
-from tests.support import ROOT, needs
+from tests.support import ROOT, needs, needs_gigabytes
 
 pytestmark = pytest.mark.large
+EDGELLM = "env/bin/edgellm"
 PROMPT = ("a b", "--max-tokens=8", "--json")
-CREATE = ("create", "--yes", "--channel=conda-forge", "--prefix")
 # The pinned Torch, since the newest may bring gigabytes of CUDA.
 PINNED = ("--constraint", ROOT / "requirements-dev.txt")
 
 
 def run(*command, folder):
     clean = {k: v for k, v in os.environ.items() if k not in {"PYTHONPATH", "VIRTUAL_ENV"}}
+    # `make setup` compiles the CUDA kernels, and nothing here could run them.
+    clean["SKBUILD_CMAKE_DEFINE"] = "EDGELLM_CUDA=OFF"
     done = subprocess.run(
         [*map(str, command)], cwd=folder, env=clean, capture_output=True, text=True
     )
@@ -27,67 +29,78 @@ def run(*command, folder):
     return done.stdout
 
 
+def output_of(*command, folder):
+    return json.loads(run(*command, folder=folder))
+
+
+def install(*arguments, folder):
+    run("env/bin/pip", "install", "--quiet", *arguments, folder=folder)
+
+
 @pytest.fixture(scope="session")
-def built(once):
-    """The wheel is built from the sdist, so neither can lean on the checkout."""
+def wheel(once):
+    """pip builds it from the sdist, as when it installs that, so neither leans on the checkout."""
 
     def build(folder):
-        run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, folder=ROOT)
+        python = (sys.executable, "-m")
+        run(*python, "build", "--sdist", "--no-isolation", "--outdir", folder, folder=ROOT)
+        run(*python, "pip", "wheel", "--no-deps", next(folder.glob("*.tar.gz")), folder=folder)
 
-    folder = once("dist", build)
-    files = {"wheel": next(folder.glob("*.whl")), "sdist": next(folder.glob("*.tar.gz"))}
+    return next(once("dist", build).glob("*.whl")).as_uri()
+
+
+@pytest.fixture(scope="session")
+def python(once):
+    def create(version, folder):
+        options = ("--yes", "--channel=conda-forge", "--prefix", folder)
+        run("micromamba", "create", *options, f"python={version}", folder=folder.parent)
+
+    def make(version):
+        needs(shutil.which("micromamba"), "micromamba, for other versions of Python")
+        return once(f"python-{version}", lambda folder: create(version, folder)) / "bin/python"
+
+    return make
+
+
+@needs_gigabytes
+def test_each_form_runs_the_main_job(wheel, checkpoint, scratch):
+    """The forms have the same dependencies, which take most of the time to install."""
+    run(sys.executable, "-m", "venv", "env", folder=scratch)
     # Older versions of pip refuse a URL without a host.
     git = ROOT.as_uri().replace("file://", "git+file://localhost")
-    return {kind: path.as_uri() for kind, path in files.items()} | {"git": git}
-
-
-def installed(python, requirement, folder, *options):
-    run(python, "-m", "venv", "env", folder=folder)
-    run("env/bin/pip", "install", "--quiet", *options, requirement, folder=folder)
-    return folder / "env/bin/edgellm"
-
-
-@pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
-def test_each_form_runs_the_main_job(kind, built, checkpoint, tmp_path):
-    requirement = f"edgellm[cpu,export] @ {built[kind]}"
-    command = installed(sys.executable, requirement, tmp_path, "--no-compile", *PINNED)
-    run(command, "export", checkpoint("llama-gqa-tied"), "-o", "floats", folder=tmp_path)
-    run(command, "quantize", "floats", "-o", "small", folder=tmp_path)
-    assert json.loads(run(command, "run", "small", *PROMPT, folder=tmp_path))["text"]
-    assert (
-        0 < json.loads(run(command, "drift", "small", "--json", folder=tmp_path))["mean_kl"] < 0.1
-    )
-    assert json.loads(run(command, "bench", "small", "--json", folder=tmp_path))["native_kernels"]
-    shutil.rmtree(tmp_path)
+    for url in (wheel, git):
+        install("--no-compile", *PINNED, f"edgellm[cpu,export] @ {url}", folder=scratch)
+        run(EDGELLM, "export", checkpoint("llama-gqa-tied"), "-o", "floats", folder=scratch)
+        run(EDGELLM, "quantize", "floats", "-o", "small", folder=scratch)
+        assert output_of(EDGELLM, "run", "small", *PROMPT, folder=scratch)["text"]
+        assert 0 < output_of(EDGELLM, "drift", "small", "--json", folder=scratch)["mean_kl"] < 0.1
+        assert output_of(EDGELLM, "bench", "small", "--json", folder=scratch)["native_kernels"]
+        run("env/bin/pip", "uninstall", "--yes", "edgellm", folder=scratch)
+        for made in ("floats", "small"):
+            shutil.rmtree(scratch / made)
 
 
 @pytest.mark.parametrize("version", ["3.10", "3.11", "3.12", "3.13"])
-def test_the_runtime_alone_is_small_and_works_on_each_python(version, built, bundle, tmp_path):
-    needs(shutil.which("micromamba"), "micromamba, for other versions of Python")
-    run("micromamba", *CREATE, tmp_path / "python", f"python={version}", folder=tmp_path)
-    command = installed(
-        tmp_path / "python/bin/python", f"edgellm[cpu] @ {built['wheel']}", tmp_path
-    )
-    size = sum(path.stat().st_size for path in tmp_path.glob("env/lib/**/*") if path.is_file())
+def test_the_runtime_alone_is_small_and_works_on_each_python(
+    version, python, wheel, bundle, scratch
+):
+    run(python(version), "-m", "venv", "env", folder=scratch)
+    install(f"edgellm[cpu] @ {wheel}", folder=scratch)
+    size = sum(path.stat().st_size for path in scratch.glob("env/lib/**/*") if path.is_file())
     print(f"Python {version}: {size / 1e6:.0f} MB")
     assert size < 300e6
     expected = "".join(edgellm.load(bundle()).generate("a b", max_tokens=8, regex="[a-c]+"))
-    reply = run(command, "run", bundle(), "--raw", "--regex=[a-c]+", *PROMPT, folder=tmp_path)
-    assert json.loads(reply)["text"] == expected
-    run(command, "doctor", folder=tmp_path)
-    run("env/bin/pip", "install", "--quiet", f"edgellm[serve] @ {built['wheel']}", folder=tmp_path)
-    run("env/bin/python", "-c", "import edgellm.server.app", folder=tmp_path)
-    shutil.rmtree(tmp_path)
+    options = ("--raw", "--regex=[a-c]+", *PROMPT)
+    assert output_of(EDGELLM, "run", bundle(), *options, folder=scratch)["text"] == expected
+    run(EDGELLM, "doctor", folder=scratch)
+    install("--no-compile", f"edgellm[serve] @ {wheel}", folder=scratch)
+    run("env/bin/python", "-c", "import edgellm.server.app", folder=scratch)
 
 
-def test_jetpacks_old_stack_is_not_upgraded(built, bundle, tmp_path):
-    needs(shutil.which("micromamba"), "micromamba, for Python 3.10")
-    run("micromamba", *CREATE, tmp_path / "python", "python=3.10", folder=tmp_path)
+def test_jetpacks_old_stack_is_not_upgraded(python, wheel, bundle, scratch):
+    run(python("3.10"), "-m", "venv", "env", folder=scratch)
     old = ("numpy==1.26.4", "onnxruntime==1.23.2")
-    command = installed(tmp_path / "python/bin/python", old[0], tmp_path, old[1])
-    run("env/bin/pip", "install", "--quiet", f"edgellm @ {built['wheel']}", folder=tmp_path)
-    assert set(old) <= set(run("env/bin/pip", "freeze", folder=tmp_path).split())
-    assert json.loads(run(command, "run", bundle(precision="int4"), *PROMPT, folder=tmp_path))[
-        "text"
-    ]
-    shutil.rmtree(tmp_path)
+    install("--no-compile", *old, folder=scratch)
+    install("--no-compile", f"edgellm @ {wheel}", folder=scratch)
+    assert set(old) <= set(run("env/bin/pip", "freeze", folder=scratch).split())
+    assert output_of(EDGELLM, "run", bundle(precision="int4"), *PROMPT, folder=scratch)["text"]

@@ -15,15 +15,17 @@ import torch
 
 import edgellm
 from edgellm import EdgellmError
-from edgellm.bundle.manifest import GRAPH
+from edgellm.bundle.manifest import GRAPH, WEIGHTS
 from edgellm.models.reference.runner import Reference
 from edgellm.models.weights import tensors
-from edgellm.quant.activations import activation_quantization
+from edgellm.quant.activations import activation_hook
 from edgellm.quant.sources import read_bundle
-from edgellm.runtime.backends.onnx.session import Unavailable, check_provider
+from edgellm.runtime.backends.providers import EXECUTION_PROVIDERS, Unavailable
 from tests.cases import CASES, GPU_ROWS, SMALL
 from tests.devices import idle_cuda
-from tests.runtime.test_batching import GREEDY, NEW, Guesser, letters, read, steps_of
+from tests.layerwise import assert_every_layer_matches
+from tests.runtime.test_batching import GREEDY, NEW, ScriptedDrafter, letters, read, steps_of
+from tests.runtime.test_snapshots import assert_rolls_back
 from tests.support import (
     assert_matches,
     bundle_logits,
@@ -49,7 +51,7 @@ def load(folder, device, **options):
     if provider == "webgpu" and not ON_GPU:
         tool("vulkan")
     try:
-        check_provider(provider)
+        EXECUTION_PROVIDERS[provider].check()
     except Unavailable as error:
         needs(False, str(error))
     model = edgellm.load(folder, provider, **options)
@@ -58,25 +60,29 @@ def load(folder, device, **options):
 
 
 def assert_matches_its_weights(model, tokens):
-    stored, ids, engine = read_bundle(model.bundle), token_ids(tokens), model.engine
+    stored = read_bundle(model.bundle)
+    ids = token_ids(tokens)
+    chunks = [7, 1, 1, 21, 2, tokens - 36, 1, 1, 1, 1]
     expected = Reference(stored.model, stored.weights).logits(ids).numpy()
-    chunks, allowed = [7, 1, 1, 21, 2, tokens - 36, 1, 1, 1, 1], np.zeros(tokens)
-    if hook := activation_quantization(model.manifest, engine.provider, engine.kernels):
-        reference = Reference(stored.model, stored.weights, model.manifest.kv_dtype)
-        allowed = token_errors(reference.logits(ids, hook=hook).numpy(), expected)
-    for actual in (bundle_logits(model, ids), bundle_logits(model, ids, chunks)):
-        if not hook:
+    runs = [bundle_logits(model, ids), bundle_logits(model, ids, chunks)]
+    last = model.start().feed(ids)
+    if not (hook := activation_hook(model.manifest, model.engine.kernels)):
+        for actual in runs:
             assert_matches(actual, expected)
-            continue
-        # The hook rounds only a product's inputs. Its outputs and attention are rounded too.
+        assert_matches(last, expected[-1])
+        return
+    # The hook rounds only a matmul's inputs. Its outputs and attention are rounded too.
+    reference = Reference(stored.model, stored.weights, model.manifest.kv_dtype)
+    noise = token_errors(reference.logits(ids, hook=hook).numpy(), expected)
+    # Noise may send a token to another expert, so only the check of each layer bounds all of those.
+    routes = any("experts" in name for name in model.manifest.tensors)
+    for actual in runs:
         errors = token_errors(actual, expected)
-        assert np.median(errors) < 3 * np.median(allowed) + 1e-4
-        # Rounding may tip a router's choice for a few tokens.
-        assert np.quantile(errors, 0.9) < 3 * np.quantile(allowed, 0.9) + 2e-3
-    assert (
-        error_of(model.start().feed(ids), expected[-1])
-        < 3 * allowed.max() + 2e-3 * bool(hook) + 1e-4
-    )
+        assert np.median(errors) < 3 * np.median(noise) + 1e-4
+        assert np.quantile(errors, 0.9) < 3 * np.quantile(noise, 0.9) + 2e-3
+        assert routes or errors.max() < 3 * noise.max() + 2e-3
+    assert error_of(last, expected[-1]) < 3 * noise.max() + 2e-3
+    assert_every_layer_matches(model.bundle, model.engine.provider, ids, chunks)
 
 
 def is_quick(name, precision, device):
@@ -118,6 +124,12 @@ def test_state_grows_and_restores_and_is_reused(name, device, checkpoint, bundle
     again = model.start()
     assert state_of(again).tensors is used
     assert_matches(again.feed(ids[:1]), expected[0])
+
+
+@every_device
+def test_rollback_undoes_draft_tokens(device, bundle):
+    model = load(bundle("jamba", "fp32", device), device)
+    assert_rolls_back(model)
 
 
 @every_device
@@ -163,14 +175,14 @@ def test_other_threads_may_load_use_and_drop_models_while_a_cuda_graph_is_captur
 
 
 def assert_is_a_cold_reply(model, reply):
-    """By its chances, since in 16 bits a near tie may fall either way."""
+    """By its log probabilities, since in 16 bits a near tie may fall either way."""
     fed = bundle_logits(model, reply.prompt_ids + reply.ids)[len(reply.prompt_ids) - 1 : -1]
-    chances = torch.from_numpy(fed).log_softmax(1)[range(len(fed)), reply.ids]
+    logprobs = torch.from_numpy(fed).log_softmax(1)[range(len(fed)), reply.ids]
     tolerance = 2e-4 if model.manifest.activations == "fp32" else 0.02
-    np.testing.assert_allclose([t.logprob for t in reply.tokens], chances, atol=tolerance)
+    np.testing.assert_allclose([t.logprob for t in reply.tokens], logprobs, atol=tolerance)
 
 
-# Fused attention, rings, and a recurrence.
+# Fused attention, ring buffers, and a recurrence.
 every_state = pytest.mark.parametrize(
     ("name", "precision"), [("llama-gqa-tied", "int4"), ("gemma4-e2b", "fp32"), ("jamba", "fp32")]
 )
@@ -179,9 +191,10 @@ every_state = pytest.mark.parametrize(
 @every_state
 def test_cuda_bundles_reuse_prefixes_and_take_turns(name, precision, bundle):
     model, long = load(bundle(name, precision, "cuda"), "cuda", slots=2), letters(600)
-    replies = [read(model.generate(own, **GREEDY)) for own in (long, long + "uvw")]
+    replies = [read(model.generate(prompt, **GREEDY)) for prompt in (long, long + "uvw")]
     assert replies[1].reused_tokens >= 580
-    together = [model.generate(own, **GREEDY) for own in (long[:590] + "u", "cd", letters(40, 1))]
+    prompts = (long[:590] + "u", "cd", letters(40, 1))
+    together = [model.generate(prompt, **GREEDY) for prompt in prompts]
     with ThreadPoolExecutor(len(together)) as pool:
         replies += pool.map(read, together)
     for reply in replies:
@@ -193,11 +206,13 @@ def test_cuda_bundles_speculate(name, precision, bundle, monkeypatch):
     folder, prompt = bundle(name, precision, "cuda"), letters(245)  # the state grows in the reply
     model = load(folder, "cuda", draft=folder, cache_bytes=0)
     drafted = read(model.generate(prompt, **GREEDY))
-    monkeypatch.setattr(model, "_drafter", lambda: Guesser(drafted.prompt_ids + drafted.ids))
+    monkeypatch.setattr(
+        model, "_drafter", lambda: ScriptedDrafter(drafted.prompt_ids + drafted.ids)
+    )
     steps = steps_of(model)
-    guessed = read(model.generate(prompt, **GREEDY))
+    scripted = read(model.generate(prompt, **GREEDY))
     assert len(steps) < NEW
-    for reply in (drafted, guessed):
+    for reply in (drafted, scripted):
         assert_is_a_cold_reply(model, reply)
 
 
@@ -220,20 +235,20 @@ def test_a_residual_past_float16_stays_finite_and_close(precision, device, check
     assert loud not in narrow and "layers.1.mlp.down_proj.weight" in narrow
     ids, stored, peaks = token_ids(40), read_bundle(model.bundle), []
     with stored.model.tapped(lambda x, _: peaks.append(x.abs().max()) or x):
-        rounded = Reference(stored.model, stored.weights).logits(ids).numpy()
+        quantized = Reference(stored.model, stored.weights).logits(ids).numpy()
     assert max(peaks) > 1e5
-    expected = reference_logits(source, ids) if precision == "fp16" else rounded
+    expected = reference_logits(source, ids) if precision == "fp16" else quantized
     assert error_of(bundle_logits(model, ids), expected) < 0.01
 
 
-def test_webgpu_products_at_sizes_that_take_its_tiled_shaders(tmp_path):
+def test_webgpu_matmuls_at_sizes_that_take_its_tiled_shaders(tmp_path):
     config = SMALL | {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 1}
     config |= {"num_local_experts": 2, "num_experts_per_tok": 2, "tie_word_embeddings": True}
     random_model("mixtral", config).save_pretrained(tmp_path / "source")
     exported = edgellm.export(tmp_path / "source", tmp_path / "out", "int4", "rtn", device="webgpu")
     model, ids = load(exported, "webgpu"), token_ids(80)
     assert not model.manifest.ops
-    # QMoE rounds its activations to 8 bits at these sizes.
+    # QMoE quantizes its activations to 8 bits at these sizes.
     assert (
         error_of(bundle_logits(model, ids), bundle_logits(edgellm.load(exported, "cpu"), ids))
         < 0.05
@@ -241,23 +256,24 @@ def test_webgpu_products_at_sizes_that_take_its_tiled_shaders(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["jamba", "llama-mha-odd"])
-def test_a_rebuild_keeps_the_rounded_weights_without_the_source(name, bundle, tmp_path):
+def test_a_rebuild_keeps_the_quantized_weights_without_the_source(name, bundle, tmp_path):
     first, second = bundle(name, "int5"), bundle(name, "int5", "cuda")
     back = edgellm.quantize(second, tmp_path / "back", device="cpu")
     assert (back.precision, back.provider, back.calibration) == ("int4", "cpu", None)
     stored = [read_bundle(edgellm.load(folder, "cpu").bundle) for folder in (first, second, back)]
     for tensor, value in tensors(stored[0].model).items():
-        own = [original.weights.rows(tensor, 0, len(value)) for original in stored]
-        assert torch.equal(own[0], own[1]) and torch.equal(own[0], own[2])
+        rows = [source.weights.rows(tensor, 0, len(value)) for source in stored]
+        assert torch.equal(rows[0], rows[1]) and torch.equal(rows[0], rows[2])
     with pytest.raises(EdgellmError, match="already int4"):
         edgellm.export(first, tmp_path / "wider", "int8", device="cuda")
 
 
-def test_calibration_for_a_gpu_uses_only_widths_that_it_has(checkpoint, tmp_path):
+def test_calibration_for_a_gpu_uses_only_bit_widths_that_it_has(
+    checkpoint, bundle, short_calibration, tmp_path
+):
     exported = edgellm.quantize(checkpoint("llama-gqa-tied"), tmp_path / "out", device="cuda")
-    plain = edgellm.quantize(checkpoint("llama-gqa-tied"), tmp_path / "rtn", method="rtn")
     assert exported.parameters.keys() == {"fp32", "int4", "int8"}
-    assert exported.weight_bytes <= plain.weight_bytes
+    assert exported.weight_bytes <= (bundle(precision="int4") / WEIGHTS).stat().st_size
 
 
 @every_device

@@ -7,6 +7,8 @@ import subprocess
 import numpy as np
 import pytest
 
+from edgellm.bundle.folder import open_bundle
+from edgellm.bundle.state import RecurrentState, state_bytes
 from edgellm.runtime.backends.libraries import kernel_library
 from tests.cases import GPU_ROWS
 from tests.devices.idle_cuda import VERSIONS, environment
@@ -18,7 +20,7 @@ from tests.support import CLI, needs, run_python
 every_version = pytest.mark.parametrize("version", VERSIONS)
 DRY_RUN = """
 import ctypes, json, sys, edgellm
-from edgellm.runtime.backends.onnx import backend, graph
+from edgellm.runtime.backends.onnx import graph
 
 def counts():
     names = "launches captures replays waits_in_capture bytes_to_host".split()
@@ -29,7 +31,7 @@ def strictly(*arguments, make=graph.session_options):
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     return options
 
-backend.kernel_library, graph.session_options = lambda _: sys.argv[1], strictly
+graph.kernel_library, graph.session_options = lambda _: sys.argv[1], strictly
 found = {}
 for folder in sys.argv[2:]:
     model = edgellm.load(folder, "cuda")
@@ -38,7 +40,7 @@ for folder in sys.argv[2:]:
     for token in range(5):
         sequence.feed([token])
     found[folder] = {name: count - before[name] for name, count in counts().items()}
-    state = sequence._slots._place(0)[0]
+    state = sequence._slots.locate(0)[0]
     found[folder]["places"] = sorted({value.device_name() for value in state.tensors.values()})
     if model.manifest.context > 300:
         sequence.feed([1] * 260), sequence.feed([2])
@@ -56,11 +58,31 @@ def test_every_node_has_a_cuda_kernel_and_decode_is_one_cuda_graph(version, bund
     done = run_python(DRY_RUN, emulated_cuda_library(), *folders, **variables)
     found, totals = json.loads(done.stdout)
     assert totals["waits_in_capture"] == 0
-    for folder, own in found.items():
-        assert own["places"] == ["cuda"]
-        assert (own["launches"], own["captures"], own["replays"]) == (0, 0, 5), folder
-        assert own["bytes_to_host"] == 5 * 300 * 4, "only the logits come back"
-        assert own["captures_after_growth"] <= 1
+    for folder, counts in found.items():
+        assert counts["places"] == ["cuda"]
+        assert (counts["launches"], counts["captures"], counts["replays"]) == (0, 0, 5), folder
+        assert counts["bytes_to_host"] == 5 * 300 * 4, "only the logits come back"
+        assert counts["captures_after_growth"] <= 1
+
+
+ROLLBACK = """
+import ctypes, sys, edgellm
+from edgellm.runtime.slots import Slots
+slots = Slots(edgellm.load(sys.argv[1], "cuda").engine, 1)
+slots.make_room(0, 0, 8)
+downloaded = ctypes.c_int.in_dll(ctypes.CDLL("libcuda.so.1"), "bytes_to_host")
+before = downloaded.value
+slots.checkpoint(0, 0), slots.roll_back(0)
+print(downloaded.value - before)
+"""
+
+
+@every_version
+def test_rollback_stays_on_the_gpu_where_onnxruntime_can_copy_there(version, bundle):
+    folder = bundle("mamba", "int8", "cuda")
+    done = run_python(ROLLBACK, folder, EDGELLM_KERNELS="0", IDLE_ZEROS="1", **environment(version))
+    recurrent = [s for s in open_bundle(folder).manifest.state if isinstance(s, RecurrentState)]
+    assert int(done.stdout) == (2 * state_bytes(recurrent, 1, 1) if version == "1.23.2" else 0)
 
 
 WITH_ENCODERS = """
@@ -79,9 +101,11 @@ def test_the_provider_takes_encoders_too(version, bundle):
 
 ONE_NODE = """
 import sys, numpy, edgellm.runtime.backends.onnx.session as session
+from edgellm.runtime.backends.providers import EXECUTION_PROVIDERS
 options = session.session_options(["ExpertsPacked_0"], sys.argv[1], 1)
 inputs = dict(numpy.load(sys.argv[3]))
-numpy.save(sys.argv[4], session.open_session(sys.argv[2], options, "cuda").run(None, inputs)[0])
+cuda = EXECUTION_PROVIDERS["cuda"]
+numpy.save(sys.argv[4], cuda.open_session(sys.argv[2], options).run(None, inputs)[0])
 """
 
 
@@ -106,7 +130,7 @@ model.start().feed([1, 2, 3])
 
 
 @every_version
-def test_without_our_kernels_a_scan_runs_its_function_body(version, bundle):
+def test_without_our_kernels_a_scan_runs_its_fallback(version, bundle):
     folder = bundle("mamba", "int8", "cuda")
     run_python(WITHOUT_KERNELS, folder, EDGELLM_KERNELS="0", IDLE_ZEROS="1", **environment(version))
 

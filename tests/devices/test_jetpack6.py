@@ -23,7 +23,7 @@ from edgellm.cli import main
 main(["run", folder, "Hello", "--max-tokens=3", "--provider=cpu"], standalone_mode=False)
 assert not {"torch", "transformers", "onnx"} & set(sys.modules)
 """
-# With how far each may be from this machine's result: rounding of activations can tip either way.
+# With how far each may be from this machine's result: a quantized activation can tip either way.
 ROWS = [
     ("gemma4-e2b", "int4", "cuda", 0.02),
     ("gemma4-e2b", "fp32", "cuda", 1e-4),

@@ -11,7 +11,7 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 
 import edgellm
 from edgellm.analysis.drift.passages import default_text
-from tests.support import ROOT
+from tests.support import ROOT, needs_gigabytes
 
 MINILM, RERANKER = "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
 ARTICLE = (
@@ -22,29 +22,19 @@ ARTICLE = (
     "years, which takes sixty tonnes of paint."
 )
 TEXTS = [*ARTICLE.split(". "), "Café, naïve, 東京 and 🦜", "Short"]
-large = pytest.mark.large
 
 
-@pytest.fixture
-def exported(once):
-    def export(source, precision="fp32"):
-        name = f"{source.replace('/', '-')}-{precision}"
-        return once(name, lambda folder: edgellm.export(source, folder, precision, "rtn"))
-
-    return export
-
-
-def test_minilm_embeds_as_its_library_does_and_int8_stays_close(exported):
+def test_minilm_embeds_as_its_library_does_and_int8_stays_close(published):
     expected = SentenceTransformer(MINILM).encode(TEXTS)
-    np.testing.assert_allclose(edgellm.load(exported(MINILM)).embed(TEXTS), expected, atol=1e-5)
+    np.testing.assert_allclose(edgellm.load(published(MINILM)).embed(TEXTS), expected, atol=1e-5)
     edgellm.testing.assert_drift(
-        exported(MINILM, "int8"), text=default_text(), min_agreement=0.999, chunks=4
+        published(MINILM, "int8"), text=default_text(), min_agreement=0.999, chunks=4
     )
 
 
-def test_the_reranker_scores_as_its_library_does(exported):
+def test_the_reranker_scores_as_its_library_does(published):
     expected = CrossEncoder(RERANKER).predict([("How tall is it?", text) for text in TEXTS])
-    actual = edgellm.load(exported(RERANKER)).rerank("How tall is it?", TEXTS)
+    actual = edgellm.load(published(RERANKER)).rerank("How tall is it?", TEXTS)
     np.testing.assert_allclose(actual, expected, atol=1e-4)
 
 
@@ -54,11 +44,11 @@ def outputs_of(kind, source, *texts):
         return inputs.input_ids[0].tolist(), kind.from_pretrained(source)(**inputs)
 
 
-@large
-def test_named_entities(exported):
+@needs_gigabytes
+def test_named_entities(scratch):
     source = "dslim/bert-base-NER"
     ids, expected = outputs_of(transformers.AutoModelForTokenClassification, source, ARTICLE)
-    model = edgellm.load(exported(source))
+    model = edgellm.load(edgellm.export(source, scratch / "bundle"))
     assert model.text.encode(ARTICLE) == ids
     np.testing.assert_allclose(model.head(ids), expected.logits[0], atol=1e-4)
     pipeline = transformers.pipeline("token-classification", source, aggregation_strategy="first")
@@ -66,13 +56,13 @@ def test_named_entities(exported):
     assert found == [(e["entity_group"], e["start"], e["end"]) for e in pipeline(ARTICLE)]
 
 
-@large
-def test_extractive_answers(exported):
+@needs_gigabytes
+def test_extractive_answers(scratch):
     source, question = "distilbert/distilbert-base-cased-distilled-squad", "How tall is the tower?"
     ids, expected = outputs_of(
         transformers.AutoModelForQuestionAnswering, source, question, ARTICLE
     )
-    model = edgellm.load(exported(source))
+    model = edgellm.load(edgellm.export(source, scratch / "bundle"))
     both = torch.stack([expected.start_logits[0], expected.end_logits[0]], dim=1)
     np.testing.assert_allclose(model.head(ids), both, atol=1e-4)
     first, last = both.argmax(0).tolist()
@@ -82,32 +72,23 @@ def test_extractive_answers(exported):
     assert "330 metres" in answer.text == context[answer.start : answer.end]
 
 
-@large
+@needs_gigabytes
 @pytest.mark.parametrize("source", ["google-bert/bert-base-uncased", "FacebookAI/roberta-base"])
-def test_masked_words(source, exported):
-    model = edgellm.load(exported(source))
+def test_masked_words(source, scratch):
+    model = edgellm.load(edgellm.export(source, scratch / "bundle"))
     text = f"The capital of France is {model.manifest.special_tokens['mask_token']}."
     ids, expected = outputs_of(transformers.AutoModelForMaskedLM, source, text)
     np.testing.assert_allclose(model.head(ids), expected.logits[0], atol=1e-3)
     assert model.fill([text])[0][0][0].label.lower() == "paris"
 
 
-@pytest.mark.parametrize(
-    ("source", "prompt", "options"),
-    [
-        pytest.param("google-t5/t5-small", f"summarize: {ARTICLE}", {"num_beams": 4}, marks=large),
-        ("google/flan-t5-small", "Translate to German: The tower is painted every year.", {}),
-        pytest.param("facebook/bart-large-cnn", ARTICLE, {}, marks=large),
-    ],
-    ids=["t5", "flan-t5", "bart"],
-)
-def test_replies_are_those_of_transformers(source, prompt, options, exported):
+def assert_replies_as_transformers(source, folder, prompt, **options):
     tokenizer = transformers.AutoTokenizer.from_pretrained(source)
     reference = transformers.AutoModelForSeq2SeqLM.from_pretrained(source)
     most = None if "bart" in source else 64  # BART's own config has a length, and four beams
     limit = {"max_new_tokens": most} if most else {}
     expected = reference.generate(**tokenizer(prompt, return_tensors="pt"), **limit, **options)[0]
-    reply = edgellm.load(exported(source)).generate(prompt, max_tokens=most, **options)
+    reply = edgellm.load(folder).generate(prompt, max_tokens=most, **options)
     text = "".join(reply)
     assert (
         reply.ids == expected[1:].tolist()[: len(reply.ids)] and len(reply.ids) >= len(expected) - 2
@@ -115,14 +96,31 @@ def test_replies_are_those_of_transformers(source, prompt, options, exported):
     assert text == tokenizer.decode(expected, skip_special_tokens=True)
 
 
+def test_flan_t5_replies_as_transformers(published):
+    source = "google/flan-t5-small"
+    prompt = "Translate to German: The tower is painted every year."
+    assert_replies_as_transformers(source, published(source), prompt)
+
+
+@needs_gigabytes
+@pytest.mark.parametrize(
+    ("source", "task", "options"),
+    [("google-t5/t5-small", "summarize: ", {"num_beams": 4}), ("facebook/bart-large-cnn", "", {})],
+    ids=["t5", "bart"],
+)
+def test_beam_search_summarizes_as_transformers(source, task, options, scratch):
+    folder = edgellm.export(source, scratch / "bundle")
+    assert_replies_as_transformers(source, folder, task + ARTICLE, **options)
+
+
 @pytest.mark.large
-def test_the_example_answers_from_a_folder_and_cites_it(exported, tmp_path, monkeypatch, capsys):
+def test_the_example_answers_from_a_folder_and_cites_it(published, tmp_path, monkeypatch, capsys):
     (tmp_path / "tower.txt").write_text(ARTICLE)
     (tmp_path / "bread.md").write_text("Bread is made of flour and water.\n\nBake it for an hour.")
     models = [
-        exported(MINILM, "int8"),
-        exported(RERANKER),
-        exported("HuggingFaceTB/SmolLM2-135M-Instruct"),
+        published(MINILM, "int8"),
+        published(RERANKER),
+        published("HuggingFaceTB/SmolLM2-135M-Instruct"),
     ]
     monkeypatch.setattr(sys, "argv", ["", str(tmp_path), "How tall is the Eiffel Tower?", *models])
     runpy.run_path(str(ROOT / "examples" / "ask_folder.py"), run_name="__main__")

@@ -1,5 +1,6 @@
 """MLIR bundles through IREE, against the outside references."""
 
+import dataclasses
 import json
 import re
 import shutil
@@ -25,12 +26,13 @@ from edgellm.models.reference.runner import Reference
 from edgellm.quant.sources import read_bundle
 from edgellm.runtime import engine
 from edgellm.runtime.backends.iree import program
-from edgellm.runtime.backends.iree import state as iree_state
 from edgellm.runtime.backends.iree.compiler import compile_module
+from edgellm.runtime.cache import cache
 from tests import test_encoder_ladder as encoders
 from tests.cases import CASES
-from tests.encoder_cases import SEQ2SEQ, WITH_ENCODERS, model_type
-from tests.mlir.rows import LARGE, QUICK
+from tests.encoder_cases import WITH_ENCODERS, model_type
+from tests.mlir.rows import BERT, EVERY_ROW, JAMBA, LLAMA, PACKED, QUICK, VARIED
+from tests.runtime.test_snapshots import assert_rolls_back
 from tests.support import (
     ROOT,
     assert_matches,
@@ -44,8 +46,6 @@ from tests.support import (
     token_ids,
     tool,
 )
-
-LLAMA, PACKED = ("llama-gqa-tied", "fp32", "linalg"), ("llama-gqa-tied", "int4", "torch")
 
 
 def rows(every, quick):
@@ -69,20 +69,18 @@ def module(bundle, checkpoint, once):
     return make
 
 
-@rows(QUICK + LARGE, QUICK)
+@rows(EVERY_ROW, QUICK)
 def test_matches_its_reference_in_chunks_and_token_by_token(row, module, checkpoint):
     (name, precision, _), model = row, edgellm.load(module(*row), threads=1)
     assert model.engine.backend.name == "IREE"
     if name in WITH_ENCODERS:
-        for chunks in [(270,), (7, 1, 1, 21, 240), (1,) * 270] if name in SEQ2SEQ else [None]:
-            actual = encoders.in_bundle(name, model, chunks)
-            encoders.assert_matches_transformers(name, checkpoint(name), actual, chunks)
+        encoders.assert_bundle_matches_transformers(name, checkpoint(name), model)
         return
     ids = token_ids(CASES[name].tokens)
     if precision == "fp32":
         expected, limit = reference_logits(checkpoint(name), ids), 1e-4
     else:
-        # IREE rounds no activations, so only a key or value on a boundary can differ.
+        # IREE quantizes no activations, so only a key or value on a boundary can differ.
         stored = read_bundle(model.bundle)
         reference = Reference(stored.model, stored.weights, model.manifest.kv_dtype)
         expected, limit = reference.logits(ids).numpy(), 2e-3
@@ -92,7 +90,7 @@ def test_matches_its_reference_in_chunks_and_token_by_token(row, module, checkpo
         assert error_of(bundle_logits(model, ids, chunks), expected) < limit
 
 
-@rows(QUICK, QUICK)
+@rows(VARIED, QUICK)
 def test_passes_the_stock_verifier_with_no_weights_in_its_text(row, module):
     text = module(*row) / MLIR
     subprocess.run(
@@ -119,34 +117,35 @@ def test_passes_the_stock_verifier_with_no_weights_in_its_text(row, module):
     assert "dense_resource" not in text.read_text()
 
 
-@rows(QUICK, [LLAMA])
+@rows(VARIED, [LLAMA])
 @pytest.mark.parametrize("architecture", ["aarch64", "sm_87"])
 def test_compiles_for_an_orins_cpu_and_gpu(row, architecture, module):
     code = compile_module((module(*row) / MLIR).read_bytes(), architecture)
     assert (b"embedded-elf-arm_64" if architecture == "aarch64" else b".target sm_87") in code
 
 
+@pytest.mark.large
 def test_scans_and_experts_are_loops(module):
     assert "torch.prim.Loop" in (module("mamba", "fp32", "torch") / MLIR).read_text()
     assert "scf.for" in (module("mixtral", "fp32", "linalg") / MLIR).read_text()
 
 
 def test_only_the_chosen_experts_are_computed(module, tmp_path):
-    """One token chooses two of six. Were the others multiplied, their NaN would show."""
-    folder = shutil.copytree(module("mixtral", "fp32", "linalg"), tmp_path / "bundle")
+    """One token chooses two of four. Were the others multiplied, their NaN would show."""
+    folder = shutil.copytree(module(*JAMBA), tmp_path / "bundle")
     model, harmless = edgellm.load(folder, threads=1), 0
     expected, stored = model.start().feed([5]), model.manifest.tensors
-    stack = stored["layers.0.mlp.experts.down_proj.weight"]
+    stack = stored["layers.0.feed_forward.experts.down_proj.weight"]
     experts = np.memmap(folder / PARAMETERS, np.float32, "r+", stack.offset, stack.shape)
-    for expert in np.split(experts, 6):
+    for expert in np.split(experts, 4):
         kept, expert[:] = expert.copy(), np.nan
-        engine = type(model.engine)(model.bundle, "cpu", 1)
+        engine = type(model.engine)(dataclasses.replace(model.bundle, verified={}), "cpu", 1)
         try:
             harmless += np.array_equal(type(model.start())(engine).feed([5]), expected)
         except EdgellmError as error:
             assert "not finite" in str(error)
         expert[:] = kept
-    assert harmless == 4
+    assert harmless == 2
 
 
 @pytest.mark.parametrize("broken", [[0, 1, 2, 3, 4, 5], [4, 5], [5]])
@@ -154,8 +153,8 @@ def test_scores_that_are_not_numbers_choose_no_expert_out_of_range(broken):
     """Compiled code checks no index."""
     scores = torch.arange(6.0)[None]
     scores[0, broken] = torch.nan
-    best, chosen = top(scores, 2)
-    assert chosen.max() < 6
+    best, expert_ids = top(scores, 2)
+    assert expert_ids.max() < 6
     assert best.isnan().any()
 
 
@@ -183,13 +182,13 @@ def test_the_commands_work_unchanged(module, bundle):
 
 
 def test_a_snapshot_outlives_growth(module):
-    model, ids = edgellm.load(module("jamba", "fp32", "linalg"), threads=1), token_ids(300)
+    model, ids = edgellm.load(module(*JAMBA), threads=1), token_ids(300)
     sequence = model.start()
     sequence.feed(ids[:20])
     snapshot, expected = sequence.snapshot(), sequence.feed(ids[20:])
-    for own in (sequence, model.start()):
-        own.restore(snapshot)
-        assert_matches(own.feed(ids[20:]), expected)
+    for restored in (sequence, model.start()):
+        restored.restore(snapshot)
+        assert_matches(restored.feed(ids[20:]), expected)
 
 
 @pytest.mark.large
@@ -201,7 +200,7 @@ def test_vulkan_gives_the_cpus_logits(module):
 
 
 def test_another_version_of_iree_compiles_again_once(module, monkeypatch):
-    folder = module("bert", "fp32", "linalg")
+    folder = module(*BERT)
     expected = edgellm.load(folder).encode([5, 6])
     monkeypatch.setattr(program, "installed_version", lambda: (99, 0))
     assert_matches(edgellm.load(folder).encode([5, 6]), expected)
@@ -252,13 +251,13 @@ def test_a_dialect_needs_mlir(tmp_path):
 def test_the_docs_say_which_families_export():
     table = (ROOT / "docs/models.md").read_text().split("\n\n")[1].splitlines()[2:]
     cells = (re.split(r" *\| *", line)[1:] for line in table)
-    listed = {t for own in cells if own[3] == "Yes" for t in re.findall(r"`(.*?)`", own[1])}
-    tested = {model_type(name) for name, *_ in QUICK + LARGE}
+    listed = {t for row in cells if row[3] == "Yes" for t in re.findall(r"`(.*?)`", row[1])}
+    tested = {model_type(name) for name, *_ in EVERY_ROW}
     assert {name.removesuffix("_text") for name in listed} == tested
 
 
 def test_a_reply_never_takes_the_slow_step_after_its_prompt(module, monkeypatch):
-    model, sizes = edgellm.load(module(*QUICK[-1]), threads=1), []
+    model, sizes = edgellm.load(module(*PACKED), threads=1), []
     run = model.engine.run
     monkeypatch.setattr(
         model.engine, "run", lambda step, *a, **k: (sizes.append(len(step.ids)), run(step, *a, **k))
@@ -267,12 +266,17 @@ def test_a_reply_never_takes_the_slow_step_after_its_prompt(module, monkeypatch)
     assert len(sizes) > 5 and set(sizes[1:]) == {1}
 
 
+def test_rollback_undoes_draft_tokens(module):
+    assert_rolls_back(edgellm.load(module(*JAMBA)))
+
+
 def test_an_interrupted_growth_changes_nothing(module):
     model = edgellm.load(module(*LLAMA), threads=1)
     sequence, ids = model.start(), token_ids(300)
     sequence.feed(ids[:5])
+    once = [mock.DEFAULT, KeyboardInterrupt]
     with (
-        mock.patch.object(iree_state, "padded", side_effect=[np.zeros(1), KeyboardInterrupt]),
+        mock.patch.object(cache, "padded", side_effect=once, wraps=cache.padded),
         pytest.raises(KeyboardInterrupt),
     ):
         sequence.feed(ids[5:])
@@ -280,7 +284,7 @@ def test_an_interrupted_growth_changes_nothing(module):
 
 
 def test_the_weights_go_back_to_onnx(module, bundle, tmp_path):
-    back = edgellm.export(module(*QUICK[-1]), tmp_path / "onnx")
+    back = edgellm.export(module(*PACKED), tmp_path / "onnx")
     assert (
         open_bundle(Path(back)).manifest.files
         == open_bundle(bundle(precision="int4")).manifest.files
@@ -289,8 +293,8 @@ def test_the_weights_go_back_to_onnx(module, bundle, tmp_path):
 
 def test_the_plan_counts_an_unpacked_matrix_and_the_scores(module, bundle):
     ours, onnx = (
-        edgellm.plan(own, "raspberry-pi-5", 1024).options[0]
-        for own in (module(*QUICK[-1]), bundle(precision="int4"))
+        edgellm.plan(folder, "raspberry-pi-5", 1024).options[0]
+        for folder in (module(*PACKED), bundle(precision="int4"))
     )
     assert ours.scratch - onnx.scratch == 4 * 300 * 64 + 3 * 4 * 4 * 256 * 1024
 
