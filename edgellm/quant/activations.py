@@ -51,7 +51,3 @@ def activation_hook(manifest: Manifest, kernels: str | None) -> ActivationHook |
         return x.half().float() if name in in_fp16 else x
 
     return hook if tiled or in_fp16 else None
-
-
-def activation_quantization(m: Manifest, _: str, kernels: str | None) -> ActivationHook | None:
-    return activation_hook(m, kernels)

@@ -16,6 +16,7 @@ from tests.support import (
     bundle_logits,
     edit_tensors,
     error_of,
+    needs_gigabytes,
     random_model,
     reference_logits,
     run_python,
@@ -110,54 +111,50 @@ def wide_checkpoints(tmp_path_factory):
 @pytest.mark.large
 @on_linux
 @pytest.mark.parametrize(("precision", "kernels"), [("int4", "1"), ("fp32", "1"), ("fp32", "0")])
-def test_export_memory_does_not_grow_with_the_layers(
-    precision, kernels, wide_checkpoints, tmp_path
-):
+def test_export_memory_does_not_grow_with_the_layers(precision, kernels, wide_checkpoints, scratch):
     peaks = {}
     for layers, source in wide_checkpoints.items():
         done = run_python(
-            EXPORT, source, tmp_path / "out", precision, "rtn", EDGELLM_KERNELS=kernels
+            EXPORT, source, scratch / "out", precision, "rtn", EDGELLM_KERNELS=kernels
         )
         peaks[layers] = int(done.stdout)
-    shutil.rmtree(tmp_path)
     # The twelve more layers are 450 MB in the checkpoint, and 64 MB in INT4.
     assert peaks[16] - peaks[4] < (45e6 if precision == "int4" else 110e6)
 
 
 @pytest.mark.large
 @on_linux
-def test_calibration_memory_does_not_grow_with_the_layers(tmp_path):
+def test_calibration_memory_does_not_grow_with_the_layers(scratch):
     config = SMALL | {"hidden_size": 256, "intermediate_size": 256, "num_key_value_heads": 4}
     peaks = {}
     for layers in (2, 10):
-        source = tmp_path / f"source-{layers}"
+        source = scratch / f"source-{layers}"
         random_model("llama", config | {"num_hidden_layers": layers}).save_pretrained(source)
-        done = run_python(EXPORT, source, tmp_path / "out", "int4", OMP_NUM_THREADS="1")
+        done = run_python(EXPORT, source, scratch / "out", "int4", OMP_NUM_THREADS="1")
         peaks[layers] = int(done.stdout)
     # To keep only the KV of the eight more layers would take 270 MB.
     assert peaks[10] - peaks[2] < 100e6
 
 
-@pytest.mark.large
-def test_a_tensor_past_the_protobuf_limit(tmp_path):
+@needs_gigabytes
+def test_a_tensor_past_the_protobuf_limit(scratch):
     rows, width = 540_000, 1024
     config = SMALL | {"hidden_size": width, "num_hidden_layers": 1, "tie_word_embeddings": True}
     model = random_model("llama", config)
     model.config.vocab_size = rows
-    model.config.save_pretrained(tmp_path / "source")
+    model.config.save_pretrained(scratch / "source")
     content = {k: v for k, v in model.state_dict().items() if k != "lm_head.weight"}
     content["model.embed_tokens.weight"] = model.lm_head.weight.detach().repeat(rows // 300, 1)
-    save_file(content, tmp_path / "source" / "model.safetensors")
+    save_file(content, scratch / "source" / "model.safetensors")
     del content
 
-    floats = edgellm.export(tmp_path / "source", tmp_path / "fp32")
+    floats = edgellm.export(scratch / "source", scratch / "fp32")
     assert floats.weight_bytes > 2.2e9
-    small = edgellm.quantize(floats, tmp_path / "int8", "int8")
+    small = edgellm.quantize(floats, scratch / "int8", "int8")
     expected = model(torch.tensor([[299, 7]])).logits[0, -1].detach().numpy()
     for exported, limit in ((floats, 1e-4), (small, 0.05)):
         logits = edgellm.load(exported).start().feed([rows - 1, 7])
         assert error_of(logits, np.tile(expected, rows // 300)) < limit
-    shutil.rmtree(tmp_path)
 
 
 def test_the_tests_shared_captures_give_the_graph_of_a_fresh_export(checkpoint, bundle, tmp_path):
