@@ -10,7 +10,6 @@ import transformers
 
 import edgellm
 from edgellm import EdgellmError
-from edgellm.quant.calibration import passages
 from tests.support import assert_matches, edit_json, state_of
 
 PROMPT = "the quick brown fox"
@@ -100,9 +99,7 @@ def test_a_snapshot_carries_its_source(bundle):
     assert len(state_of(first).tensors) == 4, "only the decoder's own keys and values grow"
 
 
-def test_an_encoder_decoder_is_calibrated(checkpoint, bundle, tmp_path, monkeypatch):
-    for limit in ("LEAST_TOKENS", "MOST_TOKENS"):
-        monkeypatch.setattr(passages, limit, 2048)
+def test_an_encoder_decoder_is_calibrated(checkpoint, bundle, tmp_path, short_calibration):
     calibrated = edgellm.quantize(checkpoint("t5"), tmp_path / "int4")
     better, worse = (
         edgellm.measure_drift(folder, chunks=2) for folder in (calibrated, bundle("t5", "int4"))
