@@ -16,8 +16,9 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from edgellm.exporters.onnx.functions import attach_functions
-from edgellm.exporters.onnx.nodes import INPUTS, SCAN_COLUMNS
-from edgellm.exporters.onnx.translate import DOMAIN, OPSET
+from edgellm.exporters.onnx.nodes import DOMAIN
+from edgellm.exporters.onnx.translate import OPSET
+from edgellm.ops.schema import SCHEMAS
 from edgellm.runtime.backends.libraries import kernel_library
 from edgellm.runtime.backends.onnx.session import session_options
 
@@ -49,7 +50,7 @@ def _runner(
 ) -> Callable[[], object]:
     """`order` names the node's inputs, with - for an absent one."""
     domain, op_type, attributes = op
-    names = order.split() if order else INPUTS[op_type]
+    names = order.split() if order else list(SCHEMAS[op_type].inputs)
     inputs, initializers, nodes, feeds = [], [], [], {}
     for layer in range(_LAYERS):
         values = {}
@@ -92,8 +93,8 @@ def _experts(tokens: int, threads: int) -> dict[str, Callable[[], object]]:
         stock[f"{name}_scales"] = _floats(_EXPERTS, rows, columns // 32)
     routed: Arrays = {
         "x": x,
-        "chosen": scores.argsort()[:, :_TOP].copy(),
-        "shares": _floats(tokens, _TOP),
+        "expert_ids": scores.argsort()[:, :_TOP].copy(),
+        "routing_weights": _floats(tokens, _TOP),
     }
     ours = {"count": _EXPERTS, "inner": _INNER, "activation": 1, "gated": 1, "epsilon": 0.0}
     theirs = {
@@ -144,7 +145,7 @@ def _selective_scan(tokens: int, threads: int) -> dict[str, Callable[[], object]
     fed |= {name: _floats(tokens, _SIZE) for name in "bc"} | {"state": _floats(1, _CHANNELS, _SIZE)}
     weights = {"a": -_floats(_CHANNELS, _SIZE), "skip": _floats(_CHANNELS)}
     attributes = {"groups": 1, "rank": 0, "low": 0.0, "high": np.inf}
-    attributes |= {f"{name}_offset": 0 for name in SCAN_COLUMNS}
+    attributes |= {f"{name}_offset": 0 for name in SCHEMAS["SelectiveScan"].offsets}
     plain = {name: fed[name][..., None] for name in ("steps", "x", "c")}
     plain |= {"state": fed["state"][0], "b": fed["b"]}
     op = ("", "Scan", {"body": _plain_scan(), "num_scan_inputs": 4})

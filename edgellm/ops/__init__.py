@@ -1,4 +1,4 @@
-"""The coarse ops that families are written on. Each eager body is the op's definition.
+"""The coarse ops that families are written on. Each has a schema and an eager definition.
 
 Activations are float32 [tokens, width], with heads side by side. Tokens are packed, with no
 padding: `slots` and `positions`, both int64 [tokens], say which sequence each belongs to and where.

@@ -1,4 +1,4 @@
-"""Products, lookups, norms and gates."""
+"""Matmuls, lookups, norms and gates."""
 
 from collections.abc import Iterable
 from itertools import accumulate, pairwise
@@ -7,29 +7,40 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from edgellm.ops.registry import define
+from edgellm.ops.schema import Indices, Weight, define
 
 
-@define
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+@define(
+    shapes=lambda call: [(call.x.shape[0], call.weight.shape[0])],
+    flops=lambda call, context: 2 * call.weight.numel(),
+    derived={"outputs": lambda call: call.weight.shape[0]},
+    fused=dict.fromkeys(["norm", "residual", "factor", "post_norm", "post_bias"], Tensor)
+    | {"post_scale": Tensor, "epsilon": 0.0, "post_epsilon": 0.0, "centered": 0}
+    | {"gate": 0, "activation": 0, "scale": 1.0, "coarse": 0},
+    offsets={"factor": "factor_offset"},
+)
+def linear(x: Tensor, weight: Weight, bias: Tensor | None) -> Tensor:
     return functional.linear(x, weight, bias)
 
 
-@define
-def embedding(ids: Tensor, weight: Tensor) -> Tensor:
+@define(
+    shapes=lambda call: [(call.ids.shape[0], call.weight.shape[1])],
+    derived={"rows": lambda call: call.weight.shape[0], "width": lambda call: call.weight.shape[1]},
+)
+def embedding(ids: Indices, weight: Weight) -> Tensor:
     return weight[ids]
 
 
-@define
+@define(fused={"residual": Tensor})
 def rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
     """Normalizes each run of len(weight) values: the whole row, or each head."""
     runs = x.unflatten(1, (-1, len(weight)))
     return (runs * torch.rsqrt(runs.square().mean(-1, keepdim=True) + epsilon) * weight).flatten(1)
 
 
-@define
+@define(shapes=lambda call: [(call.x.shape[0], call.stop - call.start)])
 def columns(x: Tensor, start: int, stop: int) -> Tensor:
-    """One part of a fused projection. Kernels can read it where it lies."""
+    """One part of a fused projection. Kernels can read it in place."""
     return x[:, start:stop].clone(memory_format=torch.contiguous_format)
 
 
@@ -38,6 +49,8 @@ def split(x: Tensor, widths: Iterable[int]) -> list[Tensor]:
 
 
 SILU, GELU_TANH, RELU, GELU = 1, 2, 3, 4  # the activations that kernels have; 0 is none
+# For `elementwise`. Each is an ONNX operator, but for the last, which is a form of Gelu.
+FUNCTIONS = ("Sin", "Cos", "Exp", "Log", "Sqrt", "Tanh", "Sigmoid", "Softplus", "Gelu", "GeluTanh")
 
 
 def activate(x: Tensor, kind: int) -> Tensor:
@@ -46,7 +59,7 @@ def activate(x: Tensor, kind: int) -> Tensor:
     return functional.silu(x) if kind == SILU else x.relu() if kind == RELU else x
 
 
-@define
+@define()
 def activation(x: Tensor, kind: int) -> Tensor:
     return activate(x, kind)
 
@@ -57,12 +70,26 @@ def gated_halves(x: Tensor, kind: int) -> Tensor:
     return activate(first, kind) * second
 
 
-@define
+@define(shapes=lambda call: [(call.x.shape[0], call.x.shape[1] // 2)])
 def gate(x: Tensor, kind: int) -> Tensor:
     return gated_halves(x, kind)
 
 
-@define
+@define()
+def elementwise(x: Tensor, function: int) -> Tensor:
+    """This and `batch_matmul` replace the stock operators that are not batch-invariant."""
+    name = FUNCTIONS[function].lower()
+    if name == "gelutanh":
+        return activate(x, GELU_TANH)
+    return getattr(torch if hasattr(torch, name) else functional, name)(x)
+
+
+@define(shapes=lambda call: [(*call.a.shape[:-1], call.b.shape[-1])])
+def batch_matmul(a: Tensor, b: Tensor) -> Tensor:
+    return a @ b
+
+
+@define()
 def sinkhorn(x: Tensor, rounds: int, epsilon: float) -> Tensor:
     """From square matrices of scores to weights whose columns, and nearly whose rows, sum to 1."""
     x = x.softmax(2) + epsilon
@@ -71,16 +98,7 @@ def sinkhorn(x: Tensor, rounds: int, epsilon: float) -> Tensor:
     return x
 
 
-@define
+@define()
 def tap(x: Tensor, index: int) -> Tensor:
     """Marks a value for capture, so that it can be found in the graph."""
     return x.clone()
-
-
-# Shapes alone, for capture on the meta device.
-linear.register_fake(lambda x, weight, bias: x.new_empty(x.shape[0], weight.shape[0]))
-embedding.register_fake(lambda ids, weight: weight.new_empty(ids.shape[0], weight.shape[1]))
-columns.register_fake(lambda x, start, stop: x.new_empty(x.shape[0], stop - start))
-gate.register_fake(lambda x, kind: x.new_empty(x.shape[0], x.shape[1] // 2))
-for _op in (activation, rms_norm, sinkhorn, tap):
-    _op.register_fake(lambda x, *_: x.new_empty(x.shape))

@@ -1,16 +1,5 @@
-"""Turning a plain function into an op that capture keeps whole."""
+"""Each op's eager definition, through which autograd can see."""
 
-from collections.abc import Callable
-from typing import Any
+from edgellm.ops.schema import BY_OVERLOAD
 
-import torch
-from torch.library import custom_op
-
-# Each op's plain function, through which autograd can see.
-DEFINITIONS: dict[Any, Callable[..., Any]] = {}
-
-
-def define(function: Callable[..., Any]) -> Any:
-    op = custom_op(f"edgellm::{function.__name__}", function, mutates_args=())
-    DEFINITIONS[getattr(torch.ops.edgellm, function.__name__).default] = function
-    return op
+DEFINITIONS = {overload: schema.definition for overload, schema in BY_OVERLOAD.items()}

@@ -1,4 +1,4 @@
-"""The ops that keep a fixed state in each slot. They return their output and the next state.
+"""The ops that keep a recurrent state in each slot. They return their output and the next state.
 
 A sequence's tokens come in order, and the one at position 0 starts from a state of zeros.
 """
@@ -10,14 +10,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from edgellm.ops.dense import activate
-from edgellm.ops.registry import define
+from edgellm.ops.schema import Indices, State, Weight, define
 
 # From some tokens, at most one of each sequence, and their states, to their outputs and states.
 _Advance = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
-def _walk(
-    advance: _Advance, x: Tensor, state: Tensor, slots: Tensor, positions: Tensor
+def _scan(
+    advance: _Advance, x: Tensor, state: Tensor, slots: Indices, positions: Indices
 ) -> tuple[Tensor, Tensor]:
     """Sequences advance side by side: the first token of each, then the second, and so on."""
     y, state = x.new_empty(x.shape), state.clone()
@@ -30,32 +30,38 @@ def _walk(
     return y, state
 
 
-@define
+@define(flops=lambda call, context: 2 * call.state[0].numel(), offsets={"x": "x_offset"})
 def causal_conv(
     x: Tensor,
-    state: Tensor,
-    slots: Tensor,
-    positions: Tensor,
+    state: State,
+    slots: Indices,
+    positions: Indices,
     taps: Tensor,
     bias: Tensor | None,
     activation: int,
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, State]:
     """`taps` is [width, channels] and `state` [slots, width - 1, channels], both oldest first."""
 
     def advance(tokens: Tensor, past: Tensor) -> tuple[Tensor, Tensor]:
         window = torch.cat([past, x[tokens, None]], dim=1)
         return (window * taps).sum(1), window[:, 1:]
 
-    y, state = _walk(advance, x, state, slots, positions)
+    y, state = _scan(advance, x, state, slots, positions)
     return activate(y if bias is None else y + bias, activation), state
 
 
-@define
+@define(
+    flops=lambda call, context: 5 * call.state[0].numel(),  # leaving out the exponential
+    derived={"groups": lambda call: call.b.shape[1] // call.state.shape[2]},
+    fused={"weight": Weight, "rank": 0},  # a matmul that widens `rank` columns into the steps
+    offsets={name: f"{name}_offset" for name in ("x", "b", "c", "steps", "gate")},
+    recompute=True,
+)
 def selective_scan(
     x: Tensor,
-    state: Tensor,
-    slots: Tensor,
-    positions: Tensor,
+    state: State,
+    slots: Indices,
+    positions: Indices,
     a: Tensor,
     b: Tensor,
     c: Tensor,
@@ -65,14 +71,15 @@ def selective_scan(
     gate: Tensor | None,
     low: float,
     high: float,
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, State]:
     """state = exp(step * a) * state + step * x * b, and y = (state . c + skip * x) * silu(gate).
 
     `state` is [slots, channels, size]. The channels of a head share `a`, which is [heads, size or
     1] and not positive, its `skip`, and its step: softplus(steps + step_bias) within `low` and
     `high`, or 1 without `steps`. The heads of a group share `b` and `c`, [tokens, groups * size].
     """
-    heads, size = len(a), state.shape[2]
+    heads = len(a)
+    size = state.shape[2]
     groups = b.shape[1] // size
     step = x.new_ones(len(x), heads)
     if steps is not None:
@@ -80,22 +87,23 @@ def selective_scan(
         step = step.clamp(low, high)
 
     def advance(tokens: Tensor, before: Tensor) -> tuple[Tensor, Tensor]:
-        count, length = len(tokens), step[tokens, :, None]
+        count = len(tokens)
+        length = step[tokens, :, None]
         kept = before.view(count, heads, -1, size) * (length * a).exp()[:, :, None]
         inputs = (x[tokens].view(count, heads, -1) * length).view(count, groups, -1, 1)
         after = kept.view(count, groups, -1, size) + inputs * b[tokens].view(count, groups, 1, size)
         return (after @ c[tokens].view(count, groups, size, 1)).flatten(1), after.flatten(1, 2)
 
-    y, state = _walk(advance, x, state, slots, positions)
+    y, state = _scan(advance, x, state, slots, positions)
     if skip is not None:
         y += x * skip.repeat_interleave(x.shape[1] // heads)
     return y if gate is None else y * functional.silu(gate), state
 
 
-@define
+@define(flops=lambda call, context: 7 * call.state[0].numel(), recompute=True)  # without low rank
 def modal_scan(
-    x: Tensor, state: Tensor, slots: Tensor, positions: Tensor, system: Tensor
-) -> tuple[Tensor, Tensor]:
+    x: Tensor, state: State, slots: Indices, positions: Indices, system: Tensor
+) -> tuple[Tensor, State]:
     """state = poles * state + x * b + the sum of left * (right . state), and y = state . c.
 
     `state` is [slots, channels, 2 * modes]: real parts, then imaginary ones. `system` stacks
@@ -107,27 +115,22 @@ def modal_scan(
     left, right = system[:, 3 : 3 + rank], system[:, 3 + rank :]
 
     def advance(tokens: Tensor, before: Tensor) -> tuple[Tensor, Tensor]:
-        turned = torch.complex(*before.chunk(2, dim=2)) * torch.complex(*poles.chunk(2, dim=1))
-        after = torch.cat([turned.real, turned.imag], dim=2) + x[tokens, :, None] * b
+        rotated = torch.complex(*before.chunk(2, dim=2)) * torch.complex(*poles.chunk(2, dim=1))
+        after = torch.cat([rotated.real, rotated.imag], dim=2) + x[tokens, :, None] * b
         after += (left * (right * before[:, :, None]).sum(3, keepdim=True)).sum(2)
         return (after * c).sum(2), after
 
-    return _walk(advance, x, state, slots, positions)
+    return _scan(advance, x, state, slots, positions)
 
 
-@define
+@define()
 def running_max(
-    x: Tensor, state: Tensor, slots: Tensor, positions: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The most that each channel has held so far. `state` is [slots, 1, channels]."""
+    x: Tensor, state: State, slots: Indices, positions: Indices
+) -> tuple[Tensor, State]:
+    """Each channel's maximum so far. `state` is [slots, 1, channels]."""
 
     def advance(tokens: Tensor, before: Tensor) -> tuple[Tensor, Tensor]:
-        own = x[tokens]
-        most = torch.where(positions[tokens, None] == 0, own, own.maximum(before[:, 0]))
-        return most, most[:, None]
+        peak = torch.where(positions[tokens, None] == 0, x[tokens], x[tokens].maximum(before[:, 0]))
+        return peak, peak[:, None]
 
-    return _walk(advance, x, state, slots, positions)
-
-
-for _op in (causal_conv, selective_scan, modal_scan, running_max):
-    _op.register_fake(lambda x, state, *_: (x.new_empty(x.shape), state.clone()))
+    return _scan(advance, x, state, slots, positions)

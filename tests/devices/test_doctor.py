@@ -12,7 +12,7 @@ from edgellm.doctor import checks
 from edgellm.doctor.checks import Finding, examine
 from edgellm.doctor.probe import GRAPH, SIZE
 from edgellm.exporters.onnx.functions import attach_functions
-from edgellm.exporters.onnx.translate import DOMAIN
+from edgellm.exporters.onnx.nodes import DOMAIN
 from edgellm.runtime.backends.libraries import kernel_sets
 from tests.support import CLI, run_python, tool
 

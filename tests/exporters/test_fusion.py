@@ -4,7 +4,7 @@ import onnx
 import pytest
 
 import edgellm
-from edgellm.bundle.manifest import residual_name
+from edgellm.bundle.graphs import residual_name
 
 ATTENTION = "Linear StoreKvHalf Attention Linear"
 FIRST_LAYERS = {

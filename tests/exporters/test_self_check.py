@@ -14,7 +14,7 @@ from edgellm.bundle.folder import open_bundle
 from edgellm.bundle.graphs import residual_name
 from edgellm.bundle.manifest import ENCODER, GRAPH
 from edgellm.exporters import contents
-from edgellm.exporters.onnx.nodes import get_input, our_nodes, set_attributes, set_inputs, size
+from edgellm.exporters.onnx.nodes import our_nodes, size
 from edgellm.exporters.self_check.bundles import check_bundle
 from edgellm.exporters.self_check.verdict import Check
 from edgellm.exporters.self_check.weights import AuditedWeights
@@ -37,23 +37,23 @@ def drop_layer(graph, layer):
 def swap_heads(graph, layer):
     """The first two heads' outputs change places."""
     attention = [*our_nodes(graph, "Attention", "FullAttention")][layer]
-    y, heads = attention.outputs[0], attention.attributes["heads"].as_int()
+    y, heads = attention.y, attention.heads
     order = torch.arange(size(y, 1)).view(heads, -1)[[1, 0, *range(2, heads)]].flatten()
     columns = ir.node("Constant", [], {"value": ir.tensor(order.numpy())})
     swapped = ir.Value(type=y.type, shape=y.shape)
     y.replace_all_uses_with(swapped)
     gather = ir.node("Gather", [y, columns.outputs[0]], {"axis": 1}, outputs=[swapped])
-    attention.append([columns, gather])
+    attention.raw.append([columns, gather])
 
 
 def narrow_window(graph, layer):
     """Only the two decode steps see a difference."""
-    set_attributes([*our_nodes(graph, "Attention")][layer], window=30)
+    [*our_nodes(graph, "Attention")][layer].set(window=30)
 
 
 def skip_rope(graph, layer):
     attention = [*our_nodes(graph, "Attention")][layer]
-    set_inputs(attention, q=get_input(get_input(attention, "q").producer(), "x"))
+    attention.set(q=attention.q.producer().inputs[0])
 
 
 @pytest.fixture

@@ -9,10 +9,10 @@ import onnxruntime
 import pytest
 import torch
 
-from edgellm.bundle.manifest import BITS
+from edgellm.bundle.formats import FORMATS
 from edgellm.exporters.onnx.functions import attach_functions
-from edgellm.exporters.onnx.nodes import INPUTS
-from edgellm.exporters.onnx.translate import DOMAIN
+from edgellm.exporters.onnx.nodes import DOMAIN
+from edgellm.ops.schema import SCHEMAS, Indices
 from edgellm.quant.blocks import round_to_nearest
 from edgellm.quant.tiles import to_tiles
 from edgellm.runtime.backends.libraries import kernel_library, kernel_sets
@@ -24,7 +24,7 @@ every_set = pytest.mark.parametrize("form", SETS)
 
 
 def every_form(*more):
-    return pytest.mark.parametrize("form", [*SETS, pytest.param("0", id="functions"), *more])
+    return pytest.mark.parametrize("form", [*SETS, pytest.param("0", id="fallbacks"), *more])
 
 
 def node_model(op_type, attributes, inputs, declared=None):
@@ -35,11 +35,12 @@ def node_model(op_type, attributes, inputs, declared=None):
         name: ir.val(name, ir.tensor(arrays[name]).dtype, list(t.shape))
         for name, t in shapes.items()
     }
-    types = [ir.DataType.FLOAT] * (2 if {"state", "firsts"} & inputs.keys() else 1)
-    types = [values["keys"].dtype] * 2 if op_type == "StoreKv" else types
-    types = [ir.DataType.INT64, ir.DataType.FLOAT] if op_type == "Router" else types
+    schema = SCHEMAS[op_type]
+    types = [ir.DataType.INT64 if kind is Indices else ir.DataType.FLOAT for kind in schema.outputs]
+    for name, index in schema.state.items():
+        types[index] = values[name].dtype
     outputs = [ir.val(f"y{index}", dtype) for index, dtype in enumerate(types)]
-    ordered = [values.get(name) for name in INPUTS[op_type]]
+    ordered = [values.get(name) for name in schema.inputs]
     node = ir.node(op_type, ordered, attributes, domain=DOMAIN, outputs=outputs)
     model = ir.Model(
         ir.Graph(list(values.values()), outputs, nodes=[node], name="op"), ir_version=10
@@ -54,9 +55,9 @@ def node_model(op_type, attributes, inputs, declared=None):
 def run_op(kernels, op_type, attributes, *, declared=None, emulated=False, **inputs):
     """`declared` inputs shape the graph, so that `inputs` may break what it expects."""
     model, name, arrays = node_model(op_type, attributes, inputs, declared)
-    kernels = "0" if op_type == "Rotary" else kernels  # it has only a function body
+    kernels = "0" if op_type == "Rotary" else kernels  # it has only a fallback
     if kernels not in {"0", "1", *kernel_sets()} or emulated:
-        given = [arrays.get(key) for key in INPUTS[op_type]]
+        given = [arrays.get(key) for key in SCHEMAS[op_type].inputs]
         return _tensors(run_node(kernels, name, attributes, given))
     with mock.patch.dict(os.environ, EDGELLM_KERNELS=kernels):
         library = kernel_library()
@@ -76,8 +77,8 @@ def _tensors(arrays):
 
 def stored(weight, precision):
     """A weight's inputs to a node, and the values that they stand for."""
-    if precision in BITS:
-        blocks = round_to_nearest(weight, BITS[precision])
+    if FORMATS[precision].quantized:
+        blocks = round_to_nearest(weight, FORMATS[precision])
         codes, scales = to_tiles(blocks)
         return {"weight": codes, "scales": scales}, blocks.values(weight.shape[1])
     weight = weight.half() if precision == "fp16" else weight

@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from edgellm import ops
-from edgellm.exporters.onnx.nodes import SCAN_COLUMNS
+from edgellm.ops.schema import SCHEMAS
 from tests.kernels.single_op import run_op, stored_experts
 from tests.kernels.test_experts import stack
 
@@ -34,7 +34,7 @@ def test_a_scan_over_long_runs(size, decays):
     x, tokens = inputs["x"], len(inputs["x"])
     inputs |= {name: torch.randn(tokens, size) / 3 for name in "bc"}
     inputs |= {"steps": torch.randn_like(x), "step_bias": x[0], "skip": x[1], "gate": x.flip(0)}
-    attributes = {f"{name}_offset": 0 for name in SCAN_COLUMNS}
+    attributes = {f"{name}_offset": 0 for name in SCHEMAS["SelectiveScan"].offsets}
     attributes |= {"groups": 1, "rank": 0, "low": 0.0, "high": torch.inf}
     expected = ops.selective_scan(*inputs.values(), 0.0, torch.inf)
     actual = run_op("cuda", "SelectiveScan", attributes, **inputs)
@@ -48,13 +48,19 @@ def test_uneven_loads_on_the_experts_and_choices_out_of_range(precision, loads):
     count, hidden, inner = len(loads), 136, 40
     given_up, up = stored_experts("up", stack(2 * count, inner, hidden), precision)
     given_down, down = stored_experts("down", stack(count, hidden, inner), precision)
-    chosen = torch.arange(-1, count + 1).repeat_interleave(torch.tensor([3, *loads, 2]))
-    chosen = chosen[torch.randperm(len(chosen)), None]
-    x, shares = torch.randn(len(chosen), hidden), torch.rand(len(chosen), 1)
+    expert_ids = torch.arange(-1, count + 1).repeat_interleave(torch.tensor([3, *loads, 2]))
+    expert_ids = expert_ids[torch.randperm(len(expert_ids)), None]
+    x, routing_weights = torch.randn(len(expert_ids), hidden), torch.rand(len(expert_ids), 1)
     attributes = {"count": count, "activation": 1, "gated": 1}
-    inputs = {"x": x, "chosen": chosen, "shares": shares} | given_up | given_down
+    inputs = (
+        {"x": x, "expert_ids": expert_ids, "routing_weights": routing_weights}
+        | given_up
+        | given_down
+    )
     actual = run_op("cuda", "Experts", attributes | {"inner": inner, "epsilon": 0.0}, **inputs)
-    known = (chosen[:, 0] >= 0) & (chosen[:, 0] < count)
-    expected = ops.experts(x[known], chosen[known], shares[known], up, down, *attributes.values())
+    known = (expert_ids[:, 0] >= 0) & (expert_ids[:, 0] < count)
+    expected = ops.experts(
+        x[known], expert_ids[known], routing_weights[known], up, down, *attributes.values()
+    )
     assert_close(actual[known], expected, atol=2e-5, rtol=2e-5)
     assert actual[~known].isnan().all()

@@ -1,4 +1,4 @@
-"""The experts' kernel and function body against the op's eager definition, on odd sizes."""
+"""The experts' kernel and fallback against the op's eager definition, on odd sizes."""
 
 import pytest
 import torch
@@ -37,9 +37,12 @@ def test_experts(form, precision, seed, tokens, sizes, count, top, activation, e
     given_up, up = stored_experts("up", stack(count * (1 + gated), inner, hidden), precision)
     given_down, down = stored_experts("down", stack(count, hidden, inner), precision)
     # A token may choose one expert twice.
-    routed = {"chosen": torch.randint(count, (tokens, top)), "shares": torch.rand(tokens, top)}
+    routed = {
+        "expert_ids": torch.randint(count, (tokens, top)),
+        "routing_weights": torch.rand(tokens, top),
+    }
     if "dropped" in extras:
-        routed["shares"] *= torch.rand(tokens, top) < 0.5
+        routed["routing_weights"] *= torch.rand(tokens, top) < 0.5
     x = torch.randn(tokens, hidden)
     norm = torch.randn(hidden) if "norm" in extras and form != "cuda" else None
     residual = torch.randn(tokens, hidden) if "residual" in extras else None
@@ -59,9 +62,9 @@ def test_experts(form, precision, seed, tokens, sizes, count, top, activation, e
     if form == "cuda":  # which rounds no activations
         assert_close(actual, exact, atol=2e-5, rtol=2e-5)
     elif precision in {"int4", "int5"} or (precision == "int8" and form == "0"):
-        rounded = mix(lambda x, w, a, b: quantize_activations(x) @ w[a:b].T, *arguments)
+        quantized = mix(lambda x, w, a, b: quantize_activations(x) @ w[a:b].T, *arguments)
         # A value on a boundary may round either way, so rows need only mostly agree.
-        errors = torch.minimum((actual - rounded).abs().amax(1), (actual - exact).abs().amax(1))
+        errors = torch.minimum((actual - quantized).abs().amax(1), (actual - exact).abs().amax(1))
         assert errors.median() < 1e-4 or tokens < 4
         assert errors.max() < 0.02
     else:
@@ -73,7 +76,7 @@ def test_experts(form, precision, seed, tokens, sizes, count, top, activation, e
 def test_an_expert_that_nobody_chose_is_not_computed(form):
     up, down = stack(6, 16, 8), stack(3, 8, 16)
     up[32:64], down[16:32] = torch.nan, torch.nan
-    inputs = {"chosen": torch.tensor([[0, 2], [2, 0]]), "shares": torch.ones(2, 2)}
+    inputs = {"expert_ids": torch.tensor([[0, 2], [2, 0]]), "routing_weights": torch.ones(2, 2)}
     attributes = {"count": 3, "activation": 1, "gated": 1, "inner": 16, "epsilon": 0.0}
     y = run_op(form, "Experts", attributes, x=torch.ones(2, 8), up=up, down=down, **inputs)
     assert y.isfinite().all()
@@ -83,7 +86,10 @@ def test_an_expert_that_nobody_chose_is_not_computed(form):
 def test_a_share_of_zero_costs_no_product(form):
     up, down = stack(4, 16, 8), stack(2, 8, 16)
     up[32:] = torch.nan
-    inputs = {"chosen": torch.tensor([[0, 1], [1, 1]]), "shares": torch.tensor([[1.0, 0], [0, 0]])}
+    inputs = {
+        "expert_ids": torch.tensor([[0, 1], [1, 1]]),
+        "routing_weights": torch.tensor([[1.0, 0], [0, 0]]),
+    }
     attributes = {"count": 2, "activation": 1, "gated": 1, "inner": 16, "epsilon": 0.0}
     y = run_op(form, "Experts", attributes, x=torch.ones(2, 8), up=up, down=down, **inputs)
     assert y[0].isfinite().all() and y[0].any() and not y[1].any()

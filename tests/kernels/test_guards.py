@@ -4,7 +4,7 @@ import pytest
 import torch
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 
-from edgellm.exporters.onnx.nodes import SCAN_COLUMNS
+from edgellm.ops.schema import SCHEMAS
 from tests.kernels.single_op import every_set, run_op, stored, stored_experts
 
 INT4, _ = stored(torch.ones(32, 40), "int4")
@@ -36,10 +36,15 @@ VALID = {
     ),
     "SparseAttention": (
         {"scale": 1.0},
-        {"q": torch.ones(2, 32), **CACHE, "slots": STEP["slots"], "gains": torch.ones(2, 24)}
+        {
+            "q": torch.ones(2, 32),
+            **CACHE,
+            "slots": STEP["slots"],
+            "attention_bias": torch.ones(2, 24),
+        }
         | {
-            "firsts": torch.tensor([[[0, 9]], [[1, 1]]]),
-            "counts": torch.tensor([[[0, 6]], [[2, 3]]]),
+            "run_starts": torch.tensor([[[0, 9]], [[1, 1]]]),
+            "run_lengths": torch.tensor([[[0, 6]], [[2, 3]]]),
         },
     ),
     "Attention": (
@@ -52,12 +57,12 @@ VALID = {
         {name: torch.ones(3, 8) for name in "qkv"}
         | {"starts": torch.tensor([0, 0, 2]), "spans": torch.tensor([2, 2, 1])}
         | {"buckets": torch.tensor([0.0, 1, 2])}
-        | {"query_gains": torch.ones(3, 6), "key_gains": torch.ones(3, 6)},
+        | {"query_bias": torch.ones(3, 6), "key_bias": torch.ones(3, 6)},
     ),
     "Experts": (
         {"count": 2, "inner": 33, "activation": 1, "gated": 1, "epsilon": 0.1},
         {"x": torch.ones(2, 33), "norm": torch.ones(33), "residual": torch.ones(2, 33)}
-        | {"chosen": torch.tensor([[0, 1], [1, 0]]), "shares": torch.ones(2, 2)}
+        | {"expert_ids": torch.tensor([[0, 1], [1, 0]]), "routing_weights": torch.ones(2, 2)}
         | stored_experts("up", torch.ones(192, 33), "int4")[0]
         | stored_experts("down", torch.ones(96, 33), "int8")[0],
     ),
@@ -68,7 +73,7 @@ VALID = {
     ),
     "SelectiveScan": (
         {"groups": 2, "rank": 4, "low": 0.0, "high": 1.0}
-        | {f"{name}_offset": 0 for name in SCAN_COLUMNS},
+        | {f"{name}_offset": 0 for name in SCHEMAS["SelectiveScan"].offsets},
         {"x": torch.ones(2, 8), "state": torch.ones(2, 8, 3), **STEP, "a": -torch.ones(4, 3)}
         | {"b": torch.ones(2, 6), "c": torch.ones(2, 6), "steps": torch.ones(2, 4)}
         | {"step_bias": torch.ones(4), "skip": torch.ones(4), "gate": torch.ones(2, 8)}
@@ -113,8 +118,8 @@ def test_each_input_is_refused_when_a_dimension_is_short(op):
         ("StoreKv", "slots", [0, 2]),
         ("StoreKv", "slots", [-1, 0]),
         ("StoreKv", "positions", [0, -1]),
-        ("Experts", "chosen", [[0, 2], [1, 0]]),
-        ("Experts", "chosen", [[0, 1], [-1, 0]]),
+        ("Experts", "expert_ids", [[0, 2], [1, 0]]),
+        ("Experts", "expert_ids", [[0, 1], [-1, 0]]),
         ("CausalConv", "slots", [0, 2]),
         ("SelectiveScan", "slots", [-1, 0]),
         ("ModalScan", "slots", [2, 0]),
@@ -124,11 +129,11 @@ def test_each_input_is_refused_when_a_dimension_is_short(op):
         ("FullAttention", "buckets", [0.0, 1.0, 3.0]),
         ("FullAttention", "buckets", [0.0, torch.nan, 2.0]),
         ("SparseAttention", "slots", [0, 2]),
-        ("SparseAttention", "firsts", [[[0, -1]], [[0, 0]]]),
-        ("SparseAttention", "firsts", [[[0, 2**63 - 1]], [[0, 0]]]),
-        ("SparseAttention", "counts", [[[0, 7]], [[0, 0]]]),
-        ("SparseAttention", "counts", [[[0, -1]], [[0, 0]]]),
-        ("SparseAttention", "counts", [[[6, 1]], [[0, 0]]]),
+        ("SparseAttention", "run_starts", [[[0, -1]], [[0, 0]]]),
+        ("SparseAttention", "run_starts", [[[0, 2**63 - 1]], [[0, 0]]]),
+        ("SparseAttention", "run_lengths", [[[0, 7]], [[0, 0]]]),
+        ("SparseAttention", "run_lengths", [[[0, -1]], [[0, 0]]]),
+        ("SparseAttention", "run_lengths", [[[6, 1]], [[0, 0]]]),
         ("Attention", "slots", [0, 2]),
         ("Attention", "positions", [6, 0]),
         ("Attention", "positions", [2**63 - 1, 0]),
@@ -157,7 +162,7 @@ def test_indices_out_of_range_are_refused(op, name, values):
         ("SelectiveScan", {"groups": 0}),
         ("SelectiveScan", {"rank": 5}),
         ("SelectiveScan", {"groups": 4}),
-        *(("SelectiveScan", {f"{name}_offset": 1}) for name in SCAN_COLUMNS),
+        *(("SelectiveScan", {f"{name}_offset": 1}) for name in SCHEMAS["SelectiveScan"].offsets),
         ("Attention", {"query_offset": 2**40}),
     ],
 )
@@ -186,7 +191,7 @@ def test_cuda_gives_nan_for_an_index_out_of_range_since_its_host_cannot_refuse_o
     attributes, inputs = VALID[op]
     attributes = attributes | ({"rank": 0} if "rank" in attributes else {})
     for index in (2, -1, 2**40):
-        bad = {"chosen": [[0, 1], [index, 0]]} if op == "Experts" else {"slots": [0, index]}
+        bad = {"expert_ids": [[0, 1], [index, 0]]} if op == "Experts" else {"slots": [0, index]}
         changed = inputs | {"norm": None} | {k: torch.tensor(v) for k, v in bad.items()}
         result = run_op("cuda", op, attributes, **changed)
         y = result if op == "Experts" else result[0]

@@ -52,7 +52,7 @@ def test_attention(form, seed, group, size, start, window, dtype, quantized):
     keys, values = to_entries(torch.randn(2, 1, 1, capacity, size), dtype)
     inputs = {"keys": keys, "values": values}
     if seed % 2:
-        inputs |= {"buckets": torch.arange(9.0) % 4, "query_gains": torch.randn(1, group * 4)}
+        inputs |= {"buckets": torch.arange(9.0) % 4, "query_bias": torch.randn(1, group * 4)}
     attributes = {"heads": group, "query_offset": 0, "window": window, "scale": 0.4}
     attributes["quantized"] = int(quantized)
 

@@ -1,4 +1,4 @@
-"""Each kernel and each function body against the op's eager definition, on odd sizes."""
+"""Each kernel and each fallback against the op's eager definition, on odd sizes."""
 
 import pytest
 import torch
@@ -9,8 +9,8 @@ from torch.testing import assert_close
 
 from edgellm import ops
 from edgellm.bundle.steps import packed_texts
-from edgellm.exporters.onnx.fallbacks.dense import FUNCTIONS
 from edgellm.ops.cache_entries import from_entries, to_entries
+from edgellm.ops.dense import FUNCTIONS
 from edgellm.quant.blocks import quantize_activations
 from tests.kernels.single_op import every_form, run_op, stored
 
@@ -119,12 +119,12 @@ def test_router(form, seed, tokens, count, renormalize, normed):
     x[0] = 0  # all its scores are equal
     norm = torch.randn(20) if normed else None
     attributes = {"top": top, "renormalize": int(renormalize), "epsilon": 0.1, "scale": 0.5}
-    chosen, shares = run_op(form, "Router", attributes, x=x, weight=weight, norm=norm)
+    expert_ids, routing_weights = run_op(form, "Router", attributes, x=x, weight=weight, norm=norm)
     scores = (ops.rms_norm(x, norm, 0.1) if normed else x) @ weight.T
-    assert_close(scores.gather(1, chosen), scores.topk(top).values)
-    assert chosen[0].tolist() == list(range(top))
+    assert_close(scores.gather(1, expert_ids), scores.topk(top).values)
+    assert expert_ids[0].tolist() == list(range(top))
     expected = scores.topk(top).values.softmax(1) if renormalize else scores.softmax(1).topk(top)[0]
-    assert_close(shares, expected * 0.5)
+    assert_close(routing_weights, expected * 0.5)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -162,7 +162,7 @@ def test_activations_keep_their_precision(form, kind):
     heads=st.integers(1, 3),
     size=st.integers(1, 40),
     lengths=st.lists(st.integers(1, 12) | st.integers(100, 160), min_size=1, max_size=3),
-    kind=st.sampled_from(["plain", "cross", "shared gains", "query gains", "both gains"]),
+    kind=st.sampled_from(["plain", "cross", "shared bias", "query bias", "both bias"]),
 )
 def test_full_attention(form, seed, heads, size, lengths, kind):
     torch.manual_seed(seed)
@@ -174,11 +174,11 @@ def test_full_attention(form, seed, heads, size, lengths, kind):
         asking = torch.randint(rows, (7,)).sort().values
         starts, spans = starts[asking], spans[asking]
     q, kv = torch.randn(len(starts), width), torch.randn(rows, 2 * width + 1)
-    relative = dict.fromkeys(["buckets", "query_gains", "key_gains"])
-    if "gains" in kind:
+    relative = dict.fromkeys(["buckets", "query_bias", "key_bias"])
+    if "bias" in kind:
         relative["buckets"] = torch.randint(5, (21,)).float()
-        relative["query_gains"] = torch.randn(1 if "shared" in kind else rows, heads * 5)
-        relative["key_gains"] = torch.randn(rows, heads * 5) if "both" in kind else None
+        relative["query_bias"] = torch.randn(1 if "shared" in kind else rows, heads * 5)
+        relative["key_bias"] = torch.randn(rows, heads * 5) if "both" in kind else None
     attributes = {"heads": heads, "head_size": size, "scale": 0.3}
     attributes |= {"query_offset": 0, "key_offset": 1, "value_offset": width + 1}
     actual = run_op(
@@ -269,23 +269,23 @@ def test_store_and_attend(form, seed, kv_heads, group, size, window, sequences, 
     actual = run_op(form, "StoreKv", offsets, k=qkv, v=qkv, **caches, **step, **norms)
     keys, values = ops.store_kv(k, v, keys, values, slots, positions)
     if dtype == torch.int8:
-        for cells, expected in zip(actual, (keys, values), strict=True):
+        for entries, expected in zip(actual, (keys, values), strict=True):
             # On a boundary, a code or an exponent may round the other way.
-            assert_close(from_entries(cells), from_entries(expected), atol=0.05, rtol=0)
-            assert (cells != expected).sum() <= 33
+            assert_close(from_entries(entries), from_entries(expected), atol=0.05, rtol=0)
+            assert (entries != expected).sum() <= 33
     else:
         assert_close(actual[0], keys)
         assert_close(actual[1], values, **({} if seed % 3 == 1 else {"atol": 0, "rtol": 0}))
 
     attributes = {"heads": kv_heads * group, "query_offset": 0, "window": window, "scale": 0.3}
     attributes["epsilon"], step["q_norm"] = 0.1, q_norm
-    gains = {
+    bias = {
         "buckets": torch.randint(4, (31,)).float(),
-        "query_gains": torch.randn(1, kv_heads * group * 4),
+        "query_bias": torch.randn(1, kv_heads * group * 4),
     }
-    gains = gains if seed % 2 else {}
-    actual = run_op(form, "Attention", attributes, q=qkv, keys=keys, values=values, **step, **gains)
-    expected = ops.attention(q, keys, values, slots, positions, 0.3, window, *gains.values())
+    bias = bias if seed % 2 else {}
+    actual = run_op(form, "Attention", attributes, q=qkv, keys=keys, values=values, **step, **bias)
+    expected = ops.attention(q, keys, values, slots, positions, 0.3, window, *bias.values())
     assert_close(actual, expected, atol=2e-5, rtol=1e-4)
 
 
@@ -309,9 +309,9 @@ def test_quantized_attention_errs_about_as_a_float16_cache_does(
     attributes = {"heads": 3, "query_offset": 0, "window": 0, "scale": scale, "quantized": 1}
     actual = run_op(form, "Attention", attributes, q=q, keys=keys, values=values, **step)
     expected = ops.attention(q, keys, values, *step.values(), scale, 0)
-    unrounded = ops.attention(q, *exact, *step.values(), scale, 0)
+    unquantized = ops.attention(q, *exact, *step.values(), scale, 0)
     # Where attention is flat, a span's 128 weights have 8 bits each.
-    allowed = 2 * (expected - unrounded).norm() if sharpness >= 1 else 2e-3 * expected.norm()
+    allowed = 2 * (expected - unquantized).norm() if sharpness >= 1 else 2e-3 * expected.norm()
     assert (actual - expected).norm() < allowed
 
 
@@ -337,10 +337,14 @@ def test_int8_cells_cover_the_range_of_float16_and_never_hide_an_overflow(form):
     cache, zero = torch.zeros(1, 7, 1, 33, dtype=torch.int8), torch.zeros(1, dtype=torch.int64)
     step = {"keys": cache, "values": cache, "slots": zero, "positions": zero}
     flat = x.view(1, -1)
-    _, cells = run_op(form, "StoreKv", {"key_offset": 0, "value_offset": 0}, k=flat, v=flat, **step)
+    _, entries = run_op(
+        form, "StoreKv", {"key_offset": 0, "value_offset": 0}, k=flat, v=flat, **step
+    )
 
     attributes = {"heads": 7, "query_offset": 0, "window": 0, "scale": 1.0}
-    read = run_op(form, "Attention", attributes, q=torch.zeros(1, 224), **step | {"values": cells})
+    read = run_op(
+        form, "Attention", attributes, q=torch.zeros(1, 224), **step | {"values": entries}
+    )
     for values in (read.view(7, 32), from_entries(to_entries(x, torch.int8))):
         assert ((values - x)[:4].abs().amax(1) <= peaks[:4] / 230).all()
         assert values[4:].isnan().all()

@@ -1,4 +1,4 @@
-"""The recurrent kernels and function bodies against the ops' eager definitions, on odd sizes."""
+"""The recurrent kernels and fallbacks against the ops' eager definitions, on odd sizes."""
 
 import torch
 from hypothesis import example, given, settings
@@ -7,7 +7,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from edgellm import ops
-from edgellm.exporters.onnx.nodes import SCAN_COLUMNS
+from edgellm.ops.schema import SCHEMAS
 from tests.kernels.single_op import every_form, run_op
 
 pytestmark = every_form("cuda")
@@ -80,7 +80,7 @@ def test_selective_scan(form, seed, tokens, sizes, size, extras):
         given_inputs |= {"steps": torch.randn(tokens, rank), "weight": torch.randn(heads, rank)}
         inputs["steps"] = given_inputs["steps"] @ given_inputs["weight"].T
 
-    offsets = dict(zip(SCAN_COLUMNS, range(5), strict=True))
+    offsets = dict(zip(SCHEMAS["SelectiveScan"].offsets, range(5), strict=True))
     attributes = {f"{name}_offset": offset for name, offset in offsets.items()}
     actual = run_op(
         form,
@@ -94,7 +94,7 @@ def test_selective_scan(form, seed, tokens, sizes, size, extras):
 
 def test_the_step_keeps_its_precision_from_tiny_to_huge(form):
     steps, ones = torch.linspace(-60, 200, 521)[None], torch.ones(1, 1)
-    attributes = {f"{name}_offset": 0 for name in SCAN_COLUMNS}
+    attributes = {f"{name}_offset": 0 for name in SCHEMAS["SelectiveScan"].offsets}
     y, _ = run_op(
         form,
         "SelectiveScan",

@@ -1,4 +1,4 @@
-"""Sparse attention's kernel and function body against its definition, and that against a mask."""
+"""Sparse attention's kernel and fallback against its definition, and that against a mask."""
 
 import torch
 from hypothesis import given, settings
@@ -19,19 +19,21 @@ from tests.kernels.single_op import every_form, run_op
     size=st.sampled_from([1, 7, 16, 40]),
     runs=st.sampled_from([(1, 300), (4, 50), (200, 2)]),
     dtype=st.sampled_from([torch.float32, torch.float16, torch.int8]),
-    gained=st.booleans(),
+    biased=st.booleans(),
 )
-def test_sparse_attention(form, seed, tokens, heads, size, runs, dtype, gained):
+def test_sparse_attention(form, seed, tokens, heads, size, runs, dtype, biased):
     torch.manual_seed(seed)
     (sets, per_set, group), (count, longest) = heads, runs
     kv_heads = sets * per_set
     keys, values = (to_entries(torch.randn(2, kv_heads, 300, size), dtype) for _ in "kv")
     inputs = {"q": torch.randn(tokens, kv_heads * group * size), "keys": keys, "values": values}
     inputs["slots"] = torch.randint(2, (tokens,))
-    inputs["firsts"] = torch.randint(1000, (tokens, sets, count))  # past the ring's end
-    inputs["counts"] = torch.randint(longest + 1, (tokens, sets, count))
-    inputs["counts"] *= torch.rand(tokens, sets, 1) < 0.8
-    inputs["gains"] = torch.randn(tokens, kv_heads * group * count * longest) if gained else None
+    inputs["run_starts"] = torch.randint(1000, (tokens, sets, count))  # past the ring's end
+    inputs["run_lengths"] = torch.randint(longest + 1, (tokens, sets, count))
+    inputs["run_lengths"] *= torch.rand(tokens, sets, 1) < 0.8
+    inputs["attention_bias"] = (
+        torch.randn(tokens, kv_heads * group * count * longest) if biased else None
+    )
     actual = run_op(form, "SparseAttention", {"scale": 0.3}, **inputs)
     assert_close(actual, list(ops.sparse_attention(*inputs.values(), 0.3, 0)), atol=2e-5, rtol=2e-5)
 

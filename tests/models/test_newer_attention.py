@@ -156,7 +156,7 @@ def test_an_option_that_we_lack_is_refused_by_name(name, option, value):
 @pytest.mark.parametrize("target", [{"device": "cuda"}, {"format": "mlir"}, {"format": "optimum"}])
 @pytest.mark.parametrize("name", [*ONLY_ON_THE_CPU, "longformer", "linformer"])
 def test_a_target_without_its_ops_is_refused(name, target, checkpoint, tmp_path):
-    with pytest.raises(EdgellmError, match="only for ONNX Runtime on a CPU"):
+    with pytest.raises(EdgellmError, match="Leave out --format"):
         edgellm.export(checkpoint(name), tmp_path / "out", **target)
 
 

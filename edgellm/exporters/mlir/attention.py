@@ -7,31 +7,34 @@ import torch
 from torch import Tensor
 
 from edgellm.ops.cache_entries import from_entries, to_entries
-from edgellm.ops.full import bucket_of
+from edgellm.ops.full import bucket_of, by_head, relative_bias
 
-_HIDDEN = -1e30  # the score of a key that a query may not see
+_MASKED = -1e30  # the score of a key that a query may not see
 
 
 def store_kv(
-    k: Tensor, v: Tensor, keys: Tensor, values: Tensor, seen: Tensor, ring: bool
+    k: Tensor, v: Tensor, keys: Tensor, values: Tensor, seen: Tensor, wraps: bool
 ) -> tuple[Tensor, Tensor]:
-    return _stored(k, keys, seen, ring), _stored(v, values, seen, ring)
+    return _stored(k, keys, seen, wraps), _stored(v, values, seen, wraps)
 
 
-def _stored(x: Tensor, cache: Tensor, seen: Tensor, ring: bool) -> Tensor:
-    heads, end = cache.shape[1], seen.shape[0]
-    new = to_entries(x.unflatten(1, (heads, -1)), cache.dtype).transpose(0, 1)[None]
+def _stored(x: Tensor, cache: Tensor, seen: Tensor, wraps: bool) -> Tensor:
+    end = seen.shape[0]
+    new = to_entries(x.unflatten(1, (cache.shape[1], -1)), cache.dtype).transpose(0, 1)[None]
     start = end - x.shape[0]
-    if not ring:
+    if not wraps:
         return cache.slice_scatter(new, 2, start, end)
     rows = _held(cache, seen) - start
     return torch.where(rows[:, None] >= 0, new.index_select(2, rows.clamp(min=0)), cache)
 
 
-def _held(ring: Tensor, seen: Tensor) -> Tensor:
-    """The position in each cell, which is negative while the cell is empty."""
-    cells, last = ring.shape[2], seen.shape[0] - 1
-    return last - (last + cells - torch.arange(cells, device=ring.device)).remainder(cells)
+def _held(cache: Tensor, seen: Tensor) -> Tensor:
+    """The position in each entry of a ring buffer, which is negative while the entry is empty."""
+    capacity = cache.shape[2]
+    last = seen.shape[0] - 1
+    return last - (last + capacity - torch.arange(capacity, device=cache.device)).remainder(
+        capacity
+    )
 
 
 def attention(
@@ -43,7 +46,7 @@ def attention(
     scale: float,
     window: int,
     buckets: Tensor | None = None,
-    query_gains: Tensor | None = None,
+    query_bias: Tensor | None = None,
 ) -> Tensor:
     held = _held(keys, seen) if window else seen
     k, v = (from_entries(c[0] if window else c[0, :, : seen.shape[0]]) for c in (keys, values))
@@ -51,10 +54,10 @@ def attention(
     visible = distances >= 0
     if window:
         visible = visible & (distances < window) & (held >= 0)
-    gains = None
-    if buckets is not None and query_gains is not None:
-        gains = query_gains.view(q.shape[1] // k.shape[2], -1)[:, bucket_of(distances, buckets)]
-    return _attend(q, k, v, visible, gains, scale)
+    bias = None
+    if buckets is not None and query_bias is not None:
+        bias = query_bias.view(q.shape[1] // k.shape[2], -1)[:, bucket_of(distances, buckets)]
+    return _attend(q, k, v, visible, bias, scale)
 
 
 def full_attention(
@@ -64,34 +67,29 @@ def full_attention(
     starts: Tensor,
     spans: Tensor,
     buckets: Tensor | None,
-    query_gains: Tensor | None,
-    key_gains: Tensor | None,
+    query_bias: Tensor | None,
+    key_bias: Tensor | None,
     heads: int,
     scale: float,
 ) -> Tensor:
-    def by_head(x: Tensor) -> Tensor:
-        return x.unflatten(1, (heads, -1)).transpose(0, 1)
-
     rows, columns = (torch.arange(x.shape[0], device=x.device) for x in (q, k))
     visible = (columns >= starts[:, None]) & (columns < (starts + spans)[:, None])
-    gains = None
-    if buckets is not None and query_gains is not None:
-        own = bucket_of(rows[:, None] - columns, buckets).expand(heads, -1, -1)
-        gains = by_head(query_gains.expand(q.shape[0], -1)).gather(2, own)
-        if key_gains is not None:
-            gains = gains + by_head(key_gains).gather(2, own.transpose(1, 2)).transpose(1, 2)
-    return _attend(q, by_head(k), by_head(v), visible, gains, scale)
+    bias = None
+    if buckets is not None and query_bias is not None:
+        pairs = bucket_of(rows[:, None] - columns, buckets)
+        bias = relative_bias(pairs, query_bias.expand(q.shape[0], -1), key_bias, heads)
+    return _attend(q, by_head(k, heads), by_head(v, heads), visible, bias, scale)
 
 
 def _attend(
-    q: Tensor, k: Tensor, v: Tensor, visible: Tensor, gains: Tensor | None, scale: float
+    q: Tensor, k: Tensor, v: Tensor, visible: Tensor, bias: Tensor | None, scale: float
 ) -> Tensor:
-    """The queries that share a KV head are rows of one product."""
+    """The queries that share a KV head are rows of one matmul."""
     heads, _, size = k.shape
     group = q.shape[1] // (heads * size)
     queries = (q * scale).unflatten(1, (heads, group, size)).transpose(0, 1).flatten(1, 2)
     scores = queries.bmm(k.transpose(1, 2)).unflatten(1, (-1, group))
-    if gains is not None:
-        scores = scores + gains.unflatten(0, (heads, group)).transpose(1, 2)
-    shares = torch.where(visible[:, None], scores, _HIDDEN).softmax(3)
-    return shares.flatten(1, 2).bmm(v).unflatten(1, (-1, group)).transpose(0, 1).flatten(1)
+    if bias is not None:
+        scores = scores + bias.unflatten(0, (heads, group)).transpose(1, 2)
+    weights = torch.where(visible[:, None], scores, _MASKED).softmax(3)
+    return weights.flatten(1, 2).bmm(v).unflatten(1, (-1, group)).transpose(0, 1).flatten(1)

@@ -31,7 +31,7 @@ _RANGE = re.compile(
     r"!torch\.vtensor<\[(\d+)\],(\w+)>"
 )
 # torch-mlir lowers only the second of each pair.
-_SPELLINGS = {
+_EQUIVALENTS = {
     torch.ops.aten.__and__.Tensor: torch.ops.aten.bitwise_and.Tensor,
     torch.ops.aten.__or__.Tensor: torch.ops.aten.bitwise_or.Tensor,
 }
@@ -73,7 +73,7 @@ class Functions:
             graph.erase_node(node)
         graph.eliminate_dead_code()
         for node in graph.nodes:
-            node.target = _SPELLINGS.get(node.target, node.target)
+            node.target = _EQUIVALENTS.get(node.target, node.target)
         imported = self._importer.import_stateless_graph(graph, func_name=name)
         return imported.type
 
@@ -123,10 +123,10 @@ class Functions:
         )
 
         def define() -> None:
-            own = f"{name}_row" if loops else name
-            kind = self.trace(own, lambda *x: pytree.tree_leaves(apply(*x)), [*row, *operands])
+            traced = f"{name}_row" if loops else name
+            kind = self.trace(traced, lambda *x: pytree.tree_leaves(apply(*x)), [*row, *operands])
             if loops:
-                self._loops.append(_loop(name, own, [*map(str, kind.inputs)][1:], len(results)))
+                self._loops.append(_loop(name, traced, [*map(str, kind.inputs)][1:], len(results)))
 
         self._waiting.append(define)
         return getattr(getattr(torch.ops, self._namespace), name).default, result_structure
@@ -147,19 +147,19 @@ def _loop(name: str, body: str, types: list[str], carried: int) -> str:
     def listed(pattern: str, indices: range) -> str:
         return ", ".join(pattern.format(index, types[index]) for index in indices)
 
-    own, every = range(carried), range(len(types))
-    kept = listed("{1}", own)
-    operands = ", ".join(f"%carried{i}" if i in own else f"%x{i}" for i in every)
+    first, every = range(carried), range(len(types))
+    kept = listed("{1}", first)
+    operands = ", ".join(f"%carried{i}" if i in first else f"%x{i}" for i in every)
     return f"""\
 func.func @{name}({listed("%x{}: {}", every)}) -> ({kept}) {{
   %true = torch.constant.bool true
   %int0 = torch.constant.int 0
   %rows = torch.aten.size.int %x0, %int0 : {types[0]}, !torch.int -> !torch.int
-  %last:{carried} = torch.prim.Loop %rows, %true, init({listed("%x{}", own)}) {{
-  ^bb0(%row: !torch.int, {listed("%carried{}: {}", own)}):
+  %last:{carried} = torch.prim.Loop %rows, %true, init({listed("%x{}", first)}) {{
+  ^bb0(%row: !torch.int, {listed("%carried{}: {}", first)}):
     %next:{carried} = func.call @{body}(%row, {operands})
         : (!torch.int, {listed("{1}", every)}) -> ({kept})
-    torch.prim.Loop.condition %true, iter({listed("%next#{}", own)} : {kept})
+    torch.prim.Loop.condition %true, iter({listed("%next#{}", first)} : {kept})
   }} : (!torch.int, !torch.bool, {kept}) -> ({kept})
-  return {listed("%last#{}", own)} : {kept}
+  return {listed("%last#{}", first)} : {kept}
 }}"""

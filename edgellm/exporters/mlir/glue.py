@@ -1,4 +1,4 @@
-"""Torch's own ops, where torch-mlir or IREE would not do them well."""
+"""Torch's mine ops, where torch-mlir or IREE would not do them well."""
 
 import math
 from collections.abc import Callable
@@ -11,18 +11,18 @@ _NEARLY_A_TURN = 6.28125  # it has so few bits that its multiples are exact
 
 
 def top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """A router's `topk`, which torch-mlir would lower to a dialect of its own."""
+    """A router's `topk`, which torch-mlir would lower to a dialect of its mine."""
     columns = torch.arange(scores.shape[1], device=scores.device)
-    own, others = scores[:, :, None], scores[:, None]
-    ranks = ((others > own) | ((others == own) & (columns < columns[:, None]))).int().sum(2)
+    mine, others = scores[:, :, None], scores[:, None]
+    ranks = ((others > mine) | ((others == mine) & (columns < columns[:, None]))).int().sum(2)
     places = ranks[:, None] == torch.arange(count, device=scores.device)[:, None]
     # Every NaN ranks first, so a sum of their columns could point past the last expert.
-    chosen = torch.where(places, columns.int(), 0).amax(2).long()
-    return torch.where(places, others, 0.0).sum(2), chosen
+    expert_ids = torch.where(places, columns.int(), 0).amax(2).long()
+    return torch.where(places, others, 0.0).sum(2), expert_ids
 
 
 def running_sum(x: Tensor, axis: int) -> Tensor:
-    """`cumsum` over tokens. Like `scatter_add`, it would be lowered to torch-mlir's own dialect."""
+    """`cumsum` over tokens. Like `scatter_add`, it would be lowered to torch-mlir's dialect."""
     assert axis == 0
     rows = torch.arange(x.shape[0], device=x.device)
     earlier = rows[:, None] >= rows

@@ -9,18 +9,9 @@ from torch import Tensor
 from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
-from edgellm.bundle.manifest import (
-    DECODE,
-    ENCODE,
-    ENCODER,
-    SEEN,
-    STEP,
-    Dialect,
-    EntryPoint,
-    KvState,
-    StateSpec,
-    StoredTensor,
-)
+from edgellm.bundle.graphs import DECODE, ENCODE, SEEN, STEP
+from edgellm.bundle.manifest import ENCODER, Dialect, EntryPoint, StoredTensor
+from edgellm.bundle.state import KvState, StateSpec
 from edgellm.errors import EdgellmError, summary
 from edgellm.exporters.capture import Capture
 from edgellm.exporters.mlir.entries import Entry, entry_point, parameter_lines
@@ -46,7 +37,8 @@ def build_module(
     host_tables: tuple[str, ...],
     dialect: Dialect,
 ) -> tuple[str, dict[str, EntryPoint]]:
-    functions, entries = Functions(), []
+    functions = Functions()
+    entries = []
     for file, captured in captures.items():
         names = [ENCODE] if file == ENCODER or not state else [STEP, DECODE]
         entries += [_trace(name, captured, functions, state, plan, host_tables) for name in names]
@@ -80,9 +72,9 @@ def _trace(
         }
         if any(isinstance(spec, KvState) for spec in specs.values()):
             inputs[SEEN] = torch.empty(functions.size(f"{name}_seen", 6), dtype=torch.int32)
-        parameters = {p.name: _example(p) for own in stored.values() for p in own}
-    rings = {key for key, spec in specs.items() if isinstance(spec, KvState) and spec.window}
-    replay = Replay(captured, functions, host_tables, rings)
+        parameters = {p.name: _example(p) for parts in stored.values() for p in parts}
+    ring_buffers = {key for key, spec in specs.items() if isinstance(spec, KvState) and spec.window}
+    replay = Replay(captured, functions, host_tables, ring_buffers)
 
     def run(*operands: Tensor) -> list[Tensor]:
         given: dict[str, Any] = dict(zip([*inputs, *parameters], operands, strict=True))

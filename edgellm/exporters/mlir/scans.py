@@ -1,4 +1,4 @@
-"""The ops that keep a fixed state, for one sequence. A scan is a loop over the step's tokens."""
+"""The ops with a recurrent state, for one sequence. A scan is a loop over the step's tokens."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -11,7 +11,7 @@ from edgellm.exporters.mlir.functions import Functions
 from edgellm.exporters.mlir.matmuls import is_single
 from edgellm.ops.dense import activate
 
-# From a state, a token's own rows and the layer's constants, to its output and the next state.
+# From a state, a token's rows and the layer's constants, to its output and the next state.
 _Advance = Callable[..., tuple[Tensor, Tensor]]
 
 
@@ -19,7 +19,7 @@ def _resumed(state: Tensor, positions: Tensor) -> Tensor:
     return torch.where(positions[:1, None] == 0, 0.0, state[0])
 
 
-def _walk(
+def _scan(
     functions: Functions,
     advance: _Advance,
     state: Tensor,
@@ -29,11 +29,13 @@ def _walk(
     if is_single(rows[0]):
         y, state = advance(state, constant, *(part[0] for part in rows))
         return y[None], state[None]
-    y, state = functions.loop(_scan, (torch.zeros_like(rows[0]), state), advance, constant, rows)
+    y, state = functions.loop(
+        _scan_row, (torch.zeros_like(rows[0]), state), advance, constant, rows
+    )
     return y, state[None]
 
 
-def _scan(
+def _scan_row(
     row: int,
     carried: tuple[Tensor, Tensor],
     advance: _Advance,
@@ -71,7 +73,7 @@ def selective_scan(
     if steps is not None:
         step = functional.softplus(steps if step_bias is None else steps + step_bias)
         step = step.clamp(low, min(high, torch.finfo(torch.float32).max))
-    y, state = _walk(functions, _selective, _resumed(state, positions), (x, step, b, c), a)
+    y, state = _scan(functions, _selective, _resumed(state, positions), (x, step, b, c), a)
     if skip is not None:
         y = y + (x.unflatten(1, (len(a), -1)) * skip[:, None]).flatten(1)
     return y if gate is None else y * functional.silu(gate), state
@@ -93,15 +95,15 @@ def _selective(
 def modal_scan(
     functions: Functions, x: Tensor, state: Tensor, positions: Tensor, system: Tensor
 ) -> tuple[Tensor, Tensor]:
-    return _walk(functions, _modal, _resumed(state, positions), (x,), system)
+    return _scan(functions, _modal, _resumed(state, positions), (x,), system)
 
 
 def _modal(state: Tensor, system: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     rank, modes = (system.shape[1] - 3) // 2, state.shape[1] // 2
     real, imaginary = state[:, :modes], state[:, modes:]
     along, across = system[:, 0, :modes], system[:, 0, modes:]
-    turned = [real * along - imaginary * across, real * across + imaginary * along]
-    after = torch.cat(turned, dim=1) + x[:, None] * system[:, 2]
+    rotated = [real * along - imaginary * across, real * across + imaginary * along]
+    after = torch.cat(rotated, dim=1) + x[:, None] * system[:, 2]
     if rank:
         left, right = system[:, 3 : 3 + rank], system[:, 3 + rank :]
         after = after + (left * (right * state[:, None]).sum(2, keepdim=True)).sum(1)

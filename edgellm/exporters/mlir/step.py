@@ -7,27 +7,26 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from edgellm.bundle.manifest import SEEN, STEP_INPUTS, residual_name, rows_input
+from edgellm.bundle.graphs import SEEN, STEP_INPUTS, residual_name, rows_input
 from edgellm.exporters.capture import PARAMETER_PREFIX, Capture
 from edgellm.exporters.mlir import attention, glue, matmuls, scans
 from edgellm.exporters.mlir.functions import Functions
-from edgellm.ops.registry import DEFINITIONS
+from edgellm.ops.lowerings import Lowering, Lowerings
+from edgellm.ops.schema import BY_OVERLOAD, SCHEMAS
 
-# The other ops' own definitions serve. These name their arguments as the ops do.
-_LOWERINGS: dict[str, Callable[..., Any]] = {
-    function.__name__: function
-    for function in (
-        matmuls.linear,
-        matmuls.embedding,
-        matmuls.experts,
-        attention.store_kv,
-        attention.attention,
-        attention.full_attention,
-        scans.causal_conv,
-        scans.selective_scan,
-        scans.modal_scan,
-    )
-}
+# Plain Torch that torch-mlir can import. Each takes the op's arguments that it names.
+_FUNCTIONS: list[Callable[..., Any]] = [
+    *(matmuls.linear, matmuls.embedding, matmuls.experts),
+    *(attention.store_kv, attention.attention, attention.full_attention),
+    *(scans.causal_conv, scans.selective_scan, scans.modal_scan),
+    *(SCHEMAS[op].definition for op in ("RmsNorm", "Columns", "Gate", "Activation", "Rotary")),
+]
+MLIR = Lowerings("MLIR", {f.__name__: Lowering(f, signature(f).parameters) for f in _FUNCTIONS})
+
+
+def check_ops(captured: Capture) -> None:
+    nodes = ((BY_OVERLOAD.get(node.target), node) for node in captured.program.graph.nodes)
+    MLIR.check((s, s.bind(node.args, node.kwargs)) for s, node in nodes if s and s.name != "tap")
 
 
 def placeholders(captured: Capture) -> dict[str, fx.Node]:
@@ -38,7 +37,7 @@ def placeholders(captured: Capture) -> dict[str, fx.Node]:
 
 
 def host_lookups(captured: Capture, tables: tuple[str, ...]) -> dict[fx.Node, str]:
-    """The lookups whose rows the runtime feeds, and the name of the input for each."""
+    """The lookups whose rows the runtime supplies, and the name of the input for each."""
     given = placeholders(captured)
     keys = {node: name for name, node in given.items() if name in STEP_INPUTS}
     return {
@@ -50,19 +49,22 @@ def host_lookups(captured: Capture, tables: tuple[str, ...]) -> dict[fx.Node, st
 
 
 class Replay(fx.Interpreter):
-    """`rings` names the caches that have a window."""
+    """`rings` names the caches that are ring buffers."""
 
     def __init__(
         self, captured: Capture, functions: Functions, tables: tuple[str, ...], rings: set[str]
     ) -> None:
         super().__init__(captured.program.graph_module)
-        self._captured, self._functions, self._rings = captured, functions, rings
+        self._captured = captured
+        self._functions = functions
+        self._ring_buffers = rings
         self._lookups = host_lookups(captured, tables)
         self.outputs: dict[str, Tensor] = {}
 
     def __call__(self, given: dict[str, Any]) -> list[Tensor]:
         """The capture's outputs, and then the residual stream between its layers."""
-        self._given, self._taps = given, dict[str, Tensor]()
+        self._given = given
+        self._taps: dict[str, Tensor] = {}
         results = self.run(*map(given.get, placeholders(self._captured)))
         self.outputs = dict(zip(self._captured.outputs, results, strict=True)) | self._taps
         return list(self.outputs.values())
@@ -72,21 +74,16 @@ class Replay(fx.Interpreter):
             return self._given[self._lookups[n]]
         if n.target is torch.ops.aten._assert_tensor_metadata.default:
             return None
-        if n.target in glue.REPLACEMENTS:
-            return self._functions.call(
-                glue.REPLACEMENTS[n.target], *self.fetch_args_kwargs_from_env(n)[0]
-            )
-        if n.target not in DEFINITIONS:
+        if n.target not in glue.REPLACEMENTS and n.target not in BY_OVERLOAD:
             return super().run_node(n)
-        definition = DEFINITIONS[n.target]
         arguments, keywords = self.fetch_args_kwargs_from_env(n)
-        bound = signature(definition).bind(*arguments, **keywords)
-        bound.apply_defaults()
-        if definition.__name__ == "tap":
-            return self._taps.setdefault(residual_name(arguments[1]), arguments[0])
-        lowering = _LOWERINGS.get(definition.__name__, definition)
-        known = bound.arguments | {"functions": self._functions, "seen": self._given.get(SEEN)}
-        known["ring"] = any(known.get("keys") is self._given.get(name, 0) for name in self._rings)
-        return self._functions.call(
-            lowering, *map(known.__getitem__, signature(lowering).parameters)
-        )
+        if n.target in glue.REPLACEMENTS:
+            return self._functions.call(glue.REPLACEMENTS[n.target], *arguments)
+        schema = BY_OVERLOAD[n.target]
+        call = schema.bind(arguments, keywords)
+        if schema.name == "tap":
+            return self._taps.setdefault(residual_name(call.index), call.x)
+        known = vars(call) | {"functions": self._functions, "seen": self._given.get(SEEN)}
+        known["wraps"] = any(known.get("keys") is self._given[name] for name in self._ring_buffers)
+        function = MLIR.ops[schema.name].function
+        return self._functions.call(function, *(known[k] for k in signature(function).parameters))

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-FLOAT, HALF = ir.DataType.FLOAT, ir.DataType.FLOAT16
+from edgellm.exporters.onnx.nodes import HALF, INT64
+
 _RESULTS = dict.fromkeys(["Equal", "Less", "GreaterOrEqual"], ir.DataType.BOOL)
-_RESULTS["Shape"] = ir.DataType.INT64
+_RESULTS["Shape"] = INT64
 
 
 class Emitter:
@@ -23,8 +24,8 @@ class Emitter:
         return partial(self._node, op_type)
 
     def as_type(self, x: ir.Value, dtype: ir.DataType | None) -> ir.Value:
-        """Narrowing what was just widened gives the narrow value back."""
-        source = narrow_source(x)
+        """Casting back to float16 gives the value that was widened."""
+        source = fp16_source(x)
         if source and dtype == HALF:
             return source
         return x if x.dtype == dtype else self.Cast(x, to=dtype)
@@ -76,7 +77,7 @@ class Emitter:
         return self._made[key]
 
 
-def narrow_source(x: ir.Value) -> ir.Value | None:
+def fp16_source(x: ir.Value) -> ir.Value | None:
     node = x.producer()
     source = node.inputs[0] if node and node.op_type == "Cast" else None
     return source if source and source.dtype == HALF else None

@@ -1,4 +1,4 @@
-"""Storing each op's body in the model, so that the file runs without our kernels."""
+"""Storing each op's fallback as an ONNX function, so that the file runs without our kernels."""
 
 from collections import Counter
 from collections.abc import Hashable
@@ -7,18 +7,10 @@ import onnx_ir as ir
 import onnxscript
 
 from edgellm.exporters.onnx.fallbacks import FALLBACKS
-from edgellm.exporters.onnx.nodes import INPUTS, find_input, get_input, our_nodes
-from edgellm.exporters.onnx.translate import DOMAIN, OPSET
+from edgellm.exporters.onnx.nodes import DOMAIN, MICROSOFT, OpNode, our_nodes
+from edgellm.exporters.onnx.translate import OPSET
 
-_OPSETS = {"": OPSET, "com.microsoft": 1}
-# These ops have a kernel for each type of this input.
-_TYPED_BY = {"StoreKv": "keys", "Experts": "up"}
-_TYPE_NAMES: dict[ir.DataType | None, str] = {
-    ir.DataType.FLOAT: "",
-    ir.DataType.FLOAT16: "Half",
-    ir.DataType.INT8: "Int8",
-    ir.DataType.UINT8: "Packed",
-}
+_OPSETS = {"": OPSET, MICROSOFT: 1}
 
 
 def attach_functions(model: ir.Model) -> None:
@@ -26,24 +18,20 @@ def attach_functions(model: ir.Model) -> None:
     names: dict[Hashable, str] = {}
     counts: Counter[str] = Counter()
     for node in our_nodes(model.graph):
-        form = _form(node)
+        form = _form(node.raw)
         if form not in names:
-            kernel = _kernel_name(node)
+            typed_by = node.schema.typed_by
+            kernel = node.schema.kernels[typed_by and node[typed_by].dtype.numpy().name]
             names[form] = f"{kernel}_{counts[kernel]}"
             counts[kernel] += 1
             function = _function(node, names[form])
             model.functions[function.identifier()] = function
-        node.op_type = names[form]
+        node.raw.op_type = names[form]
     model.opset_imports.update(_OPSETS | {DOMAIN: 1})
 
 
-def _kernel_name(node: ir.Node) -> str:
-    typed_by = _TYPED_BY.get(node.op_type)
-    return node.op_type + (_TYPE_NAMES[get_input(node, typed_by).dtype] if typed_by else "")
-
-
 def _form(node: ir.Node) -> Hashable:
-    """All that a body may depend on."""
+    """All that a fallback may depend on."""
     inputs = tuple(
         value and (value.dtype, tuple(d if isinstance(d, int) else None for d in value.shape or ()))
         for value in node.inputs
@@ -51,14 +39,17 @@ def _form(node: ir.Node) -> Hashable:
     return node.op_type, inputs, tuple(sorted((a.name, a.value) for a in node.attributes.values()))
 
 
-def _function(node: ir.Node, name: str) -> ir.Function:
-    given = {key: find_input(node, key) for key in INPUTS[node.op_type]}
+def _function(node: OpNode, name: str) -> ir.Function:
+    inputs = {key: node[key] and ir.val(key, type=node[key].type) for key in node.schema.inputs}
+    for key in filter(inputs.get, inputs):
+        inputs[key].meta["operand"] = node[key]
+    fallback = FALLBACKS.ops[node.schema.name].function
     function = onnxscript.build_function(
-        lambda op, *inputs: FALLBACKS[node.op_type](op, node, *inputs),
-        [value and ir.Value(name=key, type=value.type) for key, value in given.items()],
+        lambda op, *given: fallback(op, OpNode(node.raw, given)),
+        list(inputs.values()),
         domain=DOMAIN,
         name=name,
-        attributes=[ir.Attr(a.name, a.type, None) for a in node.attributes.values()],
+        attributes=[ir.Attr(a.name, a.type, None) for a in node.raw.attributes.values()],
         opset_imports=dict(_OPSETS),
     )
     # A loop's body numbers its values from zero again, which would hide those around it.

@@ -8,12 +8,7 @@ from onnx_ir.passes import common
 from edgellm.bundle.manifest import StoredTensor
 from edgellm.exporters.capture import Capture
 from edgellm.exporters.onnx.functions import attach_functions
-from edgellm.exporters.onnx.passes.lower import (
-    attach_weights,
-    complete_signatures,
-    fix_reshapes,
-    name_taps,
-)
+from edgellm.exporters.onnx.passes.lower import attach_weights, fix_reshapes, name_taps
 from edgellm.exporters.onnx.translate import translate
 
 _IR_VERSION = 10
@@ -21,7 +16,6 @@ _IR_VERSION = 10
 
 def translated_step(captured: Capture) -> ir.Model:
     model = translate(captured.program, captured.inputs, captured.outputs)
-    complete_signatures(model.graph)
     name_taps(model.graph)
     fix_reshapes(model.graph)
     return model
@@ -33,7 +27,7 @@ def lowered(
     host_tables: Sequence[str],
     lower: Callable[[ir.Graph], None],
 ) -> ir.Model:
-    """`lower` rewrites the graph for its provider."""
+    """`lower` rewrites the graph for its target."""
     model = step.clone()
     attach_weights(model.graph, plan, host_tables)
     lower(model.graph)

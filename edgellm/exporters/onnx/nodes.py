@@ -1,111 +1,79 @@
-"""The inputs of each `ai.edgellm` node by name, in the order that the kernels take them."""
+"""Reading and changing `ai.edgellm` nodes through the names in their schemas."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import onnx_ir as ir
 
-from edgellm.exporters.onnx.translate import DOMAIN
 from edgellm.ops.cache_entries import head_size
+from edgellm.ops.lowerings import Lowerings
+from edgellm.ops.schema import SCHEMAS
 
-Value = Any  # a value in a function body, or None for an absent input
-
-_RELATIVE = ("buckets", "query_gains")
-_POST_NORM = ("post_norm", "post_bias", "post_scale")
-_STEP = ("slots", "positions", "cos", "sin")
-_RECURRENCE = ("x", "state", "slots", "positions")
-# The inputs that a scan can read where they lie, in the columns of a wider tensor.
-SCAN_COLUMNS = ("x", "b", "c", "steps", "gate")
-
-INPUTS = {
-    "Linear": ("x", "weight", "scales", "bias", "norm", "residual", "factor", *_POST_NORM),
-    "Router": ("x", "weight", "norm"),
-    "Embedding": ("ids", "weight", "scales"),
-    "RmsNorm": ("x", "weight", "residual"),
-    "Columns": ("x",),
-    "Gate": ("x",),
-    "Activation": ("x",),
-    "Elementwise": ("x",),
-    "BatchMatmul": ("a", "b"),
-    "Rotary": ("x", "cos", "sin"),
-    "StoreKv": ("k", "v", "keys", "values", *_STEP, "k_norm", "v_norm"),
-    "Attention": ("q", "keys", "values", *_STEP, *_RELATIVE, "q_norm"),
-    "FullAttention": ("q", "k", "v", "starts", "spans", *_RELATIVE, "key_gains"),
-    "Experts": (
-        "x",
-        "chosen",
-        "shares",
-        "up",
-        "down",
-        "up_scales",
-        "down_scales",
-        "norm",
-        "residual",
-    ),
-    "CausalConv": (*_RECURRENCE, "taps", "bias"),
-    "SelectiveScan": (
-        *_RECURRENCE,
-        "a",
-        "b",
-        "c",
-        "steps",
-        "step_bias",
-        "skip",
-        "gate",
-        "weight",
-        "scales",
-    ),
-    "ModalScan": (*_RECURRENCE, "system"),
-    "RunningMax": _RECURRENCE,
-    "Sinkhorn": ("x",),
-    "Store": ("x", "cache", "slots", "positions"),
-    "SparseAttention": ("q", "keys", "values", "slots", "firsts", "counts", "gains"),
-    "TopCells": ("q", "weights", "keys", "slots", "counts"),
-    "BucketMates": ("buckets", "slots", "positions", "lengths"),
-    "ProjectedAttention": ("q", "k", "v", "key_shares", "value_shares", "starts"),
-}
+DOMAIN = "ai.edgellm"
+MICROSOFT = "com.microsoft"
+FLOAT, HALF, INT64 = ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.INT64
+Value = Any  # a value in a graph or a function, or None for an absent input
 
 
-def our_nodes(graph: ir.Graph, *op_types: str) -> Iterator[ir.Node]:
-    for node in list(graph):
-        if node.domain == DOMAIN and node.op_type in (op_types or INPUTS):
-            yield node
+class OpNode:
+    """`node.x` or `node["x"]` is an input, which is None if absent, or else an attribute."""
+
+    def __init__(self, raw: ir.Node, inputs: Sequence[Value] | None = None) -> None:
+        """Inside a function, its `inputs` stand in for the node's."""
+        self.raw = raw
+        self.schema = SCHEMAS[raw.op_type]
+        self.y = raw.outputs[0]
+        self._inputs = inputs
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self.schema.inputs:
+            given = zip(self.schema.inputs, self._inputs or self.raw.inputs, strict=False)
+            return dict(given).get(name)
+        stored = self.raw.attributes.get(name)
+        return self.schema.defaults[name] if stored is None else stored.value
+
+    def __getattr__(self, name: str) -> Any:
+        return self[name]
+
+    def set(self, **values: Any) -> None:
+        self.raw.resize_inputs(len(self.schema.inputs))
+        for name, value in values.items():
+            if kind := self.schema.attributes.get(name):
+                self.raw.attributes[name] = ir.convenience.convert_attribute(name, kind(value))
+            else:
+                self.raw.replace_input_with([*self.schema.inputs].index(name), value)
 
 
-def find_input(node: ir.Node, name: str) -> ir.Value | None:
-    index = INPUTS[node.op_type].index(name)
-    return node.inputs[index] if index < len(node.inputs) else None
+def as_op(node: ir.Node | None, *op_types: str) -> OpNode | None:
+    ours = node is not None and node.domain == DOMAIN and node.op_type in (op_types or SCHEMAS)
+    return OpNode(node) if node is not None and ours else None
 
 
-def get_input(node: ir.Node, name: str) -> ir.Value:
-    value = find_input(node, name)
-    assert value is not None, f"{node.op_type} needs {name}"
-    return value
+def our_nodes(graph: ir.Graph, *op_types: str) -> Iterator[OpNode]:
+    return filter(None, (as_op(node, *op_types) for node in list(graph)))
 
 
-def set_inputs(node: ir.Node, **values: ir.Value | None) -> None:
-    names = INPUTS[node.op_type]
-    node.resize_inputs(len(names))
-    for name, value in values.items():
-        node.replace_input_with(names.index(name), value)
+def check_ops(graph: ir.Graph, lowerings: Lowerings) -> None:
+    lowerings.check((node.schema, node) for node in our_nodes(graph))
 
 
-def set_attributes(node: ir.Node, **values: float) -> None:
-    for name, value in values.items():
-        node.attributes[name] = ir.convenience.convert_attribute(name, value)
+def shaped(value: Value) -> Value:
+    """A function's inputs have no shapes, so each refers to the operand that it was built for."""
+    return value.meta.get("operand", value)
 
 
-def attribute(node: ir.Node, name: str) -> Any:
-    return node.attributes[name].value
-
-
-def size(value: ir.Value, axis: int) -> int:
+def size(value: Value, axis: int) -> int:
     """A dimension that does not change from step to step."""
-    assert value.shape is not None
-    dimension = value.shape[axis]
+    dimension = shaped(value).shape[axis]
     assert isinstance(dimension, int)
     return dimension
 
 
-def cache_head_size(cache: ir.Value) -> int:
-    return head_size(size(cache, 3), cache.dtype == ir.DataType.INT8)
+def cache_head_size(cache: Value) -> int:
+    return head_size(shaped(cache))
+
+
+def constant(value: Value) -> Any:
+    """A scalar that the graph itself holds. Weights lie in their file, and are never read here."""
+    tensor = ir.convenience.get_const_tensor(value) if value and value.producer() else None
+    return tensor.numpy().item() if tensor is not None and tensor.size == 1 else None

@@ -11,13 +11,13 @@ import onnxscript
 import torch
 from onnx.defs import OpSchema
 
-from edgellm.ops.registry import DEFINITIONS
+from edgellm.exporters.onnx.nodes import DOMAIN
+from edgellm.ops.schema import BY_OVERLOAD, Schema
 
-DOMAIN = "ai.edgellm"
 # CUDA in ONNX Runtime 1.23 has no kernels for most of what opset 21 revised.
 OPSET = 20
 
-_ATTRIBUTE_TYPES = {"int": OpSchema.AttrType.INT, "float": OpSchema.AttrType.FLOAT}
+_ATTRIBUTE_TYPES = {int: OpSchema.AttrType.INT, float: OpSchema.AttrType.FLOAT}
 _TENSOR_TYPES = ["tensor(float)", "tensor(float16)", "tensor(int8)", "tensor(int64)"]
 
 
@@ -30,7 +30,7 @@ def translate(
             input_names=inputs,
             output_names=outputs,
             opset_version=OPSET,
-            custom_translation_table={op: _node_maker(op) for op in DEFINITIONS},
+            custom_translation_table={op: _node_maker(s) for op, s in BY_OVERLOAD.items()},
             optimize=False,
             verbose=False,
         )
@@ -38,31 +38,27 @@ def translate(
     return translated.model
 
 
-def _node_maker(op: Any) -> Callable[..., Any]:
-    """`edgellm::rms_norm` becomes RmsNorm, with tensors as inputs and numbers as attributes."""
-    name = op.__name__.removesuffix(".default").title().replace("_", "")
-    arguments = {argument.name: str(argument.type) for argument in op._schema.arguments}
-    inputs = [key for key, kind in arguments.items() if kind not in _ATTRIBUTE_TYPES]
-    outputs = [f"y{index}" for index in range(len(op._schema.returns))]
+def _node_maker(schema: Schema) -> Callable[..., Any]:
+    outputs = [f"y{index}" for index in range(len(schema.outputs))]
     optional = OpSchema.FormalParameterOption.Optional
-    schema = OpSchema(
-        name,
+    declared = OpSchema(
+        schema.op_type,
         DOMAIN,
         1,
-        inputs=[OpSchema.FormalParameter(key, key, param_option=optional) for key in inputs],
+        inputs=[OpSchema.FormalParameter(key, key, param_option=optional) for key in schema.inputs],
         outputs=[OpSchema.FormalParameter(key, key) for key in outputs],
-        type_constraints=[(key, _TENSOR_TYPES, "") for key in inputs + outputs],
+        type_constraints=[(key, _TENSOR_TYPES, "") for key in (*schema.inputs, *outputs)],
         attributes=[
-            OpSchema.Attribute(key, _ATTRIBUTE_TYPES[kind])
-            for key, kind in arguments.items()
-            if kind in _ATTRIBUTE_TYPES
+            OpSchema.Attribute(k, _ATTRIBUTE_TYPES[t]) for k, t in schema.attributes.items()
         ],
     )
     # An Op, since the exporter would inline an onnxscript function.
-    node = onnxscript.values.Op(onnxscript.values.Opset(DOMAIN, 1), name, schema)
+    node = onnxscript.values.Op(onnxscript.values.Opset(DOMAIN, 1), schema.op_type, declared)
 
-    def make(*values: Any) -> Any:
-        return node(**dict(zip(arguments, values, strict=False)))
+    def make(*args: Any) -> Any:
+        call = schema.bind(args)
+        derived = {name: derive(call) for name, derive in schema.derived.items()}
+        return node(**dict.fromkeys(schema.inputs) | schema.defaults | vars(call) | derived)
 
     return make
 

@@ -6,136 +6,136 @@ A batch's rows are laid end to end, padding and all. Only attention needs to see
 import onnx_ir as ir
 
 from edgellm.bundle.encoding import Encoding
-from edgellm.bundle.manifest import BLOCK, HIDDEN, Task
-from edgellm.exporters.onnx.emitter import FLOAT, Emitter
-from edgellm.exporters.onnx.fallbacks.full import attended, indices, shared_gains
-from edgellm.exporters.onnx.gpu.dense import Dense
-from edgellm.exporters.onnx.gpu.lower import dense_lowerings, replace_nodes
-from edgellm.exporters.onnx.nodes import attribute, find_input, get_input, size
-
-_INT64 = ir.DataType.INT64
+from edgellm.bundle.formats import packed_format
+from edgellm.bundle.graphs import HIDDEN
+from edgellm.bundle.manifest import Task
+from edgellm.exporters.onnx.fallbacks.dense import dequantized, unpacked
+from edgellm.exporters.onnx.fallbacks.full import attended, indices, shared_bias
+from edgellm.exporters.onnx.gpu.stock import STOCK, StockEmitter
+from edgellm.exporters.onnx.nodes import FLOAT, INT64, OpNode, size
+from edgellm.ops.lowerings import Lowering, Lowerings
 
 
 def lower_for_optimum(graph: ir.Graph, task: Task, encoding: Encoding | None) -> None:
-    op, ours = Emitter(graph), {str(value.name): value for value in graph.inputs}
+    ours = {str(value.name): value for value in graph.inputs}
     graph.inputs.clear()
-    batch = _Batch(op, encoding)
-    replace_nodes(
-        op,
-        dense_lowerings(Dense(op, (), accuracy_level=4))
-        | {"Embedding": lambda node: _look_up(op, node)}
-        | {"FullAttention": batch.full_attention, "Attention": batch.cached_attention},
-    )
+    op = _BatchEmitter(graph, encoding)
+    op.lower(OPTIMUM)
     for name, value in ours.items():
-        if name in batch.step:
-            value.replace_all_uses_with(batch.step[name])
+        if name in op.step:
+            value.replace_all_uses_with(op.step[name])
 
     results = {str(value.name): value for value in graph.outputs}
-    x = results[HIDDEN if task == "embedding" else "logits"]
-    outputs = {"last_hidden_state" if task == "embedding" else "logits": batch.by_row(x)}
-    if task == "sequence-classification":
-        outputs = {"logits": x}
+    logit_indices = indices(op, op.step["ids"], 0)
+    if task == "embedding":
+        outputs = {"last_hidden_state": op.by_row(results[HIDDEN])}
+    elif task == "sequence-classification":
+        outputs = {"logits": results["logits"]}
+        logit_indices = op.row_starts
     elif task == "question-answering":
-        outputs = {
-            name: op.Gather(outputs["logits"], index, axis=2)
-            for index, name in enumerate(("start_logits", "end_logits"))
-        }
-    if task == "sequence-classification":
-        ours["wanted"].replace_all_uses_with(batch.firsts)
+        logits = op.by_row(results["logits"])
+        names = ("start_logits", "end_logits")
+        outputs = {name: op.Gather(logits, index, axis=2) for index, name in enumerate(names)}
     else:
-        ours["wanted"].replace_all_uses_with(indices(op, batch.step["ids"], 0))
+        outputs = {"logits": op.by_row(results["logits"])}
+    ours["wanted"].replace_all_uses_with(logit_indices)
     graph.outputs.clear()
     for name, value in results.items():
         value.name = f"packed_{name}"
-    for name, value in (outputs | batch.presents).items():
+    for name, value in (outputs | op.presents).items():
         value.name = name
         graph.outputs.append(value)
 
 
-def _look_up(op: Emitter, node: ir.Node) -> ir.Value:
-    ids, table = get_input(node, "ids"), get_input(node, "weight")
-    rows = op.as_type(op.Gather(table, ids), FLOAT)
-    if not (scales := find_input(node, "scales")):
-        return rows
-    bits, blocks = size(table, 2) * 8 // BLOCK, size(table, 1)
-    if bits == 4:
-        rows = op.Unsqueeze(rows, [3])
-        high = op.Floor(op.Div(rows, 16.0))
-        rows = op.Reshape(op.Concat(op.Sub(rows, op.Mul(high, 16.0)), high, axis=3), [0, 0, -1])
-    steps = op.Unsqueeze(op.as_type(op.Gather(scales, ids), FLOAT), [2])
-    values = op.Reshape(op.Mul(op.Sub(rows, 2.0 ** (bits - 1)), steps), [-1, blocks * BLOCK])
-    return op.Slice(values, [0], [attribute(node, "width")], [1])
+class _BatchEmitter(StockEmitter):
+    accuracy_level = 4  # INT8 activations
 
-
-class _Batch:
-    def __init__(self, op: Emitter, encoding: Encoding | None) -> None:
-        self._op, self.presents = op, dict[str, ir.Value]()
-        ids = op.input("input_ids", _INT64, "batch_size", "sequence_length")
+    def __init__(self, graph: ir.Graph, encoding: Encoding | None) -> None:
+        super().__init__(graph)
+        self.presents: dict[str, ir.Value] = {}
+        axes = ("batch_size", "sequence_length")
+        ids = self.input("input_ids", INT64, *axes)
         seen = "sequence_length" if encoding else "total_sequence_length"
-        mask = op.input("attention_mask", _INT64, "batch_size", seen)
-        self._shape, self._seen = op.Shape(ids), op.Unsqueeze(op.Equal(mask, 1), [1, 2])
-        length = op.Slice(self._shape, [1], [2])
-        self.firsts = op.Mul(indices(op, ids, 0), length)
+        mask = self.input("attention_mask", INT64, "batch_size", seen)
+        self.shape = self.Shape(ids)
+        self.length = self.Slice(self.shape, [1], [2])
+        self.unmasked = self.Unsqueeze(self.Equal(mask, 1), [1, 2])
+        self.row_starts = self.Mul(indices(self, ids, 0), self.length)
 
         given = {"ids": ids}
         if not encoding:
-            positions = op.input("position_ids", _INT64, "batch_size", "sequence_length")
-            given["lengths"] = op.Expand(op.Add(op.ReduceMax(positions), 1), self._shape)
+            positions = self.input("position_ids", INT64, *axes)
+            given["lengths"] = self.Expand(self.Add(self.ReduceMax(positions), 1), self.shape)
         elif (padding := encoding.padding_id) is None:
-            positions = op.Expand(indices(op, ids, 1), self._shape)
+            positions = self.Expand(indices(self, ids, 1), self.shape)
         else:
-            real = op.as_type(op.Not(op.Equal(ids, padding)), _INT64)
-            positions = op.Add(op.Mul(op.CumSum(real, 1), real), padding)
+            real = self.as_type(self.Not(self.Equal(ids, padding)), INT64)
+            positions = self.Add(self.Mul(self.CumSum(real, 1), real), padding)
+        given["positions"] = positions
         if encoding:
-            given["spans"] = op.Expand(op.ReduceSum(mask, [1]), self._shape)
-            given["types"] = op.Mul(ids, 0)
+            given["spans"] = self.Expand(self.ReduceSum(mask, [1]), self.shape)
+            given["types"] = self.Mul(ids, 0)
             if encoding.types > 1 and encoding.typed_pairs:
-                given["types"] = op.input("token_type_ids", _INT64, "batch_size", "sequence_length")
-        self.step = {k: op.Reshape(x, [-1]) for k, x in (given | {"positions": positions}).items()}
+                given["types"] = self.input("token_type_ids", INT64, *axes)
+        self.step = {name: self.Reshape(x, [-1]) for name, x in given.items()}
 
     def by_row(self, x: ir.Value, *last: int) -> ir.Value:
-        return self._op.Reshape(x, self._op.Concat(self._shape, list(last) or [-1], axis=0))
+        return self.Reshape(x, self.Concat(self.shape, list(last) or [-1], axis=0))
 
-    def full_attention(self, node: ir.Node) -> ir.Value:
-        qkv = [self.by_row(get_input(node, name)) for name in "qkv"]
-        gains = [
-            (x := find_input(node, n)) and self.by_row(x) for n in ("query_gains", "key_gains")
-        ]
-        return attended(self._op, node, qkv, self._seen, [find_input(node, "buckets"), *gains])
 
-    def cached_attention(self, node: ir.Node) -> ir.Value:
-        op, store = self._op, get_input(node, "keys").producer()
-        assert store
-        cache = get_input(store, "keys")
-        kv_heads, head_size, layer = size(cache, 1), size(cache, 3), len(self.presents) // 2
-        whole = []
-        for name, x in (("key", "k"), ("value", "v")):
-            # Optimum guesses the heads of the first, empty cache, and for some families wrongly.
-            shape = ("batch_size", "past_heads", "past_sequence_length", "past_head_size")
-            past = op.input(f"past_key_values.{layer}.{name}", FLOAT, *shape)
-            batch, length = op.Shape(past, end=1), op.Shape(past, start=2, end=3)
-            past = op.Reshape(
-                past, op.Concat(batch, [kv_heads], length, [head_size], axis=0), allowzero=1
-            )
-            new = self.by_row(get_input(store, x), kv_heads, head_size)
-            whole.append(op.Concat(past, op.Transpose(new, perm=[0, 2, 1, 3]), axis=2))
-            self.presents[f"present.{layer}.{name}"] = whole[-1]
-        keys, values = (op.Unsqueeze(x, [2]) for x in whole)  # an axis for each head's group
+def _embedding(op: _BatchEmitter, node: OpNode) -> ir.Value:
+    rows = op.as_type(op.Gather(node.weight, node.ids), FLOAT)
+    if not node.scales:
+        return rows
+    packed = packed_format(size(node.weight, 2))
+    scales = op.as_type(op.Gather(node.scales, node.ids), FLOAT)
+    return dequantized(op, node, unpacked(op, rows, packed), scales, packed)
 
-        places = indices(op, whole[0], 2)
-        own = op.Slice(places, op.Neg(op.Slice(self._shape, [1], [2])), [2**62])
-        ages = op.Sub(op.Unsqueeze(own, [1]), places)
-        visible = op.And(self._seen, op.GreaterOrEqual(ages, 0))
-        if window := attribute(node, "window"):
-            visible = op.And(visible, op.Less(ages, window))
-        mask = op.Unsqueeze(op.Mul(op.Sub(op.as_type(visible, FLOAT), 1.0), 1e30), [1])
 
-        if buckets := find_input(node, "buckets"):
-            gains = shared_gains(op, node, ages, buckets, get_input(node, "query_gains"))
-            mask = op.Add(mask, op.Unsqueeze(gains, [1]))  # each head has its own keys
+def _full_attention(op: _BatchEmitter, node: OpNode) -> ir.Value:
+    return attended(op, node, lambda name: op.by_row(node[name]), op.unmasked)
 
-        q = op.Mul(get_input(node, "q"), attribute(node, "scale"))
-        q = op.Transpose(self.by_row(q, kv_heads, -1, head_size), perm=[0, 2, 3, 1, 4])
-        scores = op.MatMul(q, op.Transpose(keys, perm=[0, 1, 2, 4, 3]))
-        y = op.MatMul(op.Softmax(op.Add(scores, mask), axis=-1), values)
-        return op.Reshape(op.Transpose(y, perm=[0, 3, 1, 2, 4]), [-1, size(node.outputs[0], 1)])
+
+def _attention(op: _BatchEmitter, node: OpNode) -> ir.Value:
+    store = OpNode(node.keys.producer())
+    kv_heads, head_size = size(store.keys, 1), size(store.keys, 3)
+    layer = len(op.presents) // 2
+    whole = []
+    for name, x in (("key", store.k), ("value", store.v)):
+        # Optimum guesses the heads of the first, empty cache, and for some families wrongly.
+        axes = ("batch_size", "past_heads", "past_sequence_length", "past_head_size")
+        past = op.input(f"past_key_values.{layer}.{name}", FLOAT, *axes)
+        batch, length = op.Shape(past, end=1), op.Shape(past, start=2, end=3)
+        shape = op.Concat(batch, [kv_heads], length, [head_size], axis=0)
+        new = op.Transpose(op.by_row(x, kv_heads, head_size), perm=[0, 2, 1, 3])
+        whole.append(op.Concat(op.Reshape(past, shape, allowzero=1), new, axis=2))
+        op.presents[f"present.{layer}.{name}"] = whole[-1]
+    keys, values = (op.Unsqueeze(x, [2]) for x in whole)  # an axis for each head's group
+
+    key_positions = indices(op, whole[0], 2)
+    query_positions = op.Slice(key_positions, op.Neg(op.length), [2**62])
+    ages = op.Sub(op.Unsqueeze(query_positions, [1]), key_positions)
+    visible = op.And(op.unmasked, op.GreaterOrEqual(ages, 0))
+    if node.window:
+        visible = op.And(visible, op.Less(ages, node.window))
+    mask = op.Unsqueeze(op.Mul(op.Sub(op.as_type(visible, FLOAT), 1.0), 1e30), [1])
+    if node.buckets:  # each head then has its own keys
+        mask = op.Add(mask, op.Unsqueeze(shared_bias(op, node, ages), [1]))
+
+    q = op.by_row(op.Mul(node.q, node.scale), kv_heads, -1, head_size)
+    q = op.Transpose(q, perm=[0, 2, 3, 1, 4])
+    scores = op.MatMul(q, op.Transpose(keys, perm=[0, 1, 2, 4, 3]))
+    y = op.MatMul(op.Softmax(op.Add(scores, mask), axis=-1), values)
+    return op.Reshape(op.Transpose(y, perm=[0, 3, 1, 2, 4]), [-1, size(node.y, 1)])
+
+
+OPTIMUM = Lowerings(
+    "Optimum",
+    STOCK
+    | {
+        "embedding": Lowering(_embedding),
+        "full_attention": Lowering(_full_attention, ["buckets", "query_bias", "key_bias"]),
+        "store_kv": Lowering(),  # attention takes it in
+        "attention": Lowering(_attention, ["buckets", "query_bias"]),
+    },
+)

@@ -9,23 +9,23 @@ from edgellm.bundle.formats import Formats
 from edgellm.bundle.manifest import WEIGHTS, FileDigest
 from edgellm.bundle.trust import trust
 from edgellm.checkpoints.source import SourceModel
-from edgellm.errors import EdgellmError
 from edgellm.exporters.contents import Contents, Graphs
+from edgellm.exporters.onnx.nodes import check_ops
 from edgellm.exporters.recipe import Recipe
 from edgellm.exporters.residency import Residency
 from edgellm.exporters.self_check.bundles import check_bundle
 from edgellm.exporters.self_check.verdict import Check
 from edgellm.models.reference.model_stats import Attending, ModelStats
 from edgellm.models.weights import matrices
+from edgellm.ops.lowerings import Lowerings
 from edgellm.quant.weights_file import Plan
 from edgellm.runtime.backends.libraries import onnxruntime
-
-_ONLY_FOR_THE_CPU = {"sparse_attention", "projected_attention", "running_max"}
 
 
 class Target:
     """It is also the `WeightLayout` that quantization plans with."""
 
+    lowerings: Lowerings
     weights_file = WEIGHTS
     pages_state = False  # whether state costs memory only as it is used, and attention no scratch
 
@@ -42,11 +42,8 @@ class Target:
 
     def check_ops(self, contents: Contents) -> None:
         """Refuse a model that this target cannot run, before any weights are written."""
-        if missing := sorted(contents.stats.ops & _ONLY_FOR_THE_CPU):
-            raise EdgellmError(
-                f"This model needs {' and '.join(missing)}, which edgellm has only for ONNX "
-                "Runtime on a CPU. Leave out --format, and any --device with a GPU."
-            )
+        for step in contents.steps.values():
+            check_ops(step.graph, self.lowerings)
 
     def tiled(self, model: nn.Module, formats: Formats) -> set[str]:
         return {name for name, matrix in matrices(model).items() if not matrix.on_host}

@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from edgellm.bundle.manifest import GRAPH
 from edgellm.exporters.contents import Contents, Graphs, onnx_graphs
+from edgellm.exporters.onnx.fallbacks import FALLBACKS
 from edgellm.exporters.onnx.passes.empty_steps import runs_without_logits
 from edgellm.exporters.onnx.passes.fuse import fuse
 from edgellm.exporters.onnx.passes.invariance import make_batch_invariant
@@ -14,10 +15,8 @@ from edgellm.quant.weights_file import Plan
 
 
 class Cpu(Target):
+    lowerings = FALLBACKS
     pages_state = True
-
-    def check_ops(self, contents: Contents) -> None:
-        _ = contents.steps
 
     def graphs(self, contents: Contents, plan: Plan) -> Graphs:
         model = contents.source_model.model

@@ -8,7 +8,8 @@ from torch import nn
 from edgellm import ops
 from edgellm.bundle.formats import FORMATS, Formats
 from edgellm.exporters.contents import Contents, Graphs, onnx_graphs
-from edgellm.exporters.onnx.gpu.lower import lower_for_gpu
+from edgellm.exporters.onnx.gpu.cuda import CUDA, lower_for_cuda
+from edgellm.exporters.onnx.gpu.webgpu import WEBGPU, lower_for_webgpu
 from edgellm.exporters.residency import Residency
 from edgellm.exporters.targets.base import Target
 from edgellm.models.layers.experts import ExpertMatrix, Experts
@@ -20,10 +21,6 @@ from edgellm.quant.weights_file import Plan
 class _Gpu(Target):
     def lower(self, contents: Contents, plan: Plan, graph: ir.Graph) -> None:
         raise NotImplementedError
-
-    def check_ops(self, contents: Contents) -> None:
-        super().check_ops(contents)
-        _ = contents.steps
 
     def tiled(self, model: nn.Module, formats: Formats) -> set[str]:
         """Only the experts that our own op runs. ONNX Runtime's operators read rows."""
@@ -46,8 +43,10 @@ class _Gpu(Target):
 
 
 class Cuda(_Gpu):
+    lowerings = CUDA
+
     def lower(self, contents: Contents, plan: Plan, graph: ir.Graph) -> None:
-        lower_for_gpu(graph, "cuda", contents.fp16_matmuls, ())
+        lower_for_cuda(graph, contents.fp16_matmuls)
 
     def dequantized_values(self, stats: ModelStats) -> int:
         return max(m.read for m in stats.products if m.in_prefill) if self.recipe.quantized else 0
@@ -58,10 +57,12 @@ class Cuda(_Gpu):
 
 
 class WebGpu(_Gpu):
+    lowerings = WEBGPU
+
     def lower(self, contents: Contents, plan: Plan, graph: ir.Graph) -> None:
         formats = {name: stored.format for name, stored in plan.items()}
         stock_experts = self.fixed_formats(contents.source_model.model, formats)
-        lower_for_gpu(graph, "webgpu", contents.fp16_matmuls, stock_experts)
+        lower_for_webgpu(graph, contents.fp16_matmuls, stock_experts)
 
     def fixed_formats(self, model: nn.Module, formats: Formats) -> set[str]:
         """The weights of the experts that ONNX Runtime's own operators run."""

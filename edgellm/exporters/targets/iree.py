@@ -30,12 +30,14 @@ class Iree(Target):
         stamps_folder()  # where the export will be marked as trusted
 
     def check_ops(self, contents: Contents) -> None:
-        super().check_ops(contents)
+        from edgellm.exporters.mlir.step import check_ops  # it needs the `mlir` extra
+
+        for captured in contents.captures.values():
+            check_ops(captured)
         if contents.stats.sorts:
             raise EdgellmError(
                 "This model sorts its tokens, which our MLIR cannot. Leave out --format."
             )
-        _ = contents.captures
 
     def header_bytes(self, model: nn.Module) -> int:
         """Room to describe each tensor's codes and scales, and a gap before both."""

@@ -12,17 +12,18 @@ from edgellm.checkpoints.source import SourceModel
 from edgellm.exporters.contents import Contents
 from edgellm.exporters.optimum.check import check_folder
 from edgellm.exporters.optimum.folder import check_fits_optimum, optimum_files
-from edgellm.exporters.optimum.graph import lower_for_optimum
+from edgellm.exporters.optimum.graph import OPTIMUM, lower_for_optimum
 from edgellm.exporters.self_check.verdict import Check
 from edgellm.exporters.targets.base import Target
 from edgellm.quant.weights_file import Plan
 
 
 class Optimum(Target):
+    lowerings = OPTIMUM
+
     def check_ops(self, contents: Contents) -> None:
-        super().check_ops(contents)
         check_fits_optimum(contents.source_model, contents.stats)
-        _ = contents.steps
+        super().check_ops(contents)
 
     def tiled(self, model: nn.Module, formats: Formats) -> set[str]:
         return set()

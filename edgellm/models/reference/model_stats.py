@@ -155,7 +155,7 @@ class _Watcher(TorchDispatchMode):
                 product = Product(weight, weight.numel(), rows > 1, rows != _SOURCE_TOKENS)
                 stats.products.append(product)
             case "experts":
-                routing = stats.routing[layer] = Routing(given.count, given.chosen.shape[1])
+                routing = stats.routing[layer] = Routing(given.count, given.expert_ids.shape[1])
                 for weight in (given.up, given.down):
                     read = self._sizes[id(weight)] // routing.experts * routing.top
                     stats.products.append(Product(weight, read, len(given.x) == _TOKENS))
@@ -186,7 +186,13 @@ class _Watcher(TorchDispatchMode):
             stats.full_attention.append(own)
         elif op == "projected_attention":
             size = given.head_size
-            sizes = (width // size, given.k.shape[1] // size, size, given.key_shares.shape[1], 1)
+            sizes = (
+                width // size,
+                given.k.shape[1] // size,
+                size,
+                given.key_projection.shape[1],
+                1,
+            )
             stats.sparse_attention.append(AttendingInPart(layer, *sizes))
         elif given.reach != 1:  # 1 marks a pool, or a rare use
             heads, stride = result[1].shape[1], getattr(specs.get(id(given.keys)), "stride", 1)

@@ -1,4 +1,4 @@
-"""Products, lookups, norms and gates."""
+"""Matmuls, lookups, norms and gates."""
 
 from typing import Any
 
@@ -6,17 +6,28 @@ import numpy as np
 import onnx_ir as ir
 
 from edgellm import ops
-from edgellm.bundle.manifest import BLOCK, TILE_ROWS
-from edgellm.exporters.onnx.nodes import Value, attribute, get_input, size
-
-_FLOAT = ir.DataType.FLOAT
-# In the kernel's order. Each is a stock operator, but for the last, which is a form of Gelu.
-FUNCTIONS = ("Sin", "Cos", "Exp", "Log", "Sqrt", "Tanh", "Sigmoid", "Softplus", "Gelu", "GeluTanh")
+from edgellm.bundle.formats import FORMATS, TILE_ROWS, WeightFormat, packed_format
+from edgellm.exporters.onnx.fallbacks.registry import FALLBACKS
+from edgellm.exporters.onnx.nodes import FLOAT, MICROSOFT, OpNode, Value, size
+from edgellm.ops.dense import FUNCTIONS
 
 
 def normalized(op: Any, x: Value, weight: Value, epsilon: float) -> Value:
     mean_square = op.ReduceMean(op.Mul(x, x), [-1])
     return op.Mul(op.Div(x, op.Sqrt(op.Add(mean_square, epsilon))), weight)
+
+
+def normalized_x(op: Any, node: OpNode) -> Value:
+    return normalized(op, node.x, node.norm, node.epsilon) if node.norm else node.x
+
+
+def added(op: Any, x: Value, optional: Value) -> Value:
+    return op.Add(x, optional) if optional else x
+
+
+def columns_of(op: Any, node: OpNode, name: str, width: int) -> Value:
+    start = node[node.schema.offsets[name]]
+    return op.Slice(node[name], [start], [start + width], [1])
 
 
 def activated(op: Any, x: Value, kind: int) -> Value:
@@ -41,142 +52,141 @@ def _bytes(op: Any, values: Any) -> Value:
 
 def _nibbles(op: Any, tiles: Value) -> tuple[Value, Value]:
     """Tiles of 5-bit codes as two sets of 4-bit ones: the low bits, and the top bit."""
-    tops, places = op.Slice(tiles, [4], [5], [2]), np.arange(0, 8, 2).reshape(4, 1, 1)
-    pairs = op.BitShift(tops, _bytes(op, places), direction="RIGHT")
+    shifts = _bytes(op, np.arange(0, 8, 2).reshape(4, 1, 1))
+    pairs = op.BitShift(op.Slice(tiles, [4], [5], [2]), shifts, direction="RIGHT")
     second = op.BitShift(op.BitwiseAnd(pairs, _bytes(op, 2)), _bytes(op, 3), direction="LEFT")
     return op.Slice(tiles, [0], [4], [2]), op.BitwiseOr(op.BitwiseAnd(pairs, _bytes(op, 1)), second)
 
 
-def product(
-    op: Any, x: Value, weight: Value, scales: Value, stored: ir.Value, shape: tuple[int, int]
+def matmul(
+    op: Any, x: Value, weight: Value, scales: Value, stored: Value, shape: tuple[int, int]
 ) -> Value:
     """`x` times a weight of this shape, which is `stored` or a part of it."""
     if scales is None:
-        return op.Gemm(x, op.Cast(weight, to=_FLOAT), transB=1)
-    (outputs, inputs), blocks, bits = shape, size(stored, 1), size(stored, 2)
+        return op.Gemm(x, op.Cast(weight, to=FLOAT), transB=1)
+    outputs, inputs = shape
+    groups = size(stored, 1)
+    packed = packed_format(4 * size(stored, 2))
     rows = outputs + -outputs % TILE_ROWS
-    scales = op.Reshape(op.Transpose(op.Cast(scales, to=_FLOAT), perm=[0, 2, 1]), [-1, blocks])
+    scales = op.Reshape(op.Transpose(op.Cast(scales, to=FLOAT), perm=[0, 2, 1]), [-1, groups])
 
-    def multiply(tiles: Value, scales: Value, bits: int, *zero_point: int) -> Value:
+    def multiply(tiles: Value, scales: Value, form: WeightFormat, *zero_point: int) -> Value:
         return op.MatMulNBits(
             x,
-            op.Reshape(op.Transpose(tiles, perm=[0, 3, 1, 2, 4]), [-1, blocks, 4 * bits]),
+            op.Reshape(op.Transpose(tiles, perm=[0, 3, 1, 2, 4]), [-1, groups, form.group_bytes]),
             scales,
-            *(op.Expand(_bytes(op, 0x11 * z), [rows, -(-blocks // 2)]) for z in zero_point),
+            *(op.Expand(_bytes(op, 0x11 * z), [rows, -(-groups // 2)]) for z in zero_point),
             K=inputs,
             N=rows,
-            bits=bits,
-            block_size=BLOCK,
+            bits=form.bits,
+            block_size=form.group_size,
             accuracy_level=4,  # INT8 activations
-            _domain="com.microsoft",
+            _domain=MICROSOFT,
         )
 
-    if bits == 5:
-        # MatMulNBits lacks this width. To widen it to 8 bits would take several times the memory.
+    if "rows" in packed.layouts:
+        y = multiply(weight, scales, packed)
+    else:  # MatMulNBits lacks 5 bits. To widen them to 8 would take several times the memory.
         low, tops = _nibbles(op, weight)
-        y = op.Add(multiply(low, scales, 4, 0), multiply(tops, op.Mul(scales, 16.0), 4, 1))
-    else:
-        y = multiply(weight, scales, bits)
+        int4 = FORMATS["int4"]
+        y = op.Add(multiply(low, scales, int4, 0), multiply(tops, op.Mul(scales, 16.0), int4, 1))
     return op.Slice(y, [0], [outputs], [1]) if outputs % TILE_ROWS else y
 
 
-def linear(
-    op: Any,
-    node: ir.Node,
-    x: Value,
-    weight: Value,
-    scales: Value,
-    bias: Value,
-    norm: Value,
-    residual: Value,
-    factor: Value,
-    post_norm: Value,
-    post_bias: Value,
-    post_scale: Value,
-) -> Value:
-    if norm is not None:
-        x = normalized(op, x, norm, attribute(node, "epsilon"))
-    shape = (attribute(node, "outputs"), size(get_input(node, "x"), 1))
-    y = product(op, x, weight, scales, get_input(node, "weight"), shape)
-    if bias is not None:
-        y = op.Add(y, bias)
-    if gate_kind := attribute(node, "gate"):
-        y = gated(op, y, gate_kind)
-    options = node.attributes
-    y = activated(op, y, options.get_int("activation", 0))
-    if "scale" in options:
-        y = op.Mul(y, attribute(node, "scale"))
-    if factor is not None:
-        start, width = options.get_int("factor_offset", 0), shape[0] // (2 if gate_kind else 1)
-        y = op.Mul(y, op.Slice(factor, [start], [start + width], [1]))
-    centered, epsilon = options.get_int("centered", 0), options.get_float("post_epsilon", 0.0)
-    if post_norm is not None and not centered:
-        y = normalized(op, y, post_norm, epsilon)
-    if residual is not None:
-        y = op.Add(y, residual)
-    if centered:
-        y = op.LayerNormalization(y, post_norm, post_bias, epsilon=epsilon)
-    return y if post_scale is None else op.Mul(y, post_scale)
+@FALLBACKS.register
+def linear(op: Any, node: OpNode) -> Value:
+    shape = (node.outputs, size(node.x, 1))
+    y = matmul(op, normalized_x(op, node), node.weight, node.scales, node.weight, shape)
+    y = added(op, y, node.bias)
+    if node.gate:
+        y = gated(op, y, node.gate)
+    y = activated(op, y, node.activation)
+    if node.scale != 1:
+        y = op.Mul(y, node.scale)
+    if node.factor:
+        y = op.Mul(y, columns_of(op, node, "factor", node.outputs // (2 if node.gate else 1)))
+    if node.post_norm and not node.centered:
+        y = normalized(op, y, node.post_norm, node.post_epsilon)
+    y = added(op, y, node.residual)
+    if node.centered:
+        y = op.LayerNormalization(y, node.post_norm, node.post_bias, epsilon=node.post_epsilon)
+    return op.Mul(y, node.post_scale) if node.post_scale else y
 
 
-def embedding(op: Any, node: ir.Node, ids: Value, weight: Value, scales: Value) -> Value:
-    if scales is None:
-        return op.Cast(op.Gather(weight, ids), to=_FLOAT)
-    blocks, bits = (size(get_input(node, "weight"), axis) for axis in (1, 2))
-    tile, row = op.Div(ids, TILE_ROWS), op.Unsqueeze(op.Mod(ids, TILE_ROWS), [1])
+def unpacked(op: Any, packed_bytes: Value, form: WeightFormat) -> Value:
+    """Codes [tokens, groups, group size], from each group's bytes as floats."""
+    codes = op.Unsqueeze(packed_bytes, [-1])
+    if form.bits < 8:
+        high = op.Floor(op.Div(codes, 16.0))
+        codes = op.Concat(op.Sub(codes, op.Mul(high, 16.0)), high, axis=-1)
+    return op.Reshape(codes, [0, 0, form.group_size])
 
-    def own_row(tiles: Value, rows_first: list[int]) -> Value:
-        return op.Cast(
-            op.GatherND(op.Transpose(tiles, perm=rows_first), row, batch_dims=1), to=_FLOAT
-        )
 
-    def own_codes(tiles: Value) -> Value:
-        codes = op.Unsqueeze(own_row(tiles, [0, 3, 1, 2, 4]), [-1])
-        if bits < 8:
-            high = op.Floor(op.Div(codes, 16.0))
-            codes = op.Concat(op.Sub(codes, op.Mul(high, 16.0)), high, axis=-1)
-        return op.Reshape(codes, [-1, blocks, BLOCK])
+def dequantized(op: Any, node: OpNode, codes: Value, scales: Value, form: WeightFormat) -> Value:
+    """An embedding's rows, from their codes and their scales [tokens, groups]."""
+    values = op.Mul(op.Sub(codes, float(form.zero_point)), op.Unsqueeze(scales, [-1]))
+    padded = op.Reshape(values, [-1, size(node.weight, 1) * form.group_size])
+    return op.Slice(padded, [0], [node.width], [1])
 
-    if bits == 5:
-        low, tops = map(own_codes, _nibbles(op, op.Gather(weight, tile)))
+
+@FALLBACKS.register
+def embedding(op: Any, node: OpNode) -> Value:
+    if node.scales is None:
+        return op.Cast(op.Gather(node.weight, node.ids), to=FLOAT)
+    form = packed_format(4 * size(node.weight, 2))
+    tile = op.Div(node.ids, TILE_ROWS)
+    row = op.Unsqueeze(op.Mod(node.ids, TILE_ROWS), [1])
+
+    def row_of(tiles: Value, rows_first: tuple[int, ...] = (0, 3, 1, 2, 4)) -> Value:
+        rows = op.GatherND(op.Transpose(tiles, perm=rows_first), row, batch_dims=1)
+        return op.Cast(rows, to=FLOAT)
+
+    tiles = op.Gather(node.weight, tile)
+    if form.bits == 5:
+        low, tops = (unpacked(op, row_of(part), form) for part in _nibbles(op, tiles))
         codes = op.Add(low, op.Mul(tops, 16.0))
     else:
-        codes = own_codes(op.Gather(weight, tile))
-    own_scales = op.Unsqueeze(own_row(op.Gather(scales, tile), [0, 2, 1]), [-1])
-    values = op.Mul(op.Sub(codes, 2.0 ** (bits - 1)), own_scales)
-    return op.Slice(op.Reshape(values, [-1, blocks * BLOCK]), [0], [attribute(node, "width")], [1])
+        codes = unpacked(op, row_of(tiles), form)
+    return dequantized(op, node, codes, row_of(op.Gather(node.scales, tile), (0, 2, 1)), form)
 
 
-def rms_norm(op: Any, node: ir.Node, x: Value, weight: Value, residual: Value) -> Value:
-    runs = op.Reshape(x, [-1, size(get_input(node, "weight"), 0)])
-    y = op.Reshape(normalized(op, runs, weight, attribute(node, "epsilon")), op.Shape(x))
-    return y if residual is None else op.Add(y, residual)
+@FALLBACKS.register
+def rms_norm(op: Any, node: OpNode) -> Value:
+    runs = op.Reshape(node.x, [-1, size(node.weight, 0)])
+    y = op.Reshape(normalized(op, runs, node.weight, node.epsilon), op.Shape(node.x))
+    return added(op, y, node.residual)
 
 
-def columns(op: Any, node: ir.Node, x: Value) -> Value:
-    return op.Slice(x, [attribute(node, "start")], [attribute(node, "stop")], [1])
+@FALLBACKS.register
+def columns(op: Any, node: OpNode) -> Value:
+    return op.Slice(node.x, [node.start], [node.stop], [1])
 
 
-def activation(op: Any, node: ir.Node, x: Value) -> Value:
-    return activated(op, x, attribute(node, "kind"))
+@FALLBACKS.register
+def activation(op: Any, node: OpNode) -> Value:
+    return activated(op, node.x, node.kind)
 
 
-def gate(op: Any, node: ir.Node, x: Value) -> Value:
-    return gated(op, x, attribute(node, "kind"))
+@FALLBACKS.register
+def gate(op: Any, node: OpNode) -> Value:
+    return gated(op, node.x, node.kind)
 
 
-def elementwise(op: Any, node: ir.Node, x: Value) -> Value:
-    name = FUNCTIONS[attribute(node, "function")]
-    return activated(op, x, ops.GELU_TANH) if name == "GeluTanh" else getattr(op, name)(x)
+@FALLBACKS.register
+def elementwise(op: Any, node: OpNode) -> Value:
+    name = FUNCTIONS[node.function]
+    return activated(op, node.x, ops.GELU_TANH) if name == "GeluTanh" else getattr(op, name)(node.x)
 
 
-def batch_matmul(op: Any, node: ir.Node, a: Value, b: Value) -> Value:
-    return op.MatMul(a, b)
+@FALLBACKS.register
+def batch_matmul(op: Any, node: OpNode) -> Value:
+    return op.MatMul(node.a, node.b)
 
 
-def sinkhorn(op: Any, node: ir.Node, x: Value) -> Value:
-    epsilon = op.Constant(value_float=attribute(node, "epsilon"))
-    x = op.Add(op.Softmax(x, axis=2), epsilon)
-    for axis in (1, *(2, 1) * (attribute(node, "rounds") - 1)):
+@FALLBACKS.register
+def sinkhorn(op: Any, node: OpNode) -> Value:
+    epsilon = op.Constant(value_float=node.epsilon)
+    x = op.Add(op.Softmax(node.x, axis=2), epsilon)
+    for axis in (1, *(2, 1) * (node.rounds - 1)):
         x = op.Div(x, op.Add(summed(op, x, axis), epsilon))
     return x

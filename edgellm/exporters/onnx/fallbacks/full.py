@@ -1,115 +1,86 @@
-"""Attention with no cache, and gains by distance."""
+"""Attention with no cache, and relative position bias."""
 
+from collections.abc import Callable
 from typing import Any
 
 import onnx_ir as ir
 
-from edgellm.exporters.onnx.nodes import Value, attribute, find_input, get_input, size
+from edgellm.exporters.onnx.fallbacks.dense import columns_of
+from edgellm.exporters.onnx.fallbacks.registry import FALLBACKS
+from edgellm.exporters.onnx.nodes import FLOAT, INT64, OpNode, Value, shaped, size
 
 
-def bucket_of(op: Any, node: ir.Node, distances: Value, buckets: Value) -> Value:
-    reach = size(get_input(node, "buckets"), 0) // 2
-    places = op.Add(op.Min(op.Max(distances, -reach), reach), reach)
-    return op.Gather(op.Cast(buckets, to=ir.DataType.INT64), places)
+def _bucket_of(op: Any, node: OpNode, distances: Value) -> Value:
+    reach = size(node.buckets, 0) // 2
+    clamped = op.Min(op.Max(distances, -reach), reach)
+    return op.Gather(op.Cast(node.buckets, to=INT64), op.Add(clamped, reach))
 
 
-def shared_gains(op: Any, node: ir.Node, distances: Value, buckets: Value, gains: Value) -> Value:
-    """[heads, ...], where all queries have the same row of gains."""
-    by_head = op.Reshape(gains, [attribute(node, "heads"), -1])
-    return op.Gather(by_head, bucket_of(op, node, distances, buckets), axis=1)
+def shared_bias(op: Any, node: OpNode, distances: Value) -> Value:
+    """[heads, ...], where all queries have the same row of bias."""
+    by_head = op.Reshape(node.query_bias, [node.heads, -1])
+    return op.Gather(by_head, _bucket_of(op, node, distances), axis=1)
 
 
 def indices(op: Any, x: Value, axis: int) -> Value:
     return op.Range(0, op.Squeeze(op.Shape(x, start=axis, end=axis + 1)), 1)
 
 
-def attended(
-    op: Any, node: ir.Node, qkv: list[Value], visible: Value, relative: list[Value]
-) -> Value:
-    """[tokens, width], from q, k, v and any gains for each token, all [batch, length, width].
-
-    `visible` is [batch, 1, queries or 1, keys].
-    """
-    heads, (buckets, query_gains, key_gains) = attribute(node, "heads"), relative
-    width = heads * attribute(node, "head_size")
+def attended(op: Any, node: OpNode, batched: Callable[[str], Value], visible: Value) -> Value:
+    """`batched` gives an input as [batch, length, width]. `visible` broadcasts over the scores."""
 
     def by_head(x: Value, order: tuple[int, ...] = (0, 2, 1, 3)) -> Value:
-        return op.Transpose(op.Reshape(x, [0, 0, heads, -1]), perm=order)
+        return op.Transpose(op.Reshape(x, [0, 0, node.heads, -1]), perm=order)
 
-    q, k, v = qkv
-    scores = op.MatMul(by_head(op.Mul(q, attribute(node, "scale"))), by_head(k, (0, 2, 3, 1)))
-    if buckets is not None:
-        places = indices(op, q, 1)
-        distances = op.Sub(op.Unsqueeze(places, [1]), places)
-        if has_shared_gains(node):
-            scores = op.Add(scores, shared_gains(op, node, distances, buckets, query_gains))
+    q, k, v = map(batched, "qkv")
+    scores = op.MatMul(by_head(op.Mul(q, node.scale)), by_head(k, (0, 2, 3, 1)))
+    if node.buckets:
+        positions = indices(op, q, 1)
+        distances = op.Sub(op.Unsqueeze(positions, [1]), positions)
+        if shaped(node.query_bias).shape[0] == 1 and not node.key_bias:
+            scores = op.Add(scores, shared_bias(op, node, distances))
         else:
-            own = op.Expand(bucket_of(op, node, distances, buckets), op.Shape(scores))
-            scores = op.Add(scores, op.GatherElements(by_head(query_gains), own, axis=3))
-            if key_gains is not None:
-                gains = op.GatherElements(by_head(key_gains, (0, 2, 3, 1)), own, axis=2)
-                scores = op.Add(scores, gains)
-    hidden = op.Mul(op.Sub(op.Cast(visible, to=ir.DataType.FLOAT), 1.0), 1e30)
-    y = op.MatMul(op.Softmax(op.Add(scores, hidden), axis=-1), by_head(v))
-    return op.Reshape(op.Transpose(y, perm=[0, 2, 1, 3]), [-1, width])
+            buckets = op.Expand(_bucket_of(op, node, distances), op.Shape(scores))
+            table = by_head(batched("query_bias"))
+            scores = op.Add(scores, op.GatherElements(table, buckets, axis=3))
+            if node.key_bias:
+                table = by_head(batched("key_bias"), (0, 2, 3, 1))
+                scores = op.Add(scores, op.GatherElements(table, buckets, axis=2))
+    mask = op.Mul(op.Sub(op.Cast(visible, to=FLOAT), 1.0), 1e30)
+    y = op.MatMul(op.Softmax(op.Add(scores, mask), axis=-1), by_head(v))
+    return op.Reshape(op.Transpose(y, perm=[0, 2, 1, 3]), [-1, node.heads * node.head_size])
 
 
-def has_shared_gains(node: ir.Node) -> bool:
-    shape = get_input(node, "query_gains").shape
-    return shape is not None and shape[0] == 1 and not find_input(node, "key_gains")
+@FALLBACKS.register
+def full_attention(op: Any, node: OpNode) -> Value:
+    def batched(name: str) -> Value:
+        width = node.heads * node.head_size
+        x = columns_of(op, node, name, width) if name in node.schema.offsets else node[name]
+        return op.Unsqueeze(x, [0])
+
+    rows = op.Sub(indices(op, node.k, 0), op.Reshape(node.starts, [1, 1, -1, 1]))
+    inside = op.And(op.GreaterOrEqual(rows, 0), op.Less(rows, op.Reshape(node.spans, [-1, 1])))
+    return attended(op, node, batched, inside)
 
 
-def full_attention(
-    op: Any,
-    node: ir.Node,
-    q: Value,
-    k: Value,
-    v: Value,
-    starts: Value,
-    spans: Value,
-    buckets: Value,
-    query_gains: Value,
-    key_gains: Value,
-) -> Value:
-    width = attribute(node, "heads") * attribute(node, "head_size")
-    offsets = (attribute(node, f"{name}_offset") for name in ("query", "key", "value"))
-    qkv = [
-        op.Unsqueeze(op.Slice(x, [offset], [offset + width], [1]), [0])
-        for x, offset in zip((q, k, v), offsets, strict=True)
-    ]
-    places = op.Sub(indices(op, k, 0), op.Reshape(starts, [1, 1, -1, 1]))
-    inside = op.And(op.GreaterOrEqual(places, 0), op.Less(places, op.Reshape(spans, [-1, 1])))
-    gains = [x and op.Unsqueeze(x, [0]) for x in (query_gains, key_gains)]
-    return attended(op, node, qkv, inside, [buckets, *gains])
-
-
-def projected_attention(
-    op: Any,
-    node: ir.Node,
-    q: Value,
-    k: Value,
-    v: Value,
-    key_shares: Value,
-    value_shares: Value,
-    starts: Value,
-) -> Value:
-    head_size = attribute(node, "head_size")
-
+@FALLBACKS.register
+def projected_attention(op: Any, node: OpNode) -> Value:
     def add_text(op: Any, y: Value, start: Value) -> Value:
-        rows = op.Transpose(op.NonZero(op.Equal(starts, start)))
+        rows = op.Transpose(op.NonZero(op.Equal(node.starts, start)))
 
         def by_head(x: Value, order: tuple[int, ...] = (1, 0, 2)) -> Value:
-            return op.Transpose(op.Reshape(x, [0, -1, head_size]), perm=order)
+            return op.Transpose(op.Reshape(x, [0, -1, node.head_size]), perm=order)
 
         keys, values = (
-            op.MatMul(op.Transpose(op.GatherND(shares, rows)), op.GatherND(x, rows))
-            for shares, x in ((key_shares, k), (value_shares, v))
+            op.MatMul(op.Transpose(op.GatherND(projection, rows)), op.GatherND(x, rows))
+            for projection, x in ((node.key_projection, node.k), (node.value_projection, node.v))
         )
-        keys = by_head(op.Mul(keys, head_size**-0.5), (1, 2, 0))
-        weights = op.Softmax(op.MatMul(by_head(op.GatherND(q, rows)), keys), axis=-1)
-        own = op.Transpose(op.MatMul(weights, by_head(values)), perm=[1, 0, 2])
-        return op.ScatterND(y, rows, op.Reshape(own, [0, -1]))
+        keys = by_head(op.Mul(keys, node.head_size**-0.5), (1, 2, 0))
+        weights = op.Softmax(op.MatMul(by_head(op.GatherND(node.q, rows)), keys), axis=-1)
+        text = op.Transpose(op.MatMul(weights, by_head(values)), perm=[1, 0, 2])
+        return op.ScatterND(y, rows, op.Reshape(text, [0, -1]))
 
-    inputs = [ir.val("y", ir.DataType.FLOAT), ir.val("start", ir.DataType.INT64)]
-    body = op.builder.subgraph(add_text, inputs, [ir.val("next_y", ir.DataType.FLOAT)])
-    return op.Scan(op.ConstantOfShape(op.Shape(q)), op.Unique(starts), body=body, num_scan_inputs=1)
+    inputs = [ir.val("y", FLOAT), ir.val("start", INT64)]
+    body = op.builder.subgraph(add_text, inputs, [ir.val("next_y", FLOAT)])
+    zeros = op.ConstantOfShape(op.Shape(node.q))
+    return op.Scan(zeros, op.Unique(node.starts), body=body, num_scan_inputs=1)

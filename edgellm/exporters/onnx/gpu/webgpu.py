@@ -1,57 +1,87 @@
-"""The ops that have kernels of our own on CUDA. WebGPU takes none, so they use ONNX Runtime's."""
+"""The lowerings for WebGPU, which takes no kernels of ours."""
+
+from collections.abc import Collection
 
 import numpy as np
 import onnx_ir as ir
 
-from edgellm.bundle.manifest import BLOCK
-from edgellm.exporters.onnx.emitter import FLOAT, Emitter
-from edgellm.exporters.onnx.fallbacks.dense import activated
-from edgellm.exporters.onnx.gpu.dense import MICROSOFT
-from edgellm.exporters.onnx.nodes import attribute, find_input, get_input, size
+from edgellm.bundle.formats import packed_format
+from edgellm.exporters.capture import PARAMETER_PREFIX
+from edgellm.exporters.onnx.emitter import Emitter
+from edgellm.exporters.onnx.fallbacks.dense import activated, added
+from edgellm.exporters.onnx.gpu.caches import as_cached, attention_mask, store_kv
+from edgellm.exporters.onnx.gpu.stock import STOCK, StockEmitter
+from edgellm.exporters.onnx.nodes import FLOAT, MICROSOFT, OpNode, size
 from edgellm.ops import SILU
+from edgellm.ops.lowerings import Lowering, Lowerings
 
 
-def causal_conv(op: Emitter, node: ir.Node) -> list[ir.Value]:
-    state = get_input(node, "state")
-    past, channels = size(state, 1), size(state, 2)
+class _WebGpuEmitter(StockEmitter):
+    stock_experts: Collection[str] = ()  # the weights of those that MoE and QMoE can run
+
+
+def lower_for_webgpu(
+    graph: ir.Graph, fp16_weights: Collection[str], stock_experts: Collection[str]
+) -> None:
+    op = _WebGpuEmitter(graph, fp16_weights)
+    op.stock_experts = stock_experts
+    op.lower(WEBGPU)
+
+
+def attention(op: Emitter, node: OpNode) -> ir.Value:
+    """In plain matmuls. On Mesa's Vulkan, the fused operator is wrong from 32 queries on."""
+    kv_heads, head_size = size(node.keys, 1), size(node.keys, 3)
+    group = node.heads // kv_heads
+    q = as_cached(op, node, "q", -1, kv_heads, group, head_size)
+    # The queries are transposed, since they are far smaller than the keys.
+    q = op.Transpose(op.Mul(q, node.scale), perm=[1, 3, 0, 2])
+    scores = op.MatMul(node.keys, op.Reshape(q, [1, kv_heads, head_size, -1]))
+    scores = op.as_type(op.Transpose(scores, perm=[0, 1, 3, 2]), FLOAT)
+    weights = op.Softmax(op.Add(scores, attention_mask(op, node, group, FLOAT)), axis=-1)
+    y = op.MatMul(op.as_type(weights, node.keys.dtype), node.values)
+    y = op.Transpose(op.Reshape(y, [kv_heads, -1, group, head_size]), perm=[1, 0, 2, 3])
+    return op.Reshape(y, [-1, size(node.y, 1)])
+
+
+def causal_conv(op: Emitter, node: OpNode) -> list[ir.Value]:
+    past, channels = size(node.state, 1), size(node.state, 2)
     y, after = op.CausalConvWithState(
-        op.Reshape(op.Transpose(get_input(node, "x"), perm=[1, 0]), [1, channels, -1]),
-        op.Reshape(op.Transpose(get_input(node, "taps"), perm=[1, 0]), [channels, 1, -1]),
-        find_input(node, "bias"),
-        op.Reshape(state, [1, channels, past]),  # only this node reads it, so any order will do
+        op.Reshape(op.Transpose(node.x, perm=[1, 0]), [1, channels, -1]),
+        op.Reshape(op.Transpose(node.taps, perm=[1, 0]), [channels, 1, -1]),
+        node.bias,
+        op.Reshape(node.state, [1, channels, past]),  # only this node reads it: any order will do
         _domain=MICROSOFT,
         _outputs=2,
     )
     y = op.Transpose(op.Reshape(y, [channels, -1]), perm=[1, 0])
-    return [activated(op, y, attribute(node, "activation")), op.Reshape(after, [1, past, channels])]
+    return [activated(op, y, node.activation), op.Reshape(after, [1, past, channels])]
 
 
-def selective_scan(op: Emitter, node: ir.Node) -> list[ir.Value]:
+def selective_scan(op: Emitter, node: OpNode) -> list[ir.Value]:
     """Gated linear attention, with C as the queries, B as the keys and x as the values."""
-    state, a = get_input(node, "state"), get_input(node, "a")
-    channels, state_size, heads = size(state, 1), size(state, 2), size(a, 0)
-    groups = attribute(node, "groups")
-    x = op.Reshape(get_input(node, "x"), [-1, heads, channels // heads])
-    if steps := find_input(node, "steps"):
-        bias = find_input(node, "step_bias")
-        steps = op.Add(steps, bias) if bias else steps
+    channels, state_size = size(node.state, 1), size(node.state, 2)
+    heads = size(node.a, 0)
+    x = op.Reshape(node.x, [-1, heads, channels // heads])
+    if node.steps:
+        steps = added(op, node.steps, node.step_bias)
         # Softplus, in a form that cannot overflow.
         steps = op.Add(op.Relu(steps), op.Log(op.Add(op.Exp(op.Neg(op.Abs(steps))), 1.0)))
-        steps = op.Clip(steps, attribute(node, "low"), min(attribute(node, "high"), 1e30))
+        steps = op.Clip(steps, node.low, min(node.high, 1e30))
         steps = op.Reshape(steps, [-1, heads, 1])
     else:
         steps = op.Add(op.Mul(op.Slice(x, [0], [1], [2]), 0.0), 1.0)
 
     def for_each_head(name: str) -> ir.Value:
-        shared = op.Reshape(get_input(node, name), [-1, groups, 1, state_size])
-        return op.Reshape(op.Expand(shared, [heads // groups, 1]), [1, -1, heads * state_size])
+        shared = op.Reshape(node[name], [-1, node.groups, 1, state_size])
+        expanded = op.Expand(shared, [heads // node.groups, 1])
+        return op.Reshape(expanded, [1, -1, heads * state_size])
 
     y, after = op.LinearAttention(
         for_each_head("c"),
         for_each_head("b"),
         op.Reshape(op.Mul(x, steps), [1, -1, channels]),
-        op.Reshape(state, [1, heads, state_size, -1]),
-        op.Reshape(op.Mul(steps, a), [1, -1, heads * size(a, 1)]),
+        op.Reshape(node.state, [1, heads, state_size, -1]),
+        op.Reshape(op.Mul(steps, node.a), [1, -1, heads * size(node.a, 1)]),
         q_num_heads=heads,
         kv_num_heads=heads,
         update_rule="gated",
@@ -60,46 +90,53 @@ def selective_scan(op: Emitter, node: ir.Node) -> list[ir.Value]:
         _outputs=2,
     )
     y = op.Reshape(y, [-1, channels])
-    if skip := find_input(node, "skip"):
+    if skip := node.skip:
         y = op.Add(y, op.Reshape(op.Mul(x, op.Reshape(skip, [-1, 1])), [-1, channels]))
-    if gate := find_input(node, "gate"):
+    if gate := node.gate:
         y = op.Mul(y, activated(op, gate, SILU))
     return [y, op.Reshape(after, [1, channels, state_size])]
 
 
-def experts(op: Emitter, node: ir.Node) -> ir.Value:
-    """MoE and QMoE do their own routing, so they get scores that lead to our choices and shares."""
-    count, inner = attribute(node, "count"), attribute(node, "inner")
-    x, chosen, shares = (get_input(node, name) for name in ("x", "chosen", "shares"))
-    hidden, top = size(node.outputs[0], 1), size(chosen, 1)
-    is_chosen = op.Equal(
-        op.Reshape(op.as_type(chosen, FLOAT), [-1, top, 1]),
-        np.arange(count, dtype=float),
-    )
-    spread = op.Mul(op.as_type(is_chosen, FLOAT), op.Reshape(shares, [-1, top, 1]))
+def experts(op: _WebGpuEmitter, node: OpNode) -> ir.Value | None:
+    """MoE and QMoE do their own routing, so they get scores that lead to our ids and weights."""
+    if node.up.name.removeprefix(PARAMETER_PREFIX) not in op.stock_experts:
+        return None
+    top = size(node.expert_ids, 1)
+    expert_ids = op.Reshape(op.as_type(node.expert_ids, FLOAT), [-1, top, 1])
+    one_hot = op.as_type(op.Equal(expert_ids, np.arange(node.count, dtype=float)), FLOAT)
+    spread = op.Mul(one_hot, op.Reshape(node.routing_weights, [-1, top, 1]))
     scores = op.Log(op.Add(op.ReduceSum(spread, [1], keepdims=0), 1e-30))
 
-    def weights(name: str) -> ir.Value:
-        stored = get_input(node, name)
+    def stack(name: str) -> ir.Value:
+        stored = node[name]
         stored = stored if stored.dtype == ir.DataType.UINT8 else op.as_type(stored, FLOAT)
         if name.startswith("down"):
-            return op.Reshape(stored, [count, hidden, -1])
-        # The CPU's operator, which checks the export, takes gate and up rows only in turns.
-        in_turns = op.Transpose(op.Reshape(stored, [count, 2, inner, -1]), perm=[0, 2, 1, 3])
-        return op.Reshape(in_turns, [count, 2 * inner, -1])
+            return op.Reshape(stored, [node.count, size(node.y, 1), -1])
+        # The CPU's operator, which checks the export, takes gate and up rows only interleaved.
+        halves = op.Reshape(stored, [node.count, 2, node.inner, -1])
+        return op.Reshape(op.Transpose(halves, perm=[0, 2, 1, 3]), [node.count, 2 * node.inner, -1])
 
     options = {"activation_type": "swiglu", "swiglu_fusion": 1, "activation_alpha": 1.0}
     options |= {"activation_beta": 0.0, "k": top, "normalize_routing_weights": 1}
-    if find_input(node, "up_scales"):
-        operands = [
-            weights("up"),
-            weights("up_scales"),
-            None,
-            weights("down"),
-            weights("down_scales"),
-        ]
-        options |= {"block_size": BLOCK, "expert_weight_bits": 4}
-        y = op.QMoE(x, scores, *operands, _domain=MICROSOFT, **options)
+    if node.up_scales:
+        packed = packed_format(size(node.up, 2))
+        options |= {"block_size": packed.group_size, "expert_weight_bits": packed.bits}
+        operands = [stack("up"), stack("up_scales"), None, stack("down"), stack("down_scales")]
+        y = op.QMoE(node.x, scores, *operands, _domain=MICROSOFT, **options)
     else:
-        y = op.MoE(x, scores, weights("up"), None, weights("down"), _domain=MICROSOFT, **options)
-    return op.Mul(y, op.ReduceSum(shares, [1]))
+        y = op.MoE(node.x, scores, stack("up"), None, stack("down"), _domain=MICROSOFT, **options)
+    return op.Mul(y, op.ReduceSum(node.routing_weights, [1]))
+
+
+WEBGPU = Lowerings(
+    "WebGPU",
+    STOCK
+    | {
+        "store_kv": Lowering(store_kv),
+        "attention": Lowering(attention, ["buckets", "query_bias"]),
+        "experts": Lowering(experts),
+        "causal_conv": Lowering(causal_conv, ["bias"]),
+        "selective_scan": Lowering(selective_scan, ["steps", "step_bias", "skip", "gate"]),
+        "modal_scan": Lowering(),
+    },
+)

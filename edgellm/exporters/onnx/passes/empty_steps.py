@@ -1,4 +1,4 @@
-"""Whether a graph can run a step that wants no logits."""
+"""Whether a graph can run a step that asks for no logits."""
 
 import onnx_ir as ir
 

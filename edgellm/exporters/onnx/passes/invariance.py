@@ -7,32 +7,33 @@ the order of a sum by the tensor's shape. Quantized activations would magnify ei
 import onnx_ir as ir
 
 from edgellm.exporters.onnx.emitter import Emitter
-from edgellm.exporters.onnx.fallbacks.dense import FUNCTIONS, activated, gated, summed
-from edgellm.exporters.onnx.nodes import attribute, get_input, our_nodes, size
-from edgellm.exporters.onnx.translate import DOMAIN
+from edgellm.exporters.onnx.fallbacks import FALLBACKS
+from edgellm.exporters.onnx.fallbacks.dense import summed
+from edgellm.exporters.onnx.nodes import DOMAIN, FLOAT, constant, our_nodes, size
+from edgellm.ops.dense import FUNCTIONS
 
 
 def make_batch_invariant(graph: ir.Graph) -> None:
     """Leaves the replaced nodes in the graph, unused, and the order to be sorted again."""
     op = Emitter(graph)
-    # No matmul took these over, and their bodies would use such operators.
-    for node in our_nodes(graph, "Gate", "Activation"):
-        body = gated if node.op_type == "Gate" else activated
-        op.replace(node, [body(op, get_input(node, "x"), attribute(node, "kind"))])
+    # No matmul took these over, and their fallbacks would use such operators.
+    for ours in our_nodes(graph, "Gate", "Activation"):
+        op.replace(ours.raw, [FALLBACKS.ops[ours.schema.name].function(op, ours)])
     for node in list(graph):
         if node.domain or not node.inputs:
             continue
         # Where one Torch op became several nodes, the values between them have no type or shape.
         ends = [value for value in (node.outputs[0], node.inputs[0]) if value is not None]
-        is_float = all(value.dtype in {ir.DataType.FLOAT, None} for value in ends)
+        is_float = all(value.dtype in {FLOAT, None} for value in ends)
         is_fixed = ends[0].shape is not None and ends[0].shape.is_static()
-        if is_float and not is_fixed and (new := _stand_in(op, node)):
-            node.outputs[0].dtype = new.dtype = ir.DataType.FLOAT
+        if is_float and not is_fixed and (new := _replacement(op, node)):
+            node.outputs[0].dtype = new.dtype = FLOAT
             op.replace(node, [new])
 
 
-def _stand_in(op: Emitter, node: ir.Node) -> ir.Value | None:
-    x, options = node.inputs[0], node.attributes
+def _replacement(op: Emitter, node: ir.Node) -> ir.Value | None:
+    x = node.inputs[0]
+    options = node.attributes
     name = node.op_type + ("Tanh" if options.get_string("approximate") == "tanh" else "")
     if name in FUNCTIONS:
         return op.Elementwise(x, function=FUNCTIONS.index(name), _domain=DOMAIN)
@@ -50,5 +51,4 @@ def _one_axis(reduction: ir.Node) -> int | None:
     axes = (*reduction.inputs, None)[1]
     while axes and (node := axes.producer()) and node.op_type in {"Cast", "Reshape"}:
         axes = node.inputs[0]
-    tensor = ir.convenience.get_const_tensor(axes) if axes and axes.producer() else None
-    return int(tensor.numpy().item()) if tensor is not None and tensor.size == 1 else None
+    return constant(axes)
