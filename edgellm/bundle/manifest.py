@@ -5,27 +5,11 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from edgellm.bundle.encoding import Encoding
-from edgellm.bundle.formats import Format as Format
-from edgellm.bundle.formats import Layout
+from edgellm.bundle.formats import Format, Layout
 from edgellm.bundle.generation import GenerationDefaults
-from edgellm.bundle.graphs import DECODE as DECODE
-from edgellm.bundle.graphs import ENCODE as ENCODE
-from edgellm.bundle.graphs import HIDDEN as HIDDEN
-from edgellm.bundle.graphs import SEEN as SEEN
-from edgellm.bundle.graphs import STEP as STEP
-from edgellm.bundle.graphs import STEP_INPUTS as STEP_INPUTS
 from edgellm.bundle.graphs import InputKinds
-from edgellm.bundle.graphs import is_residual_name as is_residual_name
-from edgellm.bundle.graphs import residual_name as residual_name
-from edgellm.bundle.graphs import rows_input as rows_input
 from edgellm.bundle.records import Count, Record, Size
-from edgellm.bundle.state import KV_DTYPES as KV_DTYPES
-from edgellm.bundle.state import KvDtype as KvDtype
-from edgellm.bundle.state import KvPrecision as KvPrecision
-from edgellm.bundle.state import KvState as KvState
-from edgellm.bundle.state import RecurrentState as RecurrentState
-from edgellm.bundle.state import StateSpec as StateSpec
-from edgellm.bundle.state import state_bytes as state_bytes
+from edgellm.bundle.state import KvDtype, KvState, StateSpec
 
 FORMAT_VERSION = 6
 
@@ -53,14 +37,9 @@ Task = Literal[
 Precision = Literal["fp32", "fp16", "int8", "int4"]
 Method = Literal["gptq", "rtn"]
 Provider = Literal["cpu", "cuda", "webgpu"]
-Target = Provider | Literal["optimum", "iree"]  # what reads the weights
 Dialect = Literal["linalg", "torch"]
 Activations = Literal["fp32", "fp16"]
 
-FLOATS = {"fp32": "float32", "fp16": "float16"}
-BITS = {"int8": 8, "int5": 5, "int4": 4}
-BLOCK = 32  # values that share a scale, in integer weights and in an int8 cache
-TILE_ROWS = 16  # rows of an integer weight that are stored together
 PARAMETER_SCOPE = "model"
 ARCHITECTURE = r"^(x86-64-v[23]|aarch64|sm_\d{2,3}|vulkan)$"
 

@@ -39,9 +39,6 @@ class KvState(Record, frozen=True, tag="kv", tag_field="kind"):
         exponents = -(-self.head_size // KV_GROUP_SIZE) if self.dtype == "int8" else 0
         return self.head_size + exponents
 
-    cells = entries
-    cell_size = entry_size
-
 
 class RecurrentState(Record, frozen=True, tag="recurrent", tag_field="kind"):
     """A tensor of fixed size, which every token rewrites."""
@@ -55,8 +52,6 @@ class RecurrentState(Record, frozen=True, tag="recurrent", tag_field="kind"):
 
     def entries(self, tokens: int, step_tokens: int) -> int:
         return min(tokens, 1)
-
-    cells = entries
 
 
 StateSpec = KvState | RecurrentState
