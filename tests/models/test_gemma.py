@@ -14,7 +14,6 @@ from edgellm.bundle.folder import open_bundle
 from edgellm.cli import main
 from edgellm.models.build import build_model
 from edgellm.models.reference.model_stats import model_stats
-from edgellm.models.weights import matrices
 from tests.cases import GEMMA4_E
 from tests.support import (
     assert_matches,
@@ -60,9 +59,8 @@ def test_a_sharing_layer_owns_no_cache_and_copies_none(bundle):
 
 def test_prefill_stops_at_the_last_write_to_a_cache():
     model = build_model(GEMMA4_E | {"model_type": "gemma4_text"})
-    names = {id(module.weight): name for name, module in matrices(model).items()}
-    products = model_stats(model, model.state_specs("float16")).products
-    in_prefill = [names[id(product.weight)] for product in products if product.in_prefill]
+    matmuls = model_stats(model, model.state_specs("float16")).matmuls
+    in_prefill = [matmul.weight for matmul in matmuls if matmul.in_prefill]
     assert in_prefill[-1] == "layers.2.self_attn.qkv_proj.weight"
 
 
