@@ -1,4 +1,4 @@
-"""Which products can run in float16, from the values that they meet on real text."""
+"""Which matmuls can run in float16, from the values that they meet on real text."""
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from edgellm.progress import progress
 from edgellm.quant.calibration.passages import choose_passages
 
 _PASSAGES = 2
-_WANTED_AT_EACH_END = 16  # the largest values come at a sequence's start
+_LOGITS_AT_EACH_END = 16  # the largest values come at a sequence's start
 # Other text may go this much higher. Below the least, float16 starts to lose its precision.
 _MOST, _LEAST = torch.finfo(torch.float16).max / 16, 2.0**-7
 
@@ -32,7 +32,7 @@ def fp16_matmuls(source_model: SourceModel) -> tuple[str, ...]:
     with progress("Measuring ranges", _PASSAGES, "passage") as bar, torch.no_grad():
         for ids in choose_passages(source_model, None).ids[:_PASSAGES]:
             rows = torch.arange(len(ids))
-            ends = torch.cat([rows[:_WANTED_AT_EACH_END], rows[-_WANTED_AT_EACH_END:]]).unique()
+            ends = torch.cat([rows[:_LOGITS_AT_EACH_END], rows[-_LOGITS_AT_EACH_END:]]).unique()
             provider.run(*pack_sequence(provider.model, ids), ends, observer=ranges)
             bar.update()
     fitting = (name for name, fits in ranges.fits.items() if fits)

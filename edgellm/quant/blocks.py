@@ -1,13 +1,12 @@
 """Quantized weights in Torch, and round-to-nearest (RTN) quantization."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from edgellm.bundle.formats import FORMATS, WeightFormat
+from edgellm.bundle.formats import WeightFormat
 
 
 @dataclass(frozen=True)
@@ -38,18 +37,13 @@ def blocked(matrix: Tensor, size: int = 32) -> Tensor:
     return functional.pad(matrix, (0, -matrix.shape[1] % size)).unflatten(1, (-1, size))
 
 
-def _of(format: Any) -> WeightFormat:
-    return FORMATS[f"int{format}"] if isinstance(format, int) else format
-
-
 def rtn_scales(groups: Tensor, format: WeightFormat) -> Tensor:
     # There is one more code below zero than above, so a signed scale gives it to the extreme.
     low, high = groups.aminmax(dim=2)
     return torch.where(high > -low, high, low) / format.values[0]
 
 
-def round_to_nearest(weight: Tensor, format: WeightFormat | int) -> Blocks:
-    format = _of(format)
+def round_to_nearest(weight: Tensor, format: WeightFormat) -> Blocks:
     groups = blocked(weight, format.group_size)
     scales = rtn_scales(groups, format).to(getattr(torch, format.dtype))
     steps = torch.where(scales == 0, 1, scales.float())[..., None]

@@ -7,7 +7,7 @@ from typing import BinaryIO, Protocol, runtime_checkable
 import torch
 from torch import Tensor, nn
 
-from edgellm.bundle.formats import FORMATS, TILE_ROWS, Formats, Layout, Shape, quantized_formats
+from edgellm.bundle.formats import FORMATS, TILE_ROWS, Formats, Layout, quantized_formats
 from edgellm.bundle.manifest import Precision, StoredTensor
 from edgellm.bundle.rows import WeightsReader
 from edgellm.errors import EdgellmError
@@ -35,10 +35,6 @@ def rtn_formats(model: nn.Module, precision: Precision) -> Formats:
         name: "int8" if precision == "int4" and module.sensitive else precision
         for name, module in matrices(model).items()
     }
-
-
-def stored_shapes(stored: StoredTensor) -> tuple[Shape, Shape]:
-    return FORMATS[stored.format].shapes(stored.shape, stored.layout)
 
 
 def stored_bytes(stored: StoredTensor) -> tuple[int, int]:

@@ -27,7 +27,7 @@ class Target:
 
     lowerings: Lowerings
     weights_file = WEIGHTS
-    pages_state = False  # whether state costs memory only as it is used, and attention no scratch
+    pages_state = False  # whether state takes only the pages in use, with no scores kept beside it
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
@@ -62,9 +62,8 @@ class Target:
 
     def files(self, contents: Contents, plan: Plan, weights: FileDigest) -> dict[str, bytes]:
         """All of the folder but its weights file."""
-        return contents.bundle_files(
-            self.graphs(contents, plan), plan, {self.weights_file: weights}
-        )
+        graphs = self.graphs(contents, plan)
+        return contents.bundle_files(graphs, plan, {self.weights_file: weights})
 
     def self_check(self, folder: Path, source_model: SourceModel, plan: Plan) -> Check:
         bundle = open_bundle(folder)
@@ -72,6 +71,7 @@ class Target:
         return check_bundle(bundle, source_model)
 
     def weight_memory(self, weights: Residency) -> int:
+        """This and the methods below are for `edgellm plan`'s estimate of memory."""
         return weights.resident
 
     def dequantized_values(self, stats: ModelStats) -> int:
