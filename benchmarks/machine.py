@@ -1,7 +1,10 @@
 """The CPU, and how near a bundle comes to its limits."""
 
+import ctypes
 import platform
 import re
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 
@@ -13,6 +16,8 @@ from edgellm.models.reference.model_stats import ModelStats, model_stats
 from edgellm.quant.sources import read_bundle
 from edgellm.runtime.backends import libraries
 from edgellm.system import read_text
+
+_PEAK_ROUNDS = 20_000_000  # a few hundredths of a second
 
 
 def kernel_set(bundle: Path) -> str | None:
@@ -30,7 +35,24 @@ def describe_machine(kernels: str | None) -> str:
 
 def _multiply_adds(stats: ModelStats, tokens: int) -> int:
     """In a prompt's weight matmuls. What prefill skips, such as the head, runs for one token."""
-    return sum(p.read * (tokens if p.in_prefill else 1) for p in stats.products)
+    return sum(p.read * (tokens if p.in_prefill else 1) for p in stats.matmuls)
+
+
+def _peak_multiply_adds(kernels: str, threads: int) -> float:
+    """The 8-bit multiply-adds a second of that set on registers alone, at the best of five runs."""
+    library = libraries.cpu_library()
+    assert library
+    run = library.edgellm_multiply_at_peak
+    run.argtypes = [ctypes.c_size_t, ctypes.c_int64]
+    run.restype = ctypes.c_int64
+    index = libraries.kernel_sets().index(kernels)
+    rates = []
+    with ThreadPoolExecutor(threads) as pool:
+        for _ in range(5):
+            started = time.perf_counter()
+            done = sum(pool.map(run, [index] * threads, [_PEAK_ROUNDS] * threads))
+            rates.append(done / (time.perf_counter() - started))
+    return max(rates)
 
 
 class Limits:
@@ -43,7 +65,7 @@ class Limits:
     def measure(self) -> None:
         self._bandwidths.append(read_bandwidth(self._threads, 1 << 30))
         if self.kernels:
-            self._peaks.append(libraries.peak_multiply_adds(self._threads))
+            self._peaks.append(_peak_multiply_adds(self.kernels, self._threads))
 
     def print_shares(self, decode: float, prefill: dict[int, float]) -> None:
         """Rates are in tokens/s, and those of prefill are by the prompt's length."""
