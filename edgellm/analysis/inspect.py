@@ -17,12 +17,12 @@ from edgellm.errors import EdgellmError, whole_number
 from edgellm.models.build import build_model
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.weighted import Derived
-from edgellm.models.reference.model_stats import Attending, ModelStats, Recurring, model_stats
+from edgellm.models.reference.model_stats import CachedAttention, ModelStats, model_stats
+from edgellm.models.reference.trace import OpCall
 from edgellm.models.weights import matrices
+from edgellm.ops.cache_entries import from_entries
 
 _BF16_BYTES = 2
-# For each value of the state. An exponential, and S4's low-rank term, are left out.
-_OPERATIONS = {"causal_conv": 2, "selective_scan": 5, "modal_scan": 7}
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Layer:
     kv_heads: int | None = None
     head_size: int | None = None
     window: int | None = None
-    kv_donor: int | None = None  # the layer whose cache it reads, if not its own
+    kv_donor: int | None = None  # the layer whose cache it reads, if it shares one
     state_size: int | None = None  # of each channel of a scan
     experts: int | None = None
     active_experts: int | None = None
@@ -48,10 +48,10 @@ class Parameters:
 
 @dataclass(frozen=True)
 class Operations:
-    """Multiplications and additions in products, attention and scans, at the context's end."""
+    """Multiplications and additions in matmuls, attention and scans, at the context's end."""
 
     decode: int
-    prefill: int  # for a prompt token whose logits are not wanted
+    prefill: int  # for a prompt token that gets no logits
 
 
 @dataclass(frozen=True)
@@ -95,8 +95,8 @@ def inspect(location: str, context: int | None, kv_cache: KvPrecision | None) ->
 
     limit = manifest.context if manifest else model.context
     context = limit if context is None else whole_number("context", context, 1, limit)
-    own_state = manifest.state if manifest and not kv_cache else None
-    specs = own_state or model.state_specs(KV_DTYPES[kv_cache or "fp16"])
+    stored_state = manifest.state if manifest and not kv_cache else None
+    specs = stored_state or model.state_specs(KV_DTYPES[kv_cache or "fp16"])
     stats = model_stats(model, specs)
     step_tokens = manifest.step_tokens if manifest else model.step_tokens
     return Inspection(
@@ -111,49 +111,53 @@ def inspect(location: str, context: int | None, kv_cache: KvPrecision | None) ->
 
 
 def _layers(stats: ModelStats) -> list[Layer]:
-    layers = [_attention_layer(attending) for attending in stats.attention]
-    for full in (full for full in stats.full_attention if full.layer is not None):
-        kind = "cross attention" if stats.attention else "bidirectional"
-        layers.append(Layer(full.layer or 0, kind, full.heads, full.heads, full.head_size))
-    for part in stats.sparse_attention:
-        kind = "compressed" if part.stride > 1 else "sparse attention"
-        sizes = (part.heads, part.kv_heads, part.head_size, part.reach or None)
-        layers.append(Layer(part.layer, kind, *sizes))
-    layers += [_scan_layer(r) for r in stats.recurrences if r.op != "causal_conv"]
-    encoder = (full for full in stats.full_attention if full.layer is None)
-    return [
-        Layer(i, "bidirectional", a.heads, a.heads, a.head_size) for i, a in enumerate(encoder)
-    ] + [
-        replace(layer, experts=routing.experts, active_experts=routing.top)
-        if (routing := stats.routing.get(layer.index))
-        else layer
-        for layer in sorted(layers, key=lambda layer: layer.index)
+    """An encoder-decoder's encoder comes first, and is numbered apart."""
+    rows = [(call, row) for call in stats.calls if (row := _layer(call, stats))]
+    encoder = [row for call, row in rows if not call.in_decode]
+    layers = [*map(_attention_layer, stats.attention), *(r for call, r in rows if call.in_decode)]
+    experts = {
+        call.layer: {"experts": call.args.count, "active_experts": call.args.expert_ids.shape[1]}
+        for call in stats.calls_to("experts")
+    }
+    layers.sort(key=lambda row: row.index)
+    return [replace(row, index=index) for index, row in enumerate(encoder)] + [
+        replace(row, **experts.get(row.index, {})) for row in layers
     ]
 
 
-def _scan_layer(recurring: Recurring) -> Layer:
-    channels, size = recurring.state.sizes
-    heads, kind = recurring.heads or channels, recurring.op.replace("_", " ")
-    return Layer(recurring.layer, kind, heads, head_size=channels // heads, state_size=size)
+def _layer(call: OpCall, stats: ModelStats) -> Layer | None:
+    """The row for an op that mixes tokens, other than attention over a whole KV cache."""
+    args, op = call.args, call.schema.name
+    if op == "full_attention":
+        kind = "cross attention" if stats.attention and call.in_decode else "bidirectional"
+        return Layer(call.layer, kind, args.heads, args.heads, args.q.shape[1] // args.heads)
+    if op == "projected_attention":
+        heads, kv_heads = (x.shape[1] // args.head_size for x in (args.q, args.k))
+        window = args.key_projection.shape[1]
+        return Layer(call.layer, "sparse attention", heads, kv_heads, args.head_size, window)
+    if op == "sparse_attention" and args.reach != 1:  # 1 marks pooling, or a rare use
+        kind = "compressed" if call.stride > 1 else "sparse attention"
+        size = from_entries(args.keys[0, 0]).shape[1]
+        heads = args.q.shape[1] // size
+        return Layer(call.layer, kind, heads, args.keys.shape[1], size, args.reach or None)
+    if op.endswith("_scan"):
+        _, channels, size = args.state.shape
+        heads = len(args.a) if op == "selective_scan" else channels
+        kind = op.replace("_", " ")
+        return Layer(call.layer, kind, heads, head_size=channels // heads, state_size=size)
+    return None
 
 
-def _attention_layer(attending: Attending) -> Layer:
-    keys = attending.keys
-    return Layer(
-        index=attending.layer,
-        kind="sliding attention" if keys.window else "full attention",
-        heads=attending.heads,
-        kv_heads=keys.heads,
-        head_size=keys.head_size,
-        window=keys.window,
-        kv_donor=None if attending.writer == attending.layer else attending.writer,
-    )
+def _attention_layer(attention: CachedAttention) -> Layer:
+    keys = attention.keys
+    kind = "sliding attention" if keys.window else "full attention"
+    donor = None if attention.writer == attention.layer else attention.writer
+    sizes = (attention.heads, keys.heads, keys.head_size, keys.window)
+    return Layer(attention.layer, kind, *sizes, kv_donor=donor)
 
 
 def _parameters(model: LanguageModel, stats: ModelStats) -> Parameters:
-    sizes = {id(tensor): tensor.numel() for tensor in model.parameters()}
-    sizes |= {id(module.weight): module.size for module in matrices(model).values()}
-    # What is derived counts as its sources, each once, unless they are also the model's own.
+    # A derived tensor counts as its sources, each once, unless the model also holds them.
     derived = {
         piece.key: math.prod(piece.shape)
         for path, module in model.named_modules()
@@ -161,41 +165,23 @@ def _parameters(model: LanguageModel, stats: ModelStats) -> Parameters:
         for piece in next(module.layouts(path, "value"))
         if piece.key not in module.borrowed
     }
-    total = sum(sizes.values()) + sum(derived.values())
+    total = sum(stats.sizes[name] for name, _ in model.named_parameters()) + sum(derived.values())
     on_disk = sum(m.weight.numel() for m in matrices(model).values() if m.on_host)
-    multiplied = {id(product.weight) for product in stats.products}
-    tables = {id(table): table for table in stats.lookups}
-    unread = sum(t[1:].numel() for key, t in tables.items() if key not in multiplied)
-    unread += sum(
-        sizes[id(product.weight)] - product.read * product.in_decode for product in stats.products
-    )
+    only_looked_up = stats.lookups - {matmul.weight for matmul in stats.matmuls}
+    unread = sum(model.get_parameter(name)[1:].numel() for name in only_looked_up)
+    unread += sum(stats.sizes[m.weight] - m.read * m.in_decode for m in stats.matmuls)
     return Parameters(total, total - on_disk, total - unread)
 
 
 def _operations(stats: ModelStats, context: int) -> Operations:
-    costs = [(2 * p.read, p.in_prefill) for p in stats.products if p.in_decode]
-    in_full = [(4 * a.heads * a.head_size * context, a.layer) for a in stats.full_attention]
-    costs += [(cost, True) for cost, layer in in_full if layer is not None]
-    costs += [(_OPERATIONS[r.op] * math.prod(r.state.sizes), True) for r in stats.recurrences]
-    costs += [
-        (
-            2 * a.heads * (a.keys.head_size + a.values.head_size) * _seen(a.keys, context),
-            a.in_prefill,
-        )
-        for a in stats.attention
-    ]
-    costs += [
-        (4 * a.heads * a.head_size * min(context // a.stride, a.reach or context), True)
-        for a in stats.sparse_attention
-    ]
+    decode = [call for call in stats.calls if call.in_decode]
     # An encoder-decoder's prompt is its source.
-    source = sum(2 * p.read for p in stats.products if not p.in_decode)
-    source += sum(cost for cost, layer in in_full if layer is None)
-    prefill = source or sum(cost for cost, early in costs if early)
-    return Operations(sum(cost for cost, _ in costs), prefill)
+    source = [call for call in stats.calls if not call.in_decode]
+    prefill = source or [call for call in decode if call.in_prefill]
+    return Operations(*(sum(call.flops(context) for call in calls) for calls in (decode, prefill)))
 
 
-def _seen(spec: KvState, context: int) -> int:
+def _entries(spec: KvState, context: int) -> int:
     return min(context // spec.stride, spec.window or context)
 
 
@@ -207,9 +193,11 @@ def _state_bytes(
 
     caches = [spec for spec in specs if isinstance(spec, KvState)]
     fixed = state_bytes((spec for spec in specs if spec not in caches), context, step_tokens)
-    ideal = sum(bf16(spec, _seen(spec, context)) for spec in caches)
+    ideal = sum(bf16(spec, _entries(spec, context)) for spec in caches)
     sharing = (a for a in stats.attention if a.writer != a.layer)
-    shared = sum(bf16(spec, _seen(spec, context)) for a in sharing for spec in (a.keys, a.values))
+    shared = sum(
+        bf16(spec, _entries(spec, context)) for a in sharing for spec in (a.keys, a.values)
+    )
     return StateBytes(
         bf16=ideal + fixed,
         saved_by_sharing=shared,

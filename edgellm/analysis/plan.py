@@ -135,7 +135,7 @@ class _MemoryModel:
         target = self._target
         device = target.recipe.device
         # Full attention takes a whole text at once.
-        tokens = context if self._stats.full_attention else min(context, model.step_tokens)
+        tokens = context if "full_attention" in self._stats.ops else min(context, model.step_tokens)
         scratch = tokens * self._stats.scratch_per_token
         scratch += 4 * target.dequantized_values(self._stats)
         if isinstance(model, Seq2Seq):
@@ -157,5 +157,5 @@ class _MemoryModel:
             for a in self._stats.attention
             if a.in_prefill and not self._target.has_flash_attention(a)
         )
-        in_full = (3 * 4 * a.heads * tokens**2 for a in self._stats.full_attention)
+        in_full = (3 * 4 * c.args.heads * tokens**2 for c in self._stats.calls_to("full_attention"))
         return max([*sizes, *in_full], default=0)

@@ -19,10 +19,10 @@ class Residency:
 
 def residency(model: LanguageModel, stats: ModelStats, plan: Plan) -> Residency:
     named = matrices(model)
-    read = {id(matmul.weight): matmul.read for matmul in stats.products}
+    read = {matmul.weight: matmul.read for matmul in stats.matmuls}
     resident = per_token = scales = 0
     for name, stored in plan.items():
-        fraction = read.get(id(named[name].weight), 0) / named[name].size if name in named else 1
+        fraction = read.get(name, 0) / named[name].size if name in named else 1
         sizes = stored_bytes(stored) if fraction else (0, 0)
         resident += sum(sizes)
         per_token += int(sum(sizes) * fraction)

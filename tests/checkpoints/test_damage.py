@@ -107,4 +107,4 @@ def test_a_wrong_value_in_any_familys_config(name, data, value, checkpoint):
     node[key] = value
     with contextlib.suppress(EdgellmError):
         model = build_model(config)
-        assert model_stats(model, model.state_specs("float16")).products
+        assert model_stats(model, model.state_specs("float16")).matmuls

@@ -6,6 +6,7 @@ import msgspec
 
 from edgellm.bundle.generation import FILTERS, GenerationDefaults
 from edgellm.bundle.manifest import CHAT_TEMPLATE, TOKENIZER
+from edgellm.bundle.state import RecurrentState
 from edgellm.bundle.templates import DEFAULT, templates_in
 from edgellm.checkpoints.source import SourceModel
 from edgellm.errors import EdgellmError
@@ -18,8 +19,10 @@ def check_fits_optimum(source_model: SourceModel, stats: ModelStats) -> None:
     encoding = source_model.text.encoding
     reasons = {
         "it is an encoder-decoder": model.task == "text2text",
-        "it keeps recurrent state": stats.recurrences,
-        "it has experts, which need our kernels": stats.routing,
+        "it keeps recurrent state": any(
+            isinstance(s, RecurrentState) for call in stats.calls for s in call.state
+        ),
+        "it has experts, which need our kernels": "experts" in stats.ops,
         "some layers share another's KV": any(a.writer != a.layer for a in stats.attention),
         "its layers' heads differ": len({a.keys.shape(1) for a in stats.attention}) > 1,
         "it has a table that stays on disk": any(m.on_host for m in matrices(model).values()),

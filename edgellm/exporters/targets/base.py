@@ -15,7 +15,7 @@ from edgellm.exporters.recipe import Recipe
 from edgellm.exporters.residency import Residency
 from edgellm.exporters.self_check.bundles import check_bundle
 from edgellm.exporters.self_check.verdict import Check
-from edgellm.models.reference.model_stats import Attending, ModelStats
+from edgellm.models.reference.model_stats import CachedAttention, ModelStats
 from edgellm.models.weights import matrices
 from edgellm.ops.lowerings import Lowerings
 from edgellm.quant.weights_file import Plan
@@ -78,5 +78,5 @@ class Target:
         """The most weights that prefill holds in float32 at once."""
         return 0
 
-    def has_flash_attention(self, layer: Attending) -> bool:
+    def has_flash_attention(self, layer: CachedAttention) -> bool:
         return False

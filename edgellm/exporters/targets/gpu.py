@@ -13,7 +13,7 @@ from edgellm.exporters.onnx.gpu.webgpu import WEBGPU, lower_for_webgpu
 from edgellm.exporters.residency import Residency
 from edgellm.exporters.targets.base import Target
 from edgellm.models.layers.experts import ExpertMatrix, Experts
-from edgellm.models.reference.model_stats import Attending, ModelStats
+from edgellm.models.reference.model_stats import CachedAttention, ModelStats
 from edgellm.models.weights import matrices
 from edgellm.quant.weights_file import Plan
 
@@ -29,9 +29,10 @@ class _Gpu(Target):
 
     def graphs(self, contents: Contents, plan: Plan) -> Graphs:
         # The host does every lookup, so that no table takes GPU memory or meets a limit on size.
-        looked_up = set(map(id, contents.stats.lookups))
         named = matrices(contents.source_model.model).items()
-        host_tables = tuple(name for name, m in named if m.on_host or id(m.weight) in looked_up)
+        host_tables = tuple(
+            name for name, m in named if m.on_host or name in contents.stats.lookups
+        )
         models = contents.lowered(plan, host_tables, partial(self.lower, contents, plan))
         return onnx_graphs(models, host_tables)
 
@@ -49,9 +50,9 @@ class Cuda(_Gpu):
         lower_for_cuda(graph, contents.fp16_matmuls)
 
     def dequantized_values(self, stats: ModelStats) -> int:
-        return max(m.read for m in stats.products if m.in_prefill) if self.recipe.quantized else 0
+        return max(m.read for m in stats.matmuls if m.in_prefill) if self.recipe.quantized else 0
 
-    def has_flash_attention(self, layer: Attending) -> bool:
+    def has_flash_attention(self, layer: CachedAttention) -> bool:
         plain = not layer.biased and not layer.keys.window
         return self.recipe.activations == "fp16" and plain and layer.keys.head_size <= 256
 

@@ -59,4 +59,4 @@ class Iree(Target):
 
     def dequantized_values(self, stats: ModelStats) -> int:
         """Any whole matrix, even the head."""
-        return 0 if self.recipe.precision == "fp32" else max(m.read for m in stats.products)
+        return 0 if self.recipe.precision == "fp32" else max(m.read for m in stats.matmuls)

@@ -17,13 +17,11 @@ from torch.utils.checkpoint import checkpoint
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.weights import Weights, matrices, row_slices, tensors
 from edgellm.ops.moe import mix
-from edgellm.ops.registry import DEFINITIONS
+from edgellm.ops.schema import BY_OVERLOAD
 
 # Given a matrix's name and its input, returns the input to multiply, such as a quantized one.
 # Gradients pass straight through it.
 ActivationHook = Callable[[str, Tensor], Tensor]
-
-_RECOMPUTED = {"selective_scan", "modal_scan", "sparse_attention"}
 
 
 @dataclass(frozen=True)
@@ -160,9 +158,9 @@ class _EagerOps(TorchFunctionMode):
     """Autograd cannot see into a custom op, so this runs the op's eager definition instead."""
 
     def __torch_function__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        definition = DEFINITIONS.get(op)
-        if definition is None or _Streamed in types:
+        schema = BY_OVERLOAD.get(op)
+        if schema is None or _Streamed in types:
             return op(*args, **(kwargs or {}))
-        if definition.__name__ in _RECOMPUTED:
-            return checkpoint(definition, *args, use_reentrant=False)
-        return definition(*args, **(kwargs or {}))
+        if schema.recompute:
+            return checkpoint(schema.definition, *args, use_reentrant=False)
+        return schema.definition(*args, **(kwargs or {}))

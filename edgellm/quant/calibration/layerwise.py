@@ -68,10 +68,7 @@ def run_layerwise(
         system.release_freed_memory()
         return x
 
-    last = stats.products[-1].weight
-    visitor = _Visitor(
-        next((n for n, m in provider.matrices.items() if m.weight is last), ""), visit
-    )
+    visitor = _Visitor(stats.matmuls[-1].weight, visit)
     with contextlib.suppress(_ReachedHead), torch.no_grad(), model.tapped(free_state):
         provider.run(ids, step, all_logit_indices(model, ids), observer=visitor)
 
