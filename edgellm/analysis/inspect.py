@@ -33,7 +33,7 @@ class Layer:
     kv_heads: int | None = None
     head_size: int | None = None
     window: int | None = None
-    kv_donor: int | None = None  # the layer whose cache it reads, if it shares one
+    kv_donor: int | None = None  # the layer whose cache it reads, if it has none
     state_size: int | None = None  # of each channel of a scan
     experts: int | None = None
     active_experts: int | None = None

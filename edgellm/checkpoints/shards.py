@@ -131,14 +131,14 @@ def _shards(files: Files, index: Path) -> list[Path]:
 
 
 def _notify_other_weights(
-    files: Files, names: tuple[str, ...], chosen: Path, used: list[Path]
+    files: Files, names: tuple[str, ...], found: Path, used: list[Path]
 ) -> None:
     """Saving into a folder again can leave an earlier model's files there."""
     if files.source.kind != "folder":
         return
     usual = WEIGHT_FILES if len(names) == 1 else names
     kinds = (f"{Path(name).stem}*{Path(name).suffix}" for name in usual)
-    others = {path for kind in kinds for path in chosen.parent.glob(kind)} - set(used)
+    others = {path for kind in kinds for path in found.parent.glob(kind)} - set(used)
     if others:
         ignored = first_few([path.name for path in sorted(others)], 1)
-        notice(f"The weights come from {chosen}, as in transformers, ignoring {ignored} beside it.")
+        notice(f"The weights come from {found}, as in transformers, ignoring {ignored} beside it.")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from edgellm.bundle.state import KvState, StateSpec
 from edgellm.models.language_model import LanguageModel
@@ -45,7 +44,6 @@ class ModelStats:
         self.sizes = {name: tensor.numel() for name, tensor in self._tensors.items()}
         self.sizes |= {name: matrix.size for name, matrix in matrices(model).items()}
         self.matmuls = [matmul for call in calls for matmul in self._matmuls(call)]
-        self.products = self.matmuls
         self.lookups = {name for call in calls if not call.flops(1) for name in call.weights}
         # Both give a layer, by the state's name.
         self.last_readers = {spec.name: call.layer for call in calls for spec in call.state}
@@ -70,8 +68,8 @@ class ModelStats:
             read = self.sizes[name] * call.flops(1) // (2 * total)
             yield Matmul(name, self._tensors[name].shape[1], read, call.in_prefill, call.in_decode)
 
-    def _attention(self, call: Any) -> CachedAttention:
-        keys, values = call.state
+    def _attention(self, call: OpCall) -> CachedAttention:
+        keys, values = (spec for spec in call.state if isinstance(spec, KvState))
         heads = call.args.q.shape[1] // keys.head_size
         writer = self._writers[keys.name]
         biased = call.args.buckets is not None
