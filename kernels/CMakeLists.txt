@@ -17,7 +17,7 @@ if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" OR WIN32)
 endif()
 
 function(add_op_library name)
-  add_library(${name} MODULE ort/node.cc ort/register.cc ops/operands.cc ops/signatures.cc ${ARGN})
+  add_library(${name} MODULE ort/node.cc ort/register.cc ops/operands.cc ops/checks.cc ${ARGN})
   set_target_properties(${name} PROPERTIES
     CXX_STANDARD 17 CXX_STANDARD_REQUIRED ON CUDA_STANDARD 17 CXX_VISIBILITY_PRESET hidden
     CUDA_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON SUFFIX ".so")
@@ -36,10 +36,8 @@ function(add_op_library name)
   install(TARGETS ${name} LIBRARY DESTINATION edgellm)
 endfunction()
 
-add_op_library(edgellm_kernels
-  ops/attending.cc ops/attention.cc ops/embedding.cc ops/experts.cc ops/linear.cc ops/products.cc
-  ops/provider.cc ops/recurrent.cc ops/rms_norm.cc ops/router.cc ops/sparse_attention.cc
-  ops/stand_ins.cc ops/store_kv.cc cpu/dispatch.cc cpu/portable.cc os/truncation.cc)
+file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cc cpu/common/*.cc)
+add_op_library(edgellm_kernels ${cpu_sources} os/truncation.cc)
 
 # A set is left out where the compiler lacks its flags, or the assembler its newest instruction.
 include(CheckCXXSourceCompiles)

@@ -28,12 +28,12 @@ void launch(void (*kernel)(Arguments), int64_t blocks, Arguments arguments, void
 __device__ inline int64_t thread_index() { return int64_t{blockIdx.x} * kThreads + threadIdx.x; }
 __device__ inline float not_a_number() { return __uint_as_float(0x7fc00000u); }
 
-__device__ inline float activate(cpu::Gate gate, float x) {
-  if (gate == cpu::Gate::None) return x;
-  if (gate == cpu::Gate::Relu) return x < 0 ? 0 : x;
-  if (gate == cpu::Gate::Gelu) return 0.5f * x * erfcf(-0.70710678f * x);
+__device__ inline float activate(Gate gate, float x) {
+  if (gate == Gate::None) return x;
+  if (gate == Gate::Relu) return x < 0 ? 0 : x;
+  if (gate == Gate::Gelu) return 0.5f * x * erfcf(-0.70710678f * x);
   // (1 + tanh(z)) / 2 is sigmoid(2z).
-  const float z = gate == cpu::Gate::Silu ? x : x * (1.59576912f + 0.0713548163f * x * x);
+  const float z = gate == Gate::Silu ? x : x * (1.59576912f + 0.0713548163f * x * x);
   return x / (1 + expf(-z));
 }
 

@@ -10,10 +10,6 @@
 namespace edgellm::cuda {
 namespace {
 
-using cpu::Format;
-using cpu::kBlock;
-using cpu::kTileRows;
-
 // Pairs in a group, for a step that leaves each expert few of them, and for one that leaves many.
 constexpr int kFewPairs = 8, kManyPairs = 32;
 constexpr int kSlices = kThreads / kTileRows;  // threads that share a row, a block of it each
@@ -22,27 +18,27 @@ struct Group {
   int expert, first, pairs;  // `first` is a place in the order of pairs
 };
 
-// Everything but `mixture` lies in scratch. Inputs are padded with zeros to whole blocks.
+// Everything but `moe` lies in scratch. Inputs are padded with zeros to whole blocks.
 struct Work {
-  cpu::Mixture mixture;
+  MoeArgs moe;
   int64_t pairs, group_pairs, most_groups, width, padded_hidden, padded_inner;
   int* order;  // the pairs, by expert
   Group* groups;
   float *x, *inner, *outputs;
   size_t bytes = 0;
 
-  Work(const cpu::Mixture& given, void* scratch)
-      : mixture(given),
+  Work(const MoeArgs& given, void* scratch)
+      : moe(given),
         pairs(given.tokens * given.top),
         group_pairs(pairs > kFewPairs * given.count ? kManyPairs : kFewPairs),
         most_groups(groups_for(pairs, given.count)),
-        width(cpu::round_up(given.inner, kTileRows)),
-        padded_hidden(cpu::round_up(given.hidden, kBlock)),
-        padded_inner(cpu::round_up(given.inner, kBlock)) {
+        width(round_up(given.inner, kTileRows)),
+        padded_hidden(round_up(given.hidden, kBlock)),
+        padded_inner(round_up(given.inner, kBlock)) {
     if (pairs > INT32_MAX) throw std::invalid_argument("a step has too many choices of experts");
     auto take = [&](auto*& part, int64_t count) {
       part = reinterpret_cast<decltype(+part)>(reinterpret_cast<uintptr_t>(scratch) + bytes);
-      bytes += cpu::round_up(count * sizeof *part, 256);
+      bytes += round_up(count * sizeof *part, 256);
     };
     const int64_t up_rows = given.up.rows / given.count, down_rows = given.down.rows / given.count;
     take(order, pairs);
@@ -61,42 +57,42 @@ struct Work {
 
 // A block for each expert makes its groups, and the others pad x.
 __global__ void prepare(Work work) {
-  const cpu::Mixture& mixture = work.mixture;
-  if (blockIdx.x >= mixture.count) {
-    const int64_t at = thread_index() - mixture.count * kThreads;
+  const MoeArgs& moe = work.moe;
+  if (blockIdx.x >= moe.count) {
+    const int64_t at = thread_index() - moe.count * kThreads;
     const int64_t token = at / work.padded_hidden, i = at % work.padded_hidden;
-    if (token >= mixture.tokens) return;
-    work.x[at] = i < mixture.hidden ? mixture.x[token * mixture.hidden + i] : 0;
+    if (token >= moe.tokens) return;
+    work.x[at] = i < moe.hidden ? moe.x[token * moe.hidden + i] : 0;
     return;
   }
-  __shared__ int before, own;
+  __shared__ int before, routed;
   const int expert = blockIdx.x;
-  if (threadIdx.x == 0) before = own = 0;
+  if (threadIdx.x == 0) before = routed = 0;
   __syncthreads();
   int earlier = 0;
   for (int64_t pair = threadIdx.x; pair < work.pairs; pair += kThreads) {
-    earlier += mixture.chosen[pair] < expert;
+    earlier += moe.expert_ids[pair] < expert;
   }
   if (earlier) atomicAdd(&before, earlier);
   __syncthreads();
   // The order varies from run to run, and no sum depends on it.
   for (int64_t pair = threadIdx.x; pair < work.pairs; pair += kThreads) {
-    if (mixture.chosen[pair] == expert) work.order[before + atomicAdd(&own, 1)] = pair;
+    if (moe.expert_ids[pair] == expert) work.order[before + atomicAdd(&routed, 1)] = pair;
   }
   __syncthreads();
   // The first and the last expert also clear the places left by choices that are out of range.
   const int64_t base = expert ? work.groups_for(before, expert) : 0;
   const int64_t end =
-      expert + 1 < mixture.count ? work.groups_for(before + own, expert + 1) : work.most_groups;
+      expert + 1 < moe.count ? work.groups_for(before + routed, expert + 1) : work.most_groups;
   for (int64_t i = threadIdx.x; i < end - base; i += kThreads) {
-    const int done = i * work.group_pairs < own ? i * work.group_pairs : own;
-    const int pairs = own - done < work.group_pairs ? own - done : work.group_pairs;
+    const int done = i * work.group_pairs < routed ? i * work.group_pairs : routed;
+    const int pairs = routed - done < work.group_pairs ? routed - done : work.group_pairs;
     work.groups[base + i] = {expert, before + done, pairs};
   }
 }
 
-struct Product {
-  cpu::Matrix weight;
+struct MatmulArgs {
+  Matrix weight;
   int64_t rows, blocks;  // of one expert
   const float* x;
   int pairs_per_input;
@@ -112,9 +108,9 @@ __device__ inline float centred(unsigned code, int mid) {
 
 // One block of one row, and its scale.
 template <Format kFormat>
-__device__ inline float read_block(const Product& product, int64_t row, int64_t block, float* w) {
+__device__ inline float read_block(const MatmulArgs& args, int64_t row, int64_t block, float* w) {
   constexpr int kBits = static_cast<int>(kFormat);
-  const cpu::Matrix& weight = product.weight;
+  const Matrix& weight = args.weight;
   if constexpr (kBits > 8) {
     using Value = std::conditional_t<kBits == 32, float, __half>;
     constexpr int kAtOnce = sizeof(float4) / sizeof(Value);
@@ -136,50 +132,51 @@ __device__ inline float read_block(const Product& product, int64_t row, int64_t 
     for (int i = 0; i < kBlock; ++i) w[i] = i < left ? static_cast<float>(values[first + i]) : 0;
     return 1;
   } else {
-    const int64_t tile = row / kTileRows * product.blocks + block, lane = row % kTileRows;
+    const int64_t tile = row / kTileRows * args.blocks + block, lane = row % kTileRows;
     const unsigned* words = static_cast<const unsigned*>(weight.data) + tile * kBits * kTileRows;
-    unsigned own[kBits];
+    unsigned row_words[kBits];
 #pragma unroll
-    for (int word = 0; word < kBits; ++word) own[word] = words[word * kTileRows + lane];
+    for (int word = 0; word < kBits; ++word) row_words[word] = words[word * kTileRows + lane];
 #pragma unroll
     for (int i = 0; i < kBlock; ++i) {
       unsigned code;
       if constexpr (kBits == 8) {
-        code = own[i / 4] >> i % 4 * 8 & 255;
+        code = row_words[i / 4] >> i % 4 * 8 & 255;
       } else {
-        code = own[i / 8] >> i % 8 * 4 & 15;
+        code = row_words[i / 8] >> i % 8 * 4 & 15;
       }
-      if constexpr (kBits == 5) code |= (own[4] >> (i % 8 / 2 * 8 + i / 8 * 2 + i % 2) & 1) << 4;
+      if constexpr (kBits == 5)
+        code |= (row_words[4] >> (i % 8 / 2 * 8 + i / 8 * 2 + i % 2) & 1) << 4;
       w[i] = centred(code, 1 << (kBits - 1));
     }
     return __half2float(reinterpret_cast<const __half*>(weight.scales)[tile * kTileRows + lane]);
   }
 }
 
-__device__ inline const float4* input_of(const Product& product, int pair) {
-  return reinterpret_cast<const float4*>(product.x +
-                                         pair / product.pairs_per_input * product.blocks * kBlock);
+__device__ inline const float4* input_of(const MatmulArgs& args, int pair) {
+  return reinterpret_cast<const float4*>(args.x +
+                                         pair / args.pairs_per_input * args.blocks * kBlock);
 }
 
-// A block of threads is one tile of one group, so that even one token's product fills the GPU.
+// A block of threads is one tile of one group, so that even one token's matmul fills the GPU.
 template <Format kFormat>
-__global__ void multiply_few(Product product) {
+__global__ void multiply_few(MatmulArgs args) {
   __shared__ float parts[kFewPairs][kThreads];
-  const unsigned tiles = product.rows / kTileRows;
-  const Group group = product.groups[blockIdx.x / tiles];
+  const unsigned tiles = args.rows / kTileRows;
+  const Group group = args.groups[blockIdx.x / tiles];
   if (!group.pairs) return;
   const int64_t row = blockIdx.x % tiles * kTileRows + threadIdx.x % kTileRows;
   const int slice = threadIdx.x / kTileRows;
-  const int* pairs = product.order + group.first;
+  const int* pairs = args.order + group.first;
 
   float sums[kFewPairs] = {};
-  for (int64_t block = slice; block < product.blocks; block += kSlices) {
+  for (int64_t block = slice; block < args.blocks; block += kSlices) {
     float w[kBlock];
-    const float scale = read_block<kFormat>(product, group.expert * product.rows + row, block, w);
+    const float scale = read_block<kFormat>(args, group.expert * args.rows + row, block, w);
 #pragma unroll
     for (int k = 0; k < kFewPairs; ++k) {
       if (k >= group.pairs) break;
-      const float4* x = input_of(product, pairs[k]) + block * (kBlock / 4);
+      const float4* x = input_of(args, pairs[k]) + block * (kBlock / 4);
       float sum = 0;
 #pragma unroll
       for (int i = 0; i < kBlock; i += 4) {
@@ -197,7 +194,7 @@ __global__ void multiply_few(Product product) {
   if (slice >= group.pairs) return;
   float total = 0;
   for (int i = threadIdx.x % kTileRows; i < kThreads; i += kTileRows) total += parts[slice][i];
-  product.y[pairs[slice] * product.rows + row] = total;
+  args.y[pairs[slice] * args.rows + row] = total;
 }
 
 __device__ inline void add_scaled(float4& sum, const float4& w, float x) {
@@ -207,26 +204,26 @@ __device__ inline void add_scaled(float4& sum, const float4& w, float x) {
 // A block of threads is kThreads rows of one group. Each thread unpacks one row for all of them,
 // and sums four rows for its warp's pairs.
 template <Format kFormat>
-__global__ void multiply_many(Product product) {
+__global__ void multiply_many(MatmulArgs args) {
   constexpr int kWarp = kThreads / 4, kOwn = kManyPairs / 4, kQuads = kBlock / 4;
   __shared__ float4 weights[kBlock][kWarp], inputs[kManyPairs][kQuads];
-  const unsigned spans = (product.rows + kThreads - 1) / kThreads;
-  const Group group = product.groups[blockIdx.x / spans];
+  const unsigned spans = (args.rows + kThreads - 1) / kThreads;
+  const Group group = args.groups[blockIdx.x / spans];
   if (!group.pairs) return;
   const int64_t first_row = blockIdx.x % spans * kThreads;
   const int lane = threadIdx.x % kWarp, first_pair = threadIdx.x / kWarp * kOwn;
-  const int* pairs = product.order + group.first;
+  const int* pairs = args.order + group.first;
   // Spare threads repeat the first row or pair, whose sums nobody stores.
-  const int64_t row = first_row + threadIdx.x < product.rows ? first_row + threadIdx.x : 0;
+  const int64_t row = first_row + threadIdx.x < args.rows ? first_row + threadIdx.x : 0;
   static_assert(kManyPairs * kQuads == 2 * kThreads, "each thread fetches two quads of inputs");
   const int fetched = threadIdx.x / (kQuads / 2), quad = threadIdx.x % (kQuads / 2) * 2;
-  const float4* x = input_of(product, pairs[fetched < group.pairs ? fetched : 0]) + quad;
+  const float4* x = input_of(args, pairs[fetched < group.pairs ? fetched : 0]) + quad;
 
   float4 sums[kOwn] = {};
-  for (int64_t block = 0; block < product.blocks; ++block, x += kQuads) {
+  for (int64_t block = 0; block < args.blocks; ++block, x += kQuads) {
     float w[kBlock];
     const float4 quads[] = {x[0], x[1]};
-    const float scale = read_block<kFormat>(product, group.expert * product.rows + row, block, w);
+    const float scale = read_block<kFormat>(args, group.expert * args.rows + row, block, w);
     __syncthreads();
     inputs[fetched][quad] = quads[0];
     inputs[fetched][quad + 1] = quads[1];
@@ -250,78 +247,75 @@ __global__ void multiply_many(Product product) {
       }
     }
   }
-  if (first_row + 4 * lane >= product.rows) return;
+  if (first_row + 4 * lane >= args.rows) return;
 #pragma unroll
   for (int k = 0; k < kOwn; ++k) {
     if (first_pair + k >= group.pairs) break;
-    float* y = product.y + pairs[first_pair + k] * product.rows + first_row;
+    float* y = args.y + pairs[first_pair + k] * args.rows + first_row;
     reinterpret_cast<float4*>(y)[lane] = sums[k];
   }
 }
 
 template <Format kFormat>
-void multiply(const Work& work, const Product& product, void* stream) {
+void multiply(const Work& work, const MatmulArgs& args, void* stream) {
   const bool few = work.group_pairs == kFewPairs;
   launch(few ? multiply_few<kFormat> : multiply_many<kFormat>,
-         work.most_groups * cpu::ceil_div(product.rows, few ? kTileRows : kThreads), product,
-         stream);
+         work.most_groups * ceil_div(args.rows, few ? kTileRows : kThreads), args, stream);
 }
 
-void multiply_all(const Work& work, const cpu::Matrix& weight, const float* x, int64_t per_input,
+void multiply_all(const Work& work, const Matrix& weight, const float* x, int64_t per_input,
                   void* stream) {
-  const Product product{weight,
-                        weight.rows / work.mixture.count,
-                        cpu::ceil_div(weight.columns, kBlock),
+  const MatmulArgs args{weight,
+                        weight.rows / work.moe.count,
+                        ceil_div(weight.columns, kBlock),
                         x,
                         static_cast<int>(per_input),
                         work.order,
                         work.groups,
                         work.outputs};
-  if (weight.format == Format::Int4) multiply<Format::Int4>(work, product, stream);
-  if (weight.format == Format::Int5) multiply<Format::Int5>(work, product, stream);
-  if (weight.format == Format::Int8) multiply<Format::Int8>(work, product, stream);
-  if (weight.format == Format::Fp16) multiply<Format::Fp16>(work, product, stream);
-  if (weight.format == Format::Fp32) multiply<Format::Fp32>(work, product, stream);
+  if (weight.format == Format::Int4) multiply<Format::Int4>(work, args, stream);
+  if (weight.format == Format::Int5) multiply<Format::Int5>(work, args, stream);
+  if (weight.format == Format::Int8) multiply<Format::Int8>(work, args, stream);
+  if (weight.format == Format::Fp16) multiply<Format::Fp16>(work, args, stream);
+  if (weight.format == Format::Fp32) multiply<Format::Fp32>(work, args, stream);
 }
 
 __global__ void activate_inner(Work work) {
-  const cpu::Mixture& mixture = work.mixture;
+  const MoeArgs& moe = work.moe;
   const int64_t at = thread_index(), pair = at / work.padded_inner, i = at % work.padded_inner;
   if (pair >= work.pairs) return;
-  const float* up = work.outputs + pair * (mixture.gated + 1) * work.width;
-  work.inner[at] = i >= mixture.inner ? 0
-                                      : activate(mixture.activation, up[i]) *
-                                            (mixture.gated ? up[work.width + i] : 1);
+  const float* up = work.outputs + pair * (moe.gated + 1) * work.width;
+  work.inner[at] =
+      i >= moe.inner ? 0 : activate(moe.activation, up[i]) * (moe.gated ? up[work.width + i] : 1);
 }
 
-__global__ void add_shares(Work work) {
-  const cpu::Mixture& mixture = work.mixture;
-  const int64_t at = thread_index(), token = at / mixture.hidden, i = at % mixture.hidden;
-  if (token >= mixture.tokens) return;
-  const int64_t rows = mixture.down.rows / mixture.count;
-  float sum = mixture.residual ? mixture.residual[at] : 0;
+__global__ void sum_experts(Work work) {
+  const MoeArgs& moe = work.moe;
+  const int64_t at = thread_index(), token = at / moe.hidden, i = at % moe.hidden;
+  if (token >= moe.tokens) return;
+  const int64_t rows = moe.down.rows / moe.count;
+  float sum = moe.residual ? moe.residual[at] : 0;
 #pragma unroll 4
-  for (int64_t pair = token * mixture.top; pair < (token + 1) * mixture.top; ++pair) {
-    const bool known = mixture.chosen[pair] >= 0 && mixture.chosen[pair] < mixture.count;
+  for (int64_t pair = token * moe.top; pair < (token + 1) * moe.top; ++pair) {
+    const bool known = moe.expert_ids[pair] >= 0 && moe.expert_ids[pair] < moe.count;
     // Read whatever the choice, so that no load waits for another.
-    const float part = mixture.shares[pair] * work.outputs[pair * rows + i];
+    const float part = moe.routing_weights[pair] * work.outputs[pair * rows + i];
     sum += known ? part : not_a_number();
   }
-  mixture.y[at] = sum;
+  moe.y[at] = sum;
 }
 
 }  // namespace
 
-size_t mixture_scratch(const cpu::Mixture& mixture) { return Work(mixture, nullptr).bytes; }
+size_t moe_scratch(const MoeArgs& moe) { return Work(moe, nullptr).bytes; }
 
-void mix(const cpu::Mixture& mixture, void* scratch, void* stream) {
-  const Work work(mixture, scratch);
-  launch(prepare, mixture.count + cpu::ceil_div(mixture.tokens * work.padded_hidden, kThreads),
-         work, stream);
-  multiply_all(work, mixture.up, work.x, mixture.top, stream);
-  launch(activate_inner, cpu::ceil_div(work.pairs * work.padded_inner, kThreads), work, stream);
-  multiply_all(work, mixture.down, work.inner, 1, stream);
-  launch(add_shares, cpu::ceil_div(mixture.tokens * mixture.hidden, kThreads), work, stream);
+void experts(const MoeArgs& moe, void* scratch, void* stream) {
+  const Work work(moe, scratch);
+  launch(prepare, moe.count + ceil_div(moe.tokens * work.padded_hidden, kThreads), work, stream);
+  multiply_all(work, moe.up, work.x, moe.top, stream);
+  launch(activate_inner, ceil_div(work.pairs * work.padded_inner, kThreads), work, stream);
+  multiply_all(work, moe.down, work.inner, 1, stream);
+  launch(sum_experts, ceil_div(moe.tokens * moe.hidden, kThreads), work, stream);
 }
 
 }  // namespace edgellm::cuda

@@ -1,21 +1,21 @@
-// The CUDA kernels. They take the CPU kernels' descriptions, with pointers to device memory.
+// The CUDA kernels. Their arguments point to device memory.
 // Callers have checked all sizes. An index out of range gives NaN, since the host cannot read it.
 #pragma once
 
 #include <cstddef>
 
-#include "cpu/kernels.h"
+#include "ops/args.h"
 
 namespace edgellm::cuda {
 
 constexpr int64_t kMaxRank = 16;  // of a modal scan
 
 void copy(void* to, const void* from, size_t bytes, void* stream);
-void convolve(const cpu::Convolution& convolution, void* stream);
-void selective_scan(const cpu::Selection& selection, void* stream);
-void modal_scan(const cpu::Modes& modes, void* stream);
+void convolve(const ConvArgs& conv, void* stream);
+void selective_scan(const ScanArgs& scan, void* stream);
+void modal_scan(const ModalScanArgs& modes, void* stream);
 
-size_t mixture_scratch(const cpu::Mixture& mixture);
-void mix(const cpu::Mixture& mixture, void* scratch, void* stream);
+size_t moe_scratch(const MoeArgs& moe);
+void experts(const MoeArgs& moe, void* scratch, void* stream);
 
 }  // namespace edgellm::cuda

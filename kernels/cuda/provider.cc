@@ -1,49 +1,45 @@
 // The library for CUDA: the ops for which ONNX Runtime has no fitting operator.
 #include "cuda/kernels.h"
-#include "ops/signatures.h"
+#include "ops/checks.h"
 
 namespace edgellm {
 namespace {
 
-struct CausalConv : ConvolutionNode {
-  using ConvolutionNode::ConvolutionNode;
+struct CausalConv : CausalConvNode {
+  using CausalConvNode::CausalConvNode;
   void run(const Context& context) const override {
     cuda::convolve(checked(context), context.stream());
   }
 };
 
-struct SelectiveScan : SelectionNode {
-  using SelectionNode::SelectionNode;
+struct SelectiveScan : SelectiveScanNode {
+  using SelectiveScanNode::SelectiveScanNode;
   void run(const Context& context) const override {
-    require(!rank_, "on CUDA, the steps' product must be a node of its own");
+    require(!rank_, "on CUDA, the steps' matmul must be a node of its own");
     cuda::selective_scan(checked(context), context.stream());
   }
 };
 
-struct ModalScan : ModesNode {
-  using ModesNode::ModesNode;
+struct ModalScan : ModalScanNode {
+  using ModalScanNode::ModalScanNode;
   void run(const Context& context) const override {
-    const cpu::Modes modes = checked(context);
+    const ModalScanArgs modes = checked(context);
     require(modes.rank <= cuda::kMaxRank, "on CUDA, a modal scan's rank must be 16 or less");
     cuda::modal_scan(modes, context.stream());
   }
 };
 
-struct Experts : MixtureNode {
-  using MixtureNode::MixtureNode;
+struct Experts : ExpertsNode {
+  using ExpertsNode::ExpertsNode;
   void run(const Context& context) const override {
-    const cpu::Mixture mixture = checked(context);
-    require(!mixture.norm, "on CUDA, the experts' norm must be a node of its own");
-    cuda::mix(mixture, context.allocate(cuda::mixture_scratch(mixture)).get(), context.stream());
+    const MoeArgs moe = checked(context);
+    require(!moe.norm, "on CUDA, the experts' norm must be a node of its own");
+    cuda::experts(moe, context.allocate(cuda::moe_scratch(moe)).get(), context.stream());
   }
 };
 
-const OpDefinition kOps[] = {define_convolution(create_kernel<CausalConv>),
-                             define_selection(create_kernel<SelectiveScan>),
-                             define_modes(create_kernel<ModalScan>),
-                             define_mixture(Type::Float, create_kernel<Experts>),
-                             define_mixture(Type::Half, create_kernel<Experts>),
-                             define_mixture(Type::Uint8, create_kernel<Experts>)};
+const OpDefinition kOps[] = {define<CausalConv>(), define<SelectiveScan>(), define<ModalScan>(),
+                             define<Experts>()};
 
 }  // namespace
 
@@ -52,6 +48,6 @@ const Provider kProvider{"CUDAExecutionProvider",
                          [](const Context& context, void* to, const void* from, size_t bytes) {
                            cuda::copy(to, from, bytes, context.stream());
                          },
-                         {&kOps[0], &kOps[1], &kOps[2], &kOps[3], &kOps[4], &kOps[5]}};
+                         {&kOps[0], &kOps[1], &kOps[2], &kOps[3]}};
 
 }  // namespace edgellm

@@ -15,7 +15,7 @@ __device__ float sum_lanes(float x) {
   return x;
 }
 
-__device__ bool has_slot(const cpu::Recurrence& step, int64_t token) {
+__device__ bool has_slot(const RecurrentStep& step, int64_t token) {
   return step.slots[token] >= 0 && step.slots[token] < step.slot_count;
 }
 
@@ -25,14 +25,14 @@ struct Lane {
   int index;
   bool used;
 
-  __device__ explicit Lane(const cpu::Recurrence& step)
+  __device__ explicit Lane(const RecurrentStep& step)
       : channel(thread_index() / kLanes),
         index(threadIdx.x % kLanes),
         used(channel < step.channels) {
     if (!used) channel = 0;
   }
 
-  __device__ void write(const cpu::Recurrence& step, int64_t token, float y) const {
+  __device__ void write(const RecurrentStep& step, int64_t token, float y) const {
     if (!used || index) return;
     step.y[token * step.channels + channel] = has_slot(step, token) ? y : not_a_number();
   }
@@ -40,58 +40,58 @@ struct Lane {
 
 // Walks back through one channel's inputs: those of the step, and then those in the state.
 struct History {
-  const cpu::Convolution& convolution;
+  const ConvArgs& conv;
   int64_t slot, channel;
   int64_t at;  // a token, or if negative, a row from the state's end
 
   __device__ float* state() const {
-    return convolution.step.state + slot * convolution.past * convolution.step.channels + channel;
+    return conv.step.state + slot * conv.past * conv.step.channels + channel;
   }
 
   __device__ float value() const {
-    const cpu::Recurrence& step = convolution.step;
+    const RecurrentStep& step = conv.step;
     return at >= 0 ? step.x.data[at * step.x.stride + channel]
-                   : state()[(convolution.past + at) * step.channels];
+                   : state()[(conv.past + at) * step.channels];
   }
 
   // False at the start of the sequence.
   __device__ bool go_back() {
-    if (at >= 0 && convolution.step.positions[at] == 0) return false;
-    for (--at; at >= 0 && convolution.step.slots[at] != slot;) --at;
+    if (at >= 0 && conv.step.positions[at] == 0) return false;
+    for (--at; at >= 0 && conv.step.slots[at] != slot;) --at;
     return true;
   }
 };
 
-__device__ bool is_last_of_its_slot(const cpu::Recurrence& step, int64_t token) {
+__device__ bool is_last_of_its_slot(const RecurrentStep& step, int64_t token) {
   int64_t next = token + 1;
   while (next < step.tokens && step.slots[next] != step.slots[token]) ++next;
   return next == step.tokens;
 }
 
 // No output depends on another, so a channel's lanes share out the tokens.
-__global__ void convolve_channels(cpu::Convolution convolution) {
-  const cpu::Recurrence& step = convolution.step;
-  const int64_t channels = step.channels, past = convolution.past;
+__global__ void convolve_channels(ConvArgs conv) {
+  const RecurrentStep& step = conv.step;
+  const int64_t channels = step.channels, past = conv.past;
   const int64_t channel = int64_t{blockIdx.x} * kChannels + threadIdx.x % kChannels;
   const int64_t first = channel < channels ? threadIdx.x / kChannels : step.tokens;
   for (int64_t token = first; token < step.tokens; token += kLanes) {
     float y = not_a_number();
     if (has_slot(step, token)) {
-      History history{convolution, step.slots[token], channel, token};
-      y = convolution.bias ? convolution.bias[channel] : 0;
+      History history{conv, step.slots[token], channel, token};
+      y = conv.bias ? conv.bias[channel] : 0;
       int64_t tap = past;
       do {
-        y += history.value() * convolution.taps[tap * channels + channel];
+        y += history.value() * conv.taps[tap * channels + channel];
       } while (tap-- && history.go_back());
     }
-    step.y[token * channels + channel] = activate(convolution.activation, y);
+    step.y[token * channels + channel] = activate(conv.activation, y);
   }
   __syncthreads();
   for (int64_t token = first; token < step.tokens; token += kLanes) {
     if (!has_slot(step, token) || !is_last_of_its_slot(step, token)) continue;
     // Oldest first, since a row may take the value of a newer one.
     for (int64_t row = 0; row < past; ++row) {
-      History history{convolution, step.slots[token], channel, token};
+      History history{conv, step.slots[token], channel, token};
       bool began = true;
       for (int64_t age = past - 1 - row; age && began; --age) began = history.go_back();
       history.state()[row * channels] = began ? history.value() : 0;
@@ -99,7 +99,7 @@ __global__ void convolve_channels(cpu::Convolution convolution) {
   }
 }
 
-__device__ float step_length(const cpu::Selection& scan, int64_t token, int64_t head) {
+__device__ float step_length(const ScanArgs& scan, int64_t token, int64_t head) {
   if (!scan.steps.data) return 1;
   const float x = scan.steps.data[token * scan.steps.stride + head] +
                   (scan.step_bias ? scan.step_bias[head] : 0);
@@ -109,13 +109,13 @@ __device__ float step_length(const cpu::Selection& scan, int64_t token, int64_t 
 
 // Takes a run of up to kLanes tokens of one sequence at a time. Each lane prepares and finishes one
 // of the tokens, and in between carries its part of the state through them all in a register.
-__global__ void scan_selectively(cpu::Selection scan) {
+__global__ void scan_selectively(ScanArgs scan) {
   __shared__ float lengths[kChannels][kLanes], inputs[kChannels][kLanes];
   __shared__ float parts[kChannels][kLanes][kLanes + 1];  // padded against bank conflicts
   __shared__ bool goes_on[kLanes];
-  const cpu::Recurrence& step = scan.step;
+  const RecurrentStep& step = scan.step;
   const Lane lane(step);
-  const int own = threadIdx.x / kLanes;
+  const int local = threadIdx.x / kLanes;
   const int64_t size = scan.size, head = lane.channel / (step.channels / scan.heads);
   const int64_t group = lane.channel / (step.channels / scan.groups);
   for (int64_t first = 0; first < step.tokens;) {
@@ -126,9 +126,9 @@ __global__ void scan_selectively(cpu::Selection scan) {
     const float gate = scan.gate.data ? scan.gate.data[token * scan.gate.stride + lane.channel] : 0;
     const float skip = scan.skip ? scan.skip[head] : 0;
     const float length = step_length(scan, token, head);
-    lengths[own][lane.index] = scan.one_decay ? expf(length * scan.a[head]) : length;
-    inputs[own][lane.index] = length * x;
-    if (!own) {
+    lengths[local][lane.index] = scan.one_decay ? expf(length * scan.a[head]) : length;
+    inputs[local][lane.index] = length * x;
+    if (!local) {
       goes_on[lane.index] = token > first && step.slots[token] == slot && step.positions[token];
     }
     __syncthreads();
@@ -150,20 +150,20 @@ __global__ void scan_selectively(cpu::Selection scan) {
 #pragma unroll
       for (int t = 0; t < kLanes; ++t) {
         if (t >= count) break;
-        const float decay = scan.one_decay ? lengths[own][t] : expf(lengths[own][t] * a);
-        value = value * decay + inputs[own][t] * b[t];
+        const float decay = scan.one_decay ? lengths[local][t] : expf(lengths[local][t] * a);
+        value = value * decay + inputs[local][t] * b[t];
         sums[t] += value * c[t];
       }
       *state = value;
     }
 #pragma unroll
-    for (int t = 0; t < kLanes; ++t) parts[own][t][lane.index] = sums[t];
+    for (int t = 0; t < kLanes; ++t) parts[local][t][lane.index] = sums[t];
     __syncthreads();
 
     if (lane.used && lane.index < count) {
       float y = scan.skip ? skip * x : 0;
-      for (int i = 0; i < kLanes; ++i) y += parts[own][lane.index][i];
-      if (scan.gate.data) y *= activate(cpu::Gate::Silu, gate);
+      for (int i = 0; i < kLanes; ++i) y += parts[local][lane.index][i];
+      if (scan.gate.data) y *= activate(Gate::Silu, gate);
       step.y[token * step.channels + lane.channel] = live ? y : not_a_number();
     }
     first += count;
@@ -171,8 +171,8 @@ __global__ void scan_selectively(cpu::Selection scan) {
 }
 
 // A value of the state is only ever touched by one thread, so no barrier is needed.
-__global__ void scan_modes(cpu::Modes scan) {
-  const cpu::Recurrence& step = scan.step;
+__global__ void scan_modes(ModalScanArgs scan) {
+  const RecurrentStep& step = scan.step;
   const Lane lane(step);
   const int64_t modes = scan.modes, size = 2 * modes;
   const float* poles = scan.system + lane.channel * (3 + 2 * scan.rank) * size;
@@ -213,18 +213,16 @@ void copy(void* to, const void* from, size_t bytes, void* stream) {
                         static_cast<cudaStream_t>(stream)));
 }
 
-void convolve(const cpu::Convolution& convolution, void* stream) {
-  launch(convolve_channels, cpu::ceil_div(convolution.step.channels, kChannels), convolution,
-         stream);
+void convolve(const ConvArgs& conv, void* stream) {
+  launch(convolve_channels, ceil_div(conv.step.channels, kChannels), conv, stream);
 }
 
-void selective_scan(const cpu::Selection& selection, void* stream) {
-  launch(scan_selectively, cpu::ceil_div(selection.step.channels * kLanes, kThreads), selection,
-         stream);
+void selective_scan(const ScanArgs& scan, void* stream) {
+  launch(scan_selectively, ceil_div(scan.step.channels * kLanes, kThreads), scan, stream);
 }
 
-void modal_scan(const cpu::Modes& modes, void* stream) {
-  launch(scan_modes, cpu::ceil_div(modes.step.channels * kLanes, kThreads), modes, stream);
+void modal_scan(const ModalScanArgs& modes, void* stream) {
+  launch(scan_modes, ceil_div(modes.step.channels * kLanes, kThreads), modes, stream);
 }
 
 }  // namespace edgellm::cuda

@@ -1,44 +1,44 @@
 // Checked views of the inputs that several ops share.
 #pragma once
 
-#include "cpu/kernels.h"
+#include "ops/args.h"
+#include "ops/schemas.h"
 #include "ort/node.h"
 
 namespace edgellm {
 
-cpu::Matrix checked_matrix(const Tensor& weight, const Tensor& scales, int64_t rows,
-                           int64_t columns);
+Matrix checked_matrix(const Tensor& weight, const Tensor& scales, int64_t rows, int64_t columns);
 
-// Keys and values of one layer, both [slots, heads, capacity, cell_size].
+// Keys and values of one layer, both [slots, heads, capacity, entry_size].
 struct Cache {
   Cache(const Tensor& keys, const Tensor& values);
-  int64_t slots, heads, capacity, cell_size, head_size, value_bytes;
-  cpu::CellType type;
+  int64_t slots, heads, capacity, entry_size, head_size, value_bytes;
+  EntryType type;
 
-  int64_t byte_offset(int64_t slot, int64_t head, int64_t cell) const {
-    return ((slot * heads + head) * capacity + cell) * cell_size * value_bytes;
+  int64_t byte_offset(int64_t slot, int64_t head, int64_t entry) const {
+    return ((slot * heads + head) * capacity + entry) * entry_size * value_bytes;
   }
 };
 
 // Where each token of a step belongs.
-struct Places {
-  Places(const Tensor& slots, const Tensor& positions, int64_t slot_count);
+struct TokenPositions {
+  TokenPositions(const Tensor& slots, const Tensor& positions, int64_t slot_count);
   int64_t count;
   const int64_t *slot, *position;
 };
 
 // The same, with the angles that rotate it, if any.
-struct Tokens : Places {
+struct Tokens : TokenPositions {
   Tokens(const Tensor& slots, const Tensor& positions, const Tensor& cos, const Tensor& sin,
          const Cache& cache);
-  cpu::Rotation rotation;
+  Rotation rotation;
 };
 
 // `width` columns of the matrix `x`, from `offset`: an op reads its part of a fused projection.
-cpu::Rows checked_columns(const Tensor& x, int64_t rows, int64_t offset, int64_t width);
+Rows checked_columns(const Tensor& x, int64_t rows, int64_t offset, int64_t width);
 
-cpu::Norm checked_norm(const Tensor& weight, int64_t size, float epsilon);
-cpu::Gate checked_gate(int64_t attribute);
+Norm checked_norm(const Tensor& weight, int64_t size, float epsilon);
+Gate checked_gate(int64_t attribute);
 
 // The output that follows `state`, holding its values. The runtime binds one buffer as both, and
 // any other caller gets a copy.

@@ -29,33 +29,38 @@ void throw_on_error(ort::Status* status) {
   throw std::runtime_error(message);
 }
 
-int64_t Attributes::size(const char* name) const {
-  int64_t value = 0;
-  throw_on_error(api.KernelInfoGetAttribute_int64(info_, name, &value));
+template <class T, class Get>
+static T value_of(const ort::KernelInfo* info, const Attribute<T>& attribute, Get get) {
+  T value = 0;
+  ort::Status* absent = get(info, attribute.name, &value);
+  if (absent && attribute.if_absent) {
+    api.ReleaseStatus(absent);
+    return *attribute.if_absent;
+  }
+  throw_on_error(absent);
+  return value;
+}
+
+int64_t Attributes::operator[](const Attribute<int64_t>& attribute) const {
+  read_.insert(attribute.name);
+  const int64_t value = value_of(info_, attribute, api.KernelInfoGetAttribute_int64);
   require(value >= 0 && value <= INT32_MAX, "an attribute is out of range");
   return value;
 }
 
-int64_t Attributes::size_or_zero(const char* name) const {
-  int64_t value = 0;
-  ort::Status* absent = api.KernelInfoGetAttribute_int64(info_, name, &value);
-  if (!absent) return size(name);
-  api.ReleaseStatus(absent);
-  return 0;
+float Attributes::operator[](const Attribute<float>& attribute) const {
+  read_.insert(attribute.name);
+  return value_of(info_, attribute, api.KernelInfoGetAttribute_float);
 }
 
-float Attributes::real(const char* name) const {
-  float value = 0;
-  throw_on_error(api.KernelInfoGetAttribute_float(info_, name, &value));
-  return value;
-}
-
-float Attributes::real_or(const char* name, float otherwise) const {
-  float value = otherwise;
-  if (ort::Status* absent = api.KernelInfoGetAttribute_float(info_, name, &value)) {
-    api.ReleaseStatus(absent);
-  }
-  return value;
+void Attributes::refuse_unread(const Signature& signature) const {
+  auto check = [&](const auto& attribute) {
+    if (read_.count(attribute.name) || (*this)[attribute] == attribute.if_absent) return;
+    throw std::invalid_argument(std::string("the ") + signature.name + " kernel for " +
+                                kProvider.name + " lacks the attribute " + attribute.name);
+  };
+  for (const auto& attribute : signature.ints) check(attribute);
+  for (const auto& attribute : signature.floats) check(attribute);
 }
 
 static void read_type_and_shape(const ort::Value* value, Tensor& tensor) {
@@ -98,7 +103,8 @@ Constants::Constants(const ort::KernelInfo* info, size_t inputs) : tensors_(inpu
   }
 }
 
-Tensor Context::input(size_t index) const {
+Tensor Context::input(Input input) const {
+  const size_t index = static_cast<size_t>(input);
   if (constants_[index]) return constants_[index];
   size_t count = 0;
   const ort::Value* value = nullptr;
@@ -131,8 +137,8 @@ std::unique_ptr<void, std::function<void(void*)>> Context::allocate(size_t bytes
   const std::shared_ptr<ort::Allocator> allocator(found, api.ReleaseAllocator);
   void* memory = nullptr;
   throw_on_error(api.AllocatorAlloc(found, bytes, &memory));
-  return {memory, [allocator](void* own) {
-            if (ort::Status* status = api.AllocatorFree(allocator.get(), own)) {
+  return {memory, [allocator](void* allocated) {
+            if (ort::Status* status = api.AllocatorFree(allocator.get(), allocated)) {
               api.ReleaseStatus(status);
             }
           }};

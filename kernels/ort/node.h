@@ -5,7 +5,10 @@
 #include <functional>
 #include <initializer_list>
 #include <memory>
+#include <optional>
+#include <set>
 #include <stdexcept>
+#include <string>
 #include <vector>
 
 #include "ort/abi.h"
@@ -32,8 +35,8 @@ struct Tensor {
   const void* data = nullptr;
 
   explicit operator bool() const { return present; }
-  bool has_shape(std::initializer_list<int64_t> wanted) const {
-    return present && std::equal(shape, shape + rank, wanted.begin(), wanted.end());
+  bool has_shape(std::initializer_list<int64_t> expected) const {
+    return present && std::equal(shape, shape + rank, expected.begin(), expected.end());
   }
   template <class T>
   const T* as() const {
@@ -41,17 +44,36 @@ struct Tensor {
   }
 };
 
+// The parts of an op's schema, which ops/schemas.h is made of.
+enum class Input : size_t {};
+
+template <class T>
+struct Attribute {
+  const char* name;
+  std::optional<T> if_absent;
+};
+
+struct Signature {
+  const char* name;
+  std::vector<Type> inputs;
+  size_t required_inputs;
+  std::vector<Type> outputs;
+  std::vector<Attribute<int64_t>> ints;
+  std::vector<Attribute<float>> floats;
+};
+
 class Attributes {
  public:
   explicit Attributes(const ort::KernelInfo* info) : info_(info) {}
-  // Sizes and offsets: refused outside [0, 2^31), so that the product of two cannot overflow.
-  int64_t size(const char* name) const;
-  int64_t size_or_zero(const char* name) const;
-  float real(const char* name) const;
-  float real_or(const char* name, float otherwise) const;
+  // Integers are refused outside [0, 2^31), so that the product of two cannot overflow.
+  int64_t operator[](const Attribute<int64_t>& attribute) const;
+  float operator[](const Attribute<float>& attribute) const;
+  // An attribute that the kernel has not read must have its default, or it would be ignored.
+  void refuse_unread(const Signature& signature) const;
 
  private:
   const ort::KernelInfo* info_;
+  mutable std::set<std::string> read_;
 };
 
 // A node's weights, described once: asking at every run costs a decode step several percent.
@@ -68,7 +90,7 @@ class Context {
  public:
   Context(ort::KernelContext* context, const Constants& constants, int64_t threads)
       : context_(context), constants_(constants), threads_(threads) {}
-  Tensor input(size_t index) const;
+  Tensor input(Input input) const;
   void* output(size_t index, const int64_t* shape, size_t rank) const;
   void* output(size_t index, std::initializer_list<int64_t> shape) const {
     return output(index, shape.begin(), shape.size());
@@ -112,10 +134,7 @@ struct Kernel {
 };
 
 struct OpDefinition {
-  const char* name;
-  std::vector<Type> inputs;
-  size_t required_inputs;
-  std::vector<Type> outputs;
+  std::vector<Signature> signatures;  // one for each of the op's typed names
   std::unique_ptr<Kernel> (*create)(const Attributes&);
 };
 
@@ -128,9 +147,12 @@ struct Provider {
 };
 extern const Provider kProvider;
 
-template <class Op>
-std::unique_ptr<Kernel> create_kernel(const Attributes& attributes) {
-  return std::make_unique<Op>(attributes);
+// A kernel names its schema as `Op`.
+template <class T>
+OpDefinition define() {
+  return {T::Op::signatures(), [](const Attributes& attributes) -> std::unique_ptr<Kernel> {
+            return std::make_unique<T>(attributes);
+          }};
 }
 
 }  // namespace edgellm

@@ -1,8 +1,8 @@
 // The library's entry point.
 //
-// A graph names each form of an op apart (Linear_0, Linear_1), since each has its own function
-// body and ONNX Runtime 1.23 ignores overloads. The session's "edgellm.ops" entry lists those
-// names, and each is bound to the kernel that its stem names. Other names keep their bodies.
+// A graph names each form of an op apart (Linear_0, Linear_1), since each has its own fallback
+// function and ONNX Runtime 1.23 ignores overloads. The session's "edgellm.ops" entry lists those
+// names, and each is bound to the kernel that its stem names. Other names keep their fallbacks.
 // The "edgellm.threads" entry gives the session's count of threads, which a kernel cannot ask for.
 #include <deque>
 #include <map>
@@ -37,35 +37,45 @@ struct Instance {
 struct NamedOp : CustomOp {
   std::string name;
   const OpDefinition& definition;
+  const Signature& signature;
   int64_t threads;
 
   static const NamedOp& of(const CustomOp* op) { return *static_cast<const NamedOp*>(op); }
 
-  NamedOp(std::string op_name, const OpDefinition& op_definition, int64_t thread_count)
-      : CustomOp{}, name(std::move(op_name)), definition(op_definition), threads(thread_count) {
+  NamedOp(std::string op_name, const OpDefinition& op_definition, const Signature& op_signature,
+          int64_t thread_count)
+      : CustomOp{},
+        name(std::move(op_name)),
+        definition(op_definition),
+        signature(op_signature),
+        threads(thread_count) {
     version = ort::kApiVersion;
     GetName = [](const CustomOp* op) { return of(op).name.c_str(); };
     GetExecutionProviderType = [](const CustomOp*) { return kProvider.name; };
-    GetInputType = [](const CustomOp* op, size_t i) { return of(op).definition.inputs[i]; };
-    GetInputTypeCount = [](const CustomOp* op) { return of(op).definition.inputs.size(); };
-    GetOutputType = [](const CustomOp* op, size_t i) { return of(op).definition.outputs[i]; };
-    GetOutputTypeCount = [](const CustomOp* op) { return of(op).definition.outputs.size(); };
+    GetInputType = [](const CustomOp* op, size_t i) { return of(op).signature.inputs[i]; };
+    GetInputTypeCount = [](const CustomOp* op) { return of(op).signature.inputs.size(); };
+    GetOutputType = [](const CustomOp* op, size_t i) { return of(op).signature.outputs[i]; };
+    GetOutputTypeCount = [](const CustomOp* op) { return of(op).signature.outputs.size(); };
     GetInputCharacteristic = [](const CustomOp* op, size_t i) {
-      return i < of(op).definition.required_inputs ? ort::Presence::Required
-                                                   : ort::Presence::Optional;
+      return i < of(op).signature.required_inputs ? ort::Presence::Required
+                                                  : ort::Presence::Optional;
     };
     GetOutputCharacteristic = [](const CustomOp*, size_t) { return ort::Presence::Required; };
     GetInputMemoryType = [](const CustomOp*, size_t) { return 0; };
     CreateKernelV2 = [](const CustomOp* op, const void*, const ort::KernelInfo* info, void** out) {
       return to_status([&] {
-        const OpDefinition& own = of(op).definition;
-        *out = new Instance{own.create(Attributes(info)), Constants(info, own.inputs.size()),
-                            of(op).threads};
+        const NamedOp& named = of(op);
+        const Attributes attributes(info);
+        std::unique_ptr<Kernel> kernel = named.definition.create(attributes);
+        attributes.refuse_unread(named.signature);
+        *out = new Instance{std::move(kernel), Constants(info, named.signature.inputs.size()),
+                            named.threads};
       });
     };
     KernelComputeV2 = [](void* kernel, ort::KernelContext* context) {
-      const Instance& own = *static_cast<Instance*>(kernel);
-      return to_status([&] { own.kernel->run(Context(context, own.constants, own.threads)); });
+      const Instance& instance = *static_cast<Instance*>(kernel);
+      return to_status(
+          [&] { instance.kernel->run(Context(context, instance.constants, instance.threads)); });
     };
     KernelDestroy = [](void* kernel) { delete static_cast<Instance*>(kernel); };
   }
@@ -100,8 +110,11 @@ ort::Domain* domain_for(const std::string& names, int64_t threads) {
   std::istringstream list(names);
   for (std::string name; std::getline(list, name, ',');) {
     for (const OpDefinition* op : kProvider.ops) {
-      if (name.substr(0, name.find('_')) != op->name) continue;
-      throw_on_error(api.CustomOpDomain_Add(domain, &ops.emplace_back(name, *op, threads)));
+      for (const Signature& signature : op->signatures) {
+        if (name.substr(0, name.find('_')) != signature.name) continue;
+        throw_on_error(
+            api.CustomOpDomain_Add(domain, &ops.emplace_back(name, *op, signature, threads)));
+      }
     }
   }
   return domain;

@@ -2,9 +2,15 @@
 
 import onnx
 import pytest
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 import edgellm
 from edgellm.bundle.graphs import residual_name
+from edgellm.bundle.manifest import GRAPH
+from edgellm.checkpoints.origin import locate_model
+from edgellm.checkpoints.source import read_checkpoint
+from edgellm.exporters import contents
+from edgellm.exporters.onnx.passes import fuse
 
 ATTENTION = "Linear StoreKvHalf Attention Linear"
 FIRST_LAYERS = {
@@ -21,6 +27,14 @@ def graph_of(folder):
     return onnx.load(folder / "model.onnx", load_external_data=False).graph
 
 
+@pytest.fixture(scope="module")
+def steps(checkpoint):
+    """Between them, these use every rule."""
+    names = ("gemma4-e2b", "granitemoe", "mamba", "bert")
+    sources = [read_checkpoint(*locate_model(str(checkpoint(name)))) for name in names]
+    return [contents.step_graphs(s, s.model.state_specs("float16"))[GRAPH] for s in sources]
+
+
 @pytest.mark.parametrize("name", FIRST_LAYERS)
 def test_a_layer_is_only_its_kernels(name, bundle):
     graph = graph_of(bundle(name, "int4"))
@@ -34,11 +48,25 @@ def test_a_layer_is_only_its_kernels(name, bundle):
     assert kinds == FIRST_LAYERS[name].split()
 
 
+@pytest.mark.parametrize("rule", dict.fromkeys(rule for rule, _ in fuse.RULES))
+def test_each_rule_removes_nodes(rule, steps, monkeypatch):
+    def count(step):
+        fused = step.clone()
+        fuse.fuse(fused.graph, coarse=False, quantized=False)
+        fused.graph.sort()
+        return len(RemoveUnusedNodesPass()(fused).model.graph)
+
+    with_all = [count(step) for step in steps]
+    monkeypatch.setattr(fuse, "RULES", [entry for entry in fuse.RULES if entry[0] is not rule])
+    saved = [count(step) - nodes for step, nodes in zip(steps, with_all, strict=True)]
+    assert min(saved) >= 0 and max(saved) > 0
+
+
 def test_an_encoders_layer_norms_are_folded_away(bundle):
     kinds = " ".join(node.op_type.split("_")[0] for node in graph_of(bundle("bert", "int8")).node)
     assert " ".join(["Linear FullAttention Linear Linear Linear"] * 2) in kinds
 
 
 @pytest.mark.parametrize("name", [*FIRST_LAYERS, "laguna"])
-def test_a_step_may_want_no_logits_unless_stock_operators_would_fail(name, bundle):
+def test_a_step_may_ask_for_no_logits_unless_stock_operators_would_fail(name, bundle):
     assert edgellm.load(bundle(name, "int4")).manifest.optional_logits == (name != "laguna")

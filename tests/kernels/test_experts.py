@@ -59,7 +59,7 @@ def test_experts(form, precision, seed, tokens, sizes, count, top, activation, e
     x = x if norm is None else ops.rms_norm(x, norm, 1e-3)
     arguments = (x, *routed.values(), up, down, *attributes.values())
     exact = ops.experts(*arguments)
-    if form == "cuda":  # which rounds no activations
+    if form == "cuda":  # which quantizes no activations
         assert_close(actual, exact, atol=2e-5, rtol=2e-5)
     elif precision in {"int4", "int5"} or (precision == "int8" and form == "0"):
         quantized = mix(lambda x, w, a, b: quantize_activations(x) @ w[a:b].T, *arguments)
@@ -83,7 +83,7 @@ def test_an_expert_that_nobody_chose_is_not_computed(form):
 
 
 @pytest.mark.parametrize("form", ["1", "portable"])
-def test_a_share_of_zero_costs_no_product(form):
+def test_a_routing_weight_of_zero_costs_no_matmul(form):
     up, down = stack(4, 16, 8), stack(2, 8, 16)
     up[32:] = torch.nan
     inputs = {

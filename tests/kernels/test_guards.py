@@ -5,6 +5,7 @@ import torch
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 
 from edgellm.ops.schema import SCHEMAS
+from tests.kernels.foreign import Refused
 from tests.kernels.single_op import every_set, run_op, stored, stored_experts
 
 INT4, _ = stored(torch.ones(32, 40), "int4")
@@ -96,13 +97,13 @@ FREE_SIZES |= {("BatchMatmul", "a", 1), ("BatchMatmul", "b", 2)}
 def refused(op, attributes=None, **changes):
     valid_attributes, inputs = VALID[op]
     with pytest.raises((Fail, InvalidArgument, RuntimeException)):
-        run_op("1", op, valid_attributes | (attributes or {}), declared=inputs, **inputs | changes)
+        run_op("1", op, valid_attributes | (attributes or {}), **inputs | changes)
 
 
 @pytest.mark.parametrize("op", VALID)
 def test_each_input_is_refused_when_a_dimension_is_short(op):
     attributes, inputs = VALID[op]
-    run_op("1", op, attributes, declared=inputs, **inputs)
+    run_op("1", op, attributes, **inputs)
     for name, tensor in inputs.items():
         refused(op, **{name: tensor[None]})
         for axis, length in enumerate(tensor.shape):
@@ -178,7 +179,7 @@ def test_empty_matrices_of_any_size_are_no_work():
 @every_set
 @pytest.mark.parametrize("precision", ["int8", "int4"])
 @pytest.mark.parametrize("bad", [torch.nan, torch.inf])
-def test_rounding_activations_does_not_hide_a_non_finite_one(form, precision, bad):
+def test_quantizing_activations_does_not_hide_a_non_finite_one(form, precision, bad):
     x = torch.ones(2, 40)
     x[1, 5] = bad
     weight, _ = stored(torch.ones(3, 40), precision)
@@ -196,3 +197,11 @@ def test_cuda_gives_nan_for_an_index_out_of_range_since_its_host_cannot_refuse_o
         result = run_op("cuda", op, attributes, **changed)
         y = result if op == "Experts" else result[0]
         assert y[0].isfinite().all() and y[1].isnan().all()
+
+
+def test_cuda_refuses_by_name_an_attribute_that_it_does_not_read():
+    attributes, inputs = VALID["Experts"]
+    inputs = inputs | {"norm": None}
+    run_op("cuda", "Experts", attributes | {"limit": 0.0}, **inputs)
+    with pytest.raises(Refused, match=r"Experts.* lacks the attribute limit"):
+        run_op("cuda", "Experts", attributes | {"limit": 7.0}, **inputs)

@@ -28,7 +28,7 @@ def test_sparse_attention(form, seed, tokens, heads, size, runs, dtype, biased):
     keys, values = (to_entries(torch.randn(2, kv_heads, 300, size), dtype) for _ in "kv")
     inputs = {"q": torch.randn(tokens, kv_heads * group * size), "keys": keys, "values": values}
     inputs["slots"] = torch.randint(2, (tokens,))
-    inputs["run_starts"] = torch.randint(1000, (tokens, sets, count))  # past the ring's end
+    inputs["run_starts"] = torch.randint(1000, (tokens, sets, count))  # past the ring buffer's end
     inputs["run_lengths"] = torch.randint(longest + 1, (tokens, sets, count))
     inputs["run_lengths"] *= torch.rand(tokens, sets, 1) < 0.8
     inputs["attention_bias"] = (
@@ -38,12 +38,12 @@ def test_sparse_attention(form, seed, tokens, heads, size, runs, dtype, biased):
     assert_close(actual, list(ops.sparse_attention(*inputs.values(), 0.3, 0)), atol=2e-5, rtol=2e-5)
 
 
-def test_a_cell_counts_as_often_as_it_is_listed():
+def test_an_entry_counts_as_often_as_it_is_listed():
     torch.manual_seed(0)
     q, keys, values = torch.randn(1, 4), torch.randn(1, 1, 6, 4), torch.randn(1, 1, 6, 4)
     runs = (torch.tensor([[[1, 2, 5]]]), torch.tensor([[[2, 1, 2]]]))
-    y, total = ops.sparse_attention(q, keys, values, torch.tensor([0]), *runs, None, 1.0, 0)
+    y, log_sum = ops.sparse_attention(q, keys, values, torch.tensor([0]), *runs, None, 1.0, 0)
     weights = (q @ keys[0, 0].T).exp() * torch.tensor([1, 1, 2, 0, 0, 1])
     assert_close(
-        (y, total), (weights @ values[0, 0] / weights.sum(), weights.sum().log().view(1, 1))
+        (y, log_sum), (weights @ values[0, 0] / weights.sum(), weights.sum().log().view(1, 1))
     )

@@ -147,7 +147,8 @@ def _loop(name: str, body: str, types: list[str], carried: int) -> str:
     def listed(pattern: str, indices: range) -> str:
         return ", ".join(pattern.format(index, types[index]) for index in indices)
 
-    first, every = range(carried), range(len(types))
+    first = range(carried)
+    every = range(len(types))
     kept = listed("{1}", first)
     operands = ", ".join(f"%carried{i}" if i in first else f"%x{i}" for i in every)
     return f"""\

@@ -1,4 +1,4 @@
-"""Torch's mine ops, where torch-mlir or IREE would not do them well."""
+"""Torch's score ops, where torch-mlir or IREE would not do them well."""
 
 import math
 from collections.abc import Callable
@@ -11,14 +11,14 @@ _NEARLY_A_TURN = 6.28125  # it has so few bits that its multiples are exact
 
 
 def top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """A router's `topk`, which torch-mlir would lower to a dialect of its mine."""
+    """A router's `topk`, which torch-mlir would lower to a dialect of its score."""
     columns = torch.arange(scores.shape[1], device=scores.device)
-    mine, others = scores[:, :, None], scores[:, None]
-    ranks = ((others > mine) | ((others == mine) & (columns < columns[:, None]))).int().sum(2)
-    places = ranks[:, None] == torch.arange(count, device=scores.device)[:, None]
+    score, others = scores[:, :, None], scores[:, None]
+    ranks = ((others > score) | ((others == score) & (columns < columns[:, None]))).int().sum(2)
+    one_hot = ranks[:, None] == torch.arange(count, device=scores.device)[:, None]
     # Every NaN ranks first, so a sum of their columns could point past the last expert.
-    expert_ids = torch.where(places, columns.int(), 0).amax(2).long()
-    return torch.where(places, others, 0.0).sum(2), expert_ids
+    expert_ids = torch.where(one_hot, columns.int(), 0).amax(2).long()
+    return torch.where(one_hot, others, 0.0).sum(2), expert_ids
 
 
 def running_sum(x: Tensor, axis: int) -> Tensor:
@@ -29,10 +29,10 @@ def running_sum(x: Tensor, axis: int) -> Tensor:
     return torch.where(earlier if x.ndim == 1 else earlier[:, :, None], x[None], 0).sum(1)
 
 
-def scattered_sum(base: Tensor, axis: int, places: Tensor, x: Tensor) -> Tensor:
+def scattered_sum(base: Tensor, axis: int, indices: Tensor, x: Tensor) -> Tensor:
     assert axis == 0
     rows = torch.arange(base.shape[0], device=x.device)
-    return base + torch.where(rows[:, None, None] == places, x[None], 0).sum(1)
+    return base + torch.where(rows[:, None, None] == indices, x[None], 0).sum(1)
 
 
 def _within_a_turn(angles: Tensor) -> Tensor:

@@ -24,7 +24,7 @@ constexpr bool kPairedAttention = false;  // 16-bit products are no faster than 
 constexpr int kMatmulVecs = 4, kMatmulTokens = 4, kFewTokens = 4;
 constexpr int64_t kPanelBytes = 32 * 1024;
 
-#include "cpu/vectors.inc"
+#include "cpu/common/vectors.inc"
 
 // Both sides are signed bytes. A 16-bit activation is 256 * high + low, and takes two passes.
 template <int Bits, class Block>
@@ -68,4 +68,4 @@ struct Dot {
   static Vec finish(Ints sums) { return to_floats(sums); }
 };
 
-#include "cpu/blocks.inc"
+#include "cpu/common/blocks.inc"

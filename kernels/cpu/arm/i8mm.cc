@@ -2,7 +2,7 @@
 // Snapdragon X. They give the same bits as the NEON kernels.
 #include <arm_neon.h>
 
-#include "cpu/kernels.h"
+#include "cpu/common/kernels.h"
 
 namespace edgellm::cpu {
 namespace {
@@ -51,13 +51,14 @@ struct ManyTokens {
 #pragma GCC unroll 16
     for (int n = 0; n < Tokens * Vecs; ++n) {
       const int t = n / Vecs, v = n % Vecs;
-      const Ints* own = squares[t / 2][v];
-      sums[t][v] = (t % 2 ? high_halves : low_halves)(own[0], own[1]) + Op::start(x[t * stride]);
+      const Ints* square = squares[t / 2][v];
+      sums[t][v] =
+          (t % 2 ? high_halves : low_halves)(square[0], square[1]) + Op::start(x[t * stride]);
     }
   }
 };
 
-#include "cpu/table.inc"
+#include "cpu/common/table.inc"
 
 }  // namespace
 

@@ -1,7 +1,7 @@
 // Kernels for x86 with AVX2, FMA and F16C.
 #include <immintrin.h>
 
-#include "cpu/kernels.h"
+#include "cpu/common/kernels.h"
 
 namespace edgellm::cpu {
 namespace {
@@ -58,9 +58,9 @@ struct Dot<8, Int16Block> : UnsignedDot<8, Int16Block> {
   static Ints add(Ints sums, Ints w, Ints x, int) { return add_pairs(sums, w, x); }
 };
 
-#include "cpu/blocks.inc"
+#include "cpu/common/blocks.inc"
 using ManyTokens = ByToken;
-#include "cpu/table.inc"
+#include "cpu/common/table.inc"
 
 }  // namespace
 

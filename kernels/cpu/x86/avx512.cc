@@ -9,7 +9,7 @@
 #include <immintrin.h>
 #pragma GCC diagnostic pop
 
-#include "cpu/kernels.h"
+#include "cpu/common/kernels.h"
 
 namespace edgellm::cpu {
 namespace {
@@ -52,13 +52,13 @@ constexpr bool kPairedAttention = true;
 constexpr int kMatmulVecs = 2, kMatmulTokens = 6, kFewTokens = 24;
 constexpr int64_t kPanelBytes = 24 * 1024;
 
-#include "cpu/vectors.inc"
+#include "cpu/common/vectors.inc"
 #include "cpu/x86/dot.inc"
 #define EDGELLM_VNNI(name, sums, a, b) asm(name " %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b))
 #include "cpu/x86/vnni.inc"
-#include "cpu/blocks.inc"
+#include "cpu/common/blocks.inc"
 using ManyTokens = ByToken;
-#include "cpu/table.inc"
+#include "cpu/common/table.inc"
 
 }  // namespace
 

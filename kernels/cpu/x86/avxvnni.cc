@@ -1,7 +1,7 @@
 // Kernels for x86 with VNNI on 256-bit vectors, as in Intel's laptops since Alder Lake.
 #include <immintrin.h>
 
-#include "cpu/kernels.h"
+#include "cpu/common/kernels.h"
 
 namespace edgellm::cpu {
 namespace {
@@ -14,9 +14,9 @@ constexpr int kMatmulVecs = 2, kMatmulTokens = 6, kFewTokens = 12;
 #define EDGELLM_VNNI(name, sums, a, b) \
   asm("%{vex%} " name " %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b))
 #include "cpu/x86/vnni.inc"
-#include "cpu/blocks.inc"
+#include "cpu/common/blocks.inc"
 using ManyTokens = ByToken;
-#include "cpu/table.inc"
+#include "cpu/common/table.inc"
 
 }  // namespace
 

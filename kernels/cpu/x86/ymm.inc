@@ -43,5 +43,5 @@ inline void narrow_to_words(const Ints* v, int16_t* out) {
 constexpr bool kPairedAttention = false;
 constexpr int64_t kPanelBytes = 20 * 1024;
 
-#include "cpu/vectors.inc"
+#include "cpu/common/vectors.inc"
 #include "cpu/x86/dot.inc"
