@@ -5,8 +5,6 @@ import functools
 import itertools
 import os
 import sys
-import time
-from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
 from types import ModuleType
@@ -17,7 +15,6 @@ from edgellm.errors import EdgellmError, summary
 _WHEELS = ("onnxruntime", "onnxruntime-gpu")
 _CPU_LIBRARY = "libedgellm_kernels.so"
 _GPU_LIBRARIES = {"cuda": "libedgellm_cuda.so"}  # other providers leave our ops to the CPU
-_PEAK_ROUNDS = 20_000_000  # a few hundredths of a second
 
 
 def onnxruntime() -> ModuleType:
@@ -80,22 +77,6 @@ def kernel_set(provider: Provider = "cpu") -> str | None:
     return provider if provider in _GPU_LIBRARIES else kernel_sets()[0] if choice == "1" else choice
 
 
-def peak_multiply_adds(threads: int) -> float:
-    """The 8-bit multiply-adds a second of that set on registers alone, at the best of five runs."""
-    if not (name := kernel_set()):
-        raise EdgellmError("The CPU's peak is measured by the kernel library, which is not in use.")
-    run = functools.partial(
-        _loaded(kernel_library()).edgellm_multiply_at_peak, kernel_sets().index(name)
-    )
-    rates = []
-    with ThreadPoolExecutor(threads) as pool:
-        for _ in range(5):
-            started = time.perf_counter()
-            done = sum(pool.map(run, [_PEAK_ROUNDS] * threads))
-            rates.append(done / (time.perf_counter() - started))
-    return max(rates)
-
-
 def _choice() -> str:
     choice = os.environ.get("EDGELLM_KERNELS") or "1"
     if choice not in {"0", "1", "portable"} and choice not in kernel_sets():
@@ -123,6 +104,4 @@ def _loaded(path: Path) -> ctypes.CDLL:
         ) from error
     library.edgellm_kernel_set.argtypes = [ctypes.c_size_t]
     library.edgellm_kernel_set.restype = ctypes.c_char_p
-    library.edgellm_multiply_at_peak.argtypes = [ctypes.c_size_t, ctypes.c_int64]
-    library.edgellm_multiply_at_peak.restype = ctypes.c_int64
     return library
