@@ -3,6 +3,7 @@ import edgellm  # first, so that it turns off telemetry before ONNX Runtime star
 # isort: split
 import functools
 import gc
+import hashlib
 import os
 import shutil
 from pathlib import Path
@@ -15,6 +16,7 @@ from hypothesis import settings
 from torch.onnx._internal.exporter._registration import onnxscript_apis
 
 from edgellm.exporters import contents
+from edgellm.exporters.targets import iree
 from edgellm.quant.calibration import passages
 from tests.captures import shared_graphs
 from tests.cases import CASES
@@ -58,6 +60,23 @@ def private_cache(tmp_path_factory):
 def captured_once(once):
     remembered = functools.partial(shared_graphs, contents.step_graphs, once)
     with mock.patch.object(contents, "step_graphs", remembered):
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiled_once(once):
+    """IREE takes seconds for a module, and several tests export the same one."""
+    compile_module = iree.compile_module
+
+    def remembered(mlir, architecture):
+        def save(folder):
+            folder.mkdir()
+            (folder / "module").write_bytes(compile_module(mlir, architecture))
+
+        key = hashlib.sha256(mlir).hexdigest()
+        return (once(f"module-{architecture}-{key}", save) / "module").read_bytes()
+
+    with mock.patch.object(iree, "compile_module", remembered):
         yield
 
 
