@@ -9,7 +9,7 @@ DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/pip install --quiet --no-compile
 
-.PHONY: setup demo lint test test-large test-gpu bench
+.PHONY: setup demo lint foreign sanitized test test-large test-gpu bench
 
 setup: .venv/installed
 
@@ -53,13 +53,21 @@ build/references/installed: tests/references.txt .venv/requirements
 PYTEST := $(BIN)/pytest --numprocesses 2
 OVERLAYS := $(patsubst %,build/%/installed,oldest-runtime optimum references)
 
+# The kernels for other machines, and under AddressSanitizer. Built here, they hold up no worker.
+FOREIGN := --no-print-directory --silent -f tests/kernels/foreign.mk CMAKE=$(BIN)/cmake
+foreign: .venv/requirements
+	$(MAKE) $(FOREIGN)
+
+sanitized: .venv/requirements
+	$(MAKE) $(FOREIGN) sanitized
+
 test:
-	$(MAKE) --jobs=2 setup lint $(OVERLAYS)
+	$(MAKE) --jobs=2 setup lint foreign $(OVERLAYS)
 	$(PYTEST) --dist worksteal -m 'not large' $(ARGS)
 
 # The tests that need gigabytes of disk form a group, which one worker runs.
 test-large:
-	$(MAKE) --jobs=2 setup $(OVERLAYS)
+	$(MAKE) --jobs=2 setup foreign sanitized $(OVERLAYS)
 	$(PYTEST) --dist loadgroup -m large $(ARGS)
 
 # On a machine with a GPU. It has its own environment, since the two ONNX Runtime wheels conflict.

@@ -249,7 +249,8 @@ def test_a_dialect_needs_mlir(tmp_path):
 
 
 def test_the_docs_say_which_families_export():
-    table = (ROOT / "docs/models.md").read_text().split("\n\n")[1].splitlines()[2:]
+    paragraphs = (ROOT / "docs/models.md").read_text().split("\n\n")
+    table = next(text for text in paragraphs if text.startswith("| Family")).splitlines()[2:]
     cells = (re.split(r" *\| *", line)[1:] for line in table)
     listed = {t for row in cells if row[3] == "Yes" for t in re.findall(r"`(.*?)`", row[1])}
     tested = {model_type(name) for name, *_ in EVERY_ROW}
