@@ -1,7 +1,6 @@
 """Messages, templates and tools, against transformers' `apply_chat_template`."""
 
 import re
-from itertools import groupby
 
 import pytest
 from hypothesis import given
@@ -44,7 +43,7 @@ def reference(template, messages, **options):
     return tokenizer.apply_chat_template(messages, chat_template=template, **options)
 
 
-def test_a_finished_chat_and_its_assistants_tokens_are_those_of_transformers():
+def test_a_finished_chat_has_the_tokens_of_transformers():
     messages = [
         USER | {"tool_calls": None},
         {"role": "assistant", "content": " the cat "},
@@ -53,32 +52,9 @@ def test_a_finished_chat_and_its_assistants_tokens_are_those_of_transformers():
         {"role": "tool", "content": "2"},
         {"role": "assistant", "content": "夢"},
     ]
-    expected = reference(WITH_CALLS, messages, return_assistant_tokens_mask=True)
+    expected = reference(WITH_CALLS, messages)
     _, chats = tokenizers_with(WITH_CALLS)
     assert chats.encode(messages, add_generation_prompt=False) == expected["input_ids"]
-    transcript = chats.transcript(messages)
-    assert transcript.ids == expected["input_ids"]
-    assert transcript.assistant_mask == expected["assistant_masks"]
-
-
-@pytest.mark.parametrize(
-    ("template", "turns"),
-    [
-        (TEMPLATE, [" a<end>", " b<end>"]),
-        ("{% for m in messages %}{{ m.role }}: {{ m.content }};{% endfor %}", [" a", " b"]),
-        ("{% for m in messages[2:] %}{{ m.content }}<end>{% endfor %}", ["b<end>"]),
-    ],
-)
-def test_the_assistants_tokens_are_found_past_spelled_special_tokens(template, turns):
-    user = {"role": "user", "content": "a<end> b<s>"}
-    messages = [user, {"role": "assistant", "content": "a"}, user, {"role": "assistant"}]
-    messages[-1]["content"] = "b"
-    text, chats = tokenizers_with(template)
-    transcript = chats.transcript(messages)
-    runs = groupby(zip(transcript.ids, transcript.assistant_mask, strict=True), lambda t: t[1])
-    written = ["".join(text.tokenizer.id_to_token(t) for t, _ in run) for on, run in runs if on]
-    assert [turn.replace("▁", " ") for turn in written] == turns
-    assert transcript.ids == chats.encode(messages, add_generation_prompt=False)
 
 
 def test_messages_come_in_each_form_that_openai_and_data_sets_use():

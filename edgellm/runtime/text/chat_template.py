@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from datetime import datetime
+from functools import cache
 from typing import Any, NoReturn
 
 from jinja2 import Template, TemplateError, nodes
@@ -38,17 +39,17 @@ class ChatTemplates:
     """A bundle's templates, each compiled when it is first used."""
 
     def __init__(self, files: Mapping[str, bytes], special_tokens: Mapping[str, str]) -> None:
-        self._sources = templates_in(files)
-        self._compiled: dict[str, Template] = {}
-        self._environment = ImmutableSandboxedEnvironment(
+        self._sources = sources = templates_in(files)
+        environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
         )
-        self._environment.filters["tojson"] = _to_json
-        self._environment.globals.update(
+        environment.filters["tojson"] = _to_json
+        environment.globals.update(
             special_tokens,
             raise_exception=_refuse,
             strftime_now=lambda pattern: datetime.now().strftime(pattern),
         )
+        self._compile = cache(lambda name: environment.from_string(sources[name].decode()))
 
     def render(
         self, messages: Messages, tools: object = None, add_generation_prompt: bool = True
@@ -74,10 +75,8 @@ class ChatTemplates:
                 "--raw`, or `generate`), or use its instruction-tuned version."
             )
         try:
-            if name not in self._compiled:
-                self._compiled[name] = self._environment.from_string(self._sources[name].decode())
+            return self._compile(name)
         except TemplateError as error:
             raise EdgellmError(
                 f"The model's chat template is not valid Jinja: {summary(error)}. Use a raw prompt."
             ) from error
-        return self._compiled[name]

@@ -11,7 +11,7 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any
 
-from tokenizers import Encoding, Tokenizer
+from tokenizers import Tokenizer
 
 from edgellm.runtime.text.tokenizer import TextTokenizer
 
@@ -38,29 +38,27 @@ class SpecialTokenMask:
     def encode(self, prompt: str) -> list[int]:
         if self._marker not in prompt:
             return self._text.encode(prompt, add_special_tokens=False)
-        return [token for token, _, _ in self.encode_with_offsets(prompt)]
-
-    def encode_with_offsets(self, prompt: str) -> list[tuple[int, int, int]]:
-        """Each token, and where it starts and ends in the prompt without its markers."""
         *marked, rest = prompt.split(self._marker)
         # As long as the plain prompt, but only the template's special tokens are left in it.
         defused = "".join(part[:-1] + _PLACEHOLDER for part in marked if part) + rest
         plain = self.unmasked(prompt)
-        found = _spans(self._text.encode_with_offsets(defused))
-        tokens: list[tuple[int, int, int]] = []
+        encoding = self._text.encode_with_offsets(defused)
+        found = encoding.ids
+        spans = zip([*found, -1], [*encoding.offsets, (len(plain), 0)], strict=True)
+        ids: list[int] = []
         start = first = 0  # of the text and the tokens since the last special one
-        for index, (token, begin, end) in enumerate([*found, (-1, len(plain), 0)]):
+        for index, (token, (begin, end)) in enumerate(spans):
             if token >= 0 and token not in self._text.special:
                 continue
             if plain[start:begin] == defused[start:begin]:
-                tokens += found[first:index]
+                ids += found[first:index]
             else:
-                tokens += _spans(self._as_text(plain[start:begin], at_start=start == 0), start)
-            tokens.append((token, begin, end))
+                ids += self._as_text(plain[start:begin], at_start=start == 0)
+            ids.append(token)
             start, first = end, index + 1
-        return tokens[:-1]
+        return ids[:-1]
 
-    def _as_text(self, part: str, *, at_start: bool) -> Encoding:
+    def _as_text(self, part: str, *, at_start: bool) -> list[int]:
         if at_start not in self._literals:
             definition = self._text.definition
             if not at_start:  # some tokenizers put a space before a whole text, and only there
@@ -71,18 +69,13 @@ class SpecialTokenMask:
             tokenizer.encode_special_tokens = True
             self._literals[at_start] = tokenizer
         # Unlike `encode`, this lets other threads run.
-        return self._literals[at_start].encode_batch([part], add_special_tokens=False)[0]
+        return self._literals[at_start].encode_batch([part], add_special_tokens=False)[0].ids
 
     @cached_property
     def _starts(self) -> re.Pattern[str]:
         """Matches the first character of each spelling, even of one that lies inside another."""
         branches = _branches(self._text.special.values())
         return re.compile("|".join(f"{c}(?={_any_of(rest)})" for c, rest in branches) or "(?!)")
-
-
-def _spans(encoding: Encoding, shift: int = 0) -> list[tuple[int, int, int]]:
-    pairs = zip(encoding.ids, encoding.offsets, strict=True)
-    return [(token, begin + shift, end + shift) for token, (begin, end) in pairs]
 
 
 def _any_of(words: list[str], depth: int = 0) -> str:

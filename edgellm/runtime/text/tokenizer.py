@@ -1,6 +1,5 @@
 """Text as token ids, and back."""
 
-from collections.abc import Callable
 from functools import cached_property
 from threading import Lock
 from typing import TypeVar
@@ -15,7 +14,7 @@ from edgellm.errors import EdgellmError, NoRoom, TooLong
 MOST_CHARACTERS = 1 << 23  # in a prompt, whatever the context
 _SHORT_TEXT = 1024  # characters
 _PIECE = 8192  # characters
-_MOST_CHARACTER_BYTES = 4
+_MAX_CHARACTER_BYTES = 4
 _MEMORY_PER_BYTE = 200  # what the tokenizer takes for prose
 _T = TypeVar("_T")
 _tokenizing = Lock()  # so long texts take that memory one at a time
@@ -30,14 +29,12 @@ class TextTokenizer:
         self.special = {index: token.content for index, token in added.items() if token.special}
 
     def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
-        return self._tokenized(text, add_special_tokens, self.tokenizer.encode_batch_fast).ids
+        return self._tokenized(text, add_special_tokens, offsets=False).ids
 
     def encode_with_offsets(self, text: str) -> Encoding:
-        return self._tokenized(text, False, self.tokenizer.encode_batch)
+        return self._tokenized(text, add_special_tokens=False, offsets=True)
 
-    def _tokenized(
-        self, text: str, add_special_tokens: bool, encode_batch: Callable[..., list[Encoding]]
-    ) -> Encoding:
+    def _tokenized(self, text: str, add_special_tokens: bool, offsets: bool) -> Encoding:
         check_utf8(text)
         if len(text) <= _SHORT_TEXT:
             return self.tokenizer.encode(text, add_special_tokens=add_special_tokens)
@@ -49,7 +46,8 @@ class TextTokenizer:
                     f"and {available:,} are available. Shorten the text or free some memory."
                 )
             # Unlike `encode`, the calls for batches let other threads run.
-            return encode_batch([text], add_special_tokens=add_special_tokens)[0]
+            encode = self.tokenizer.encode_batch if offsets else self.tokenizer.encode_batch_fast
+            return encode([text], add_special_tokens=add_special_tokens)[0]
 
     def decode(self, ids: list[int]) -> str:
         return self.tokenizer.decode(ids, skip_special_tokens=True)
@@ -81,7 +79,7 @@ class TextTokenizer:
     def check_fits(self, text: str) -> None:
         """Refuse a prompt that is well past the context, having read only what would fill it."""
         self.check_characters(text)
-        if len(text) <= _PIECE or len(text) * _MOST_CHARACTER_BYTES <= self._context:
+        if len(text) <= _PIECE or len(text) * _MAX_CHARACTER_BYTES <= self._context:
             return
         check_utf8(text)
         tokens = 0
