@@ -8,9 +8,6 @@ from edgellm.devices import nvidia
 from edgellm.devices.profiles import Profile
 from edgellm.errors import EdgellmError
 
-# The driver compiles a module again for any later GPU.
-_OLDEST_CUDA = "sm_75"
-
 
 def host_architectures() -> list[str]:
     """What this CPU runs, best first."""
@@ -25,8 +22,7 @@ def host_architectures() -> list[str]:
 
 
 def architecture_of(device: Profile) -> str:
-    usual = {"cuda": _OLDEST_CUDA, "webgpu": "vulkan"}.get(device.provider)
-    return device.architecture or usual or host_architectures()[0]
+    return device.architecture or device.traits.gpu_architecture or host_architectures()[0]
 
 
 def why_not_here(architecture: str) -> str | None:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from edgellm import system
 from edgellm.bundle.manifest import Provider
 from edgellm.devices import host, nvidia
-from edgellm.devices.profiles import Profile, built_in, read_profile
+from edgellm.devices.profiles import PROVIDER_TRAITS, Profile, built_in, read_profile
 
 # A container may hide the board's name. The chip then stands for its smallest board.
 _CHIPS = {"tegra234": "Orin Nano", "tegra264": "Thor"}
@@ -24,12 +24,10 @@ class Machine:
 
 
 def detect(root: Path = Path("/")) -> Machine:
-    board, chips = (
-        system.read_text(root / "proc/device-tree" / name) for name in ("model", "compatible")
-    )
-    release = re.search(
-        r"R(\d+) .*?REVISION: ([\d.]+)", system.read_text(root / "etc/nv_tegra_release")
-    )
+    board = system.read_text(root / "proc/device-tree/model")
+    chips = system.read_text(root / "proc/device-tree/compatible")
+    release_file = system.read_text(root / "etc/nv_tegra_release")
+    release = re.search(r"R(\d+) .*?REVISION: ([\d.]+)", release_file)
     try:
         gpu = nvidia.first_gpu()
     except nvidia.NoGpu:
@@ -40,9 +38,8 @@ def detect(root: Path = Path("/")) -> Machine:
         names += [gpu.name, "Orin Nano" if gpu.name == "Orin" else ""]
     if release and not gpu:
         names.append("Orin Nano")
-    profile = (
-        next(filter(None, map(_matching, names)), None) or built_in()["cuda" if gpu else "cpu"]
-    )
+    generic = built_in()["cuda" if gpu else "cpu"]
+    profile = next(filter(None, map(_matching, names)), generic)
     memory = gpu.memory if gpu and not gpu.integrated else host.available_memory()
     profile = replace(profile, memory_gb=memory / 1e9)
     if gpu:
@@ -65,4 +62,4 @@ def find_profile(device: str) -> Profile:
 
 def available_memory(provider: Provider) -> int:
     # WebGPU has no way to ask, and most of its GPUs share the host's memory.
-    return nvidia.available_memory() if provider == "cuda" else host.available_memory()
+    return (nvidia if PROVIDER_TRAITS[provider].uses_nvidia_driver else host).available_memory()

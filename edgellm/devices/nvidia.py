@@ -21,6 +21,9 @@ class Gpu:
     integrated: bool
     memory: int
 
+    def __str__(self) -> str:
+        return f"{self.name} (sm_{self.capability[0]}{self.capability[1]})"
+
 
 @functools.cache
 def _driver() -> Any:

@@ -3,7 +3,7 @@
 import json
 import unicodedata
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 from msgspec import Meta
@@ -12,10 +12,20 @@ from edgellm.bundle.manifest import ARCHITECTURE, Activations, Provider
 from edgellm.errors import EdgellmError
 from edgellm.text_files import read_text
 
-# The first versions that have the operators of each provider's graph.
-_OLDEST = {"cpu": (1, 23), "cuda": (1, 23), "webgpu": (1, 32)}
+
+class ProviderTraits(NamedTuple):
+    oldest_onnxruntime: tuple[int, int]  # the first version that has its graph's operators
+    gpu_architecture: str | None = None  # that MLIR is compiled for, unless a profile names one
+    uses_nvidia_driver: bool = False
+
+
+PROVIDER_TRAITS: dict[Provider, ProviderTraits] = {
+    "cpu": ProviderTraits((1, 23)),
+    "cuda": ProviderTraits((1, 23), "sm_75", True),  # the driver recompiles for any later GPU
+    "webgpu": ProviderTraits((1, 32), "vulkan"),
+}
 _RUNS_ON = {"sm": "cuda", "vu": "webgpu"}  # by an architecture's first letters
-_MOST_CHARACTERS = 1 << 16
+_MAX_CHARACTERS = 1 << 16
 
 _Positive = Annotated[float, Meta(gt=0, le=1e6)]
 _EXPECTED = {
@@ -51,16 +61,20 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("the CPU has only fp32 activations")
         if self.architecture and _RUNS_ON.get(self.architecture[:2], "cpu") != self.provider:
             raise ValueError(f"{self.provider} does not run {self.architecture}")
-        if self.oldest_onnxruntime < (oldest := _OLDEST[self.provider]):
+        if self.oldest_onnxruntime < (oldest := self.traits.oldest_onnxruntime):
             raise ValueError(f"{self.provider} needs onnxruntime {oldest[0]}.{oldest[1]} or later")
 
     @property
+    def traits(self) -> ProviderTraits:
+        return PROVIDER_TRAITS[self.provider]
+
+    @property
     def has_gpu(self) -> bool:
-        return self.provider != "cpu"
+        return self.traits.gpu_architecture is not None
 
     @property
     def oldest_onnxruntime(self) -> tuple[int, int]:
-        return version_of(self.onnxruntime) if self.onnxruntime else _OLDEST[self.provider]
+        return version_of(self.onnxruntime) if self.onnxruntime else self.traits.oldest_onnxruntime
 
 
 def version_of(text: str) -> tuple[int, int]:
@@ -83,7 +97,7 @@ def read_profile(device: str) -> Profile:
             f"There is no device {device!r}. Name a profile's JSON file, auto, or one of "
             f"{', '.join(known)}."
         )
-    text = read_text(path, _MOST_CHARACTERS + 1)
+    text = read_text(path, _MAX_CHARACTERS + 1)
     try:
         return Profile(**_checked_fields(text))
     except ValueError as error:
@@ -93,8 +107,8 @@ def read_profile(device: str) -> Profile:
 def _checked_fields(text: str) -> dict[str, Any]:
     """Each field is checked alone, so that a message can say what that field takes."""
     example = '{"name": "My board", "provider": "cpu"}'
-    if len(text) > _MOST_CHARACTERS:
-        raise ValueError(f"it has over {_MOST_CHARACTERS:,} characters")
+    if len(text) > _MAX_CHARACTERS:
+        raise ValueError(f"it has over {_MAX_CHARACTERS:,} characters")
     try:
         given = json.loads(text)
     except json.JSONDecodeError as error:

@@ -13,7 +13,7 @@ from edgellm import system
 from edgellm.bundle.manifest import Provider
 from edgellm.devices import gpus, host
 from edgellm.devices.detection import Machine, detect
-from edgellm.devices.profiles import built_in, version_of
+from edgellm.devices.profiles import PROVIDER_TRAITS, version_of
 from edgellm.doctor.probe import UNAVAILABLE
 from edgellm.errors import EdgellmError
 from edgellm.runtime.backends.libraries import kernel_set, kernel_sets, onnxruntime, wheel_conflict
@@ -56,7 +56,7 @@ def _has_cuda_gpu(machine: Machine, root: Path) -> bool:
     if machine.gpu:
         return True
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in {"", "-1"}
-    return not hidden and (machine.profile.provider == "cuda" or gpus.has_nvidia_gpu(root))
+    return not hidden and (machine.profile.traits.uses_nvidia_driver or gpus.has_nvidia_gpu(root))
 
 
 def _webgpu(has_gpu: bool) -> Finding:
@@ -67,16 +67,15 @@ def _webgpu(has_gpu: bool) -> Finding:
 
 
 def _machine(machine: Machine) -> Finding:
-    gpu = machine.gpu
     facts = [
         machine.board or f"{platform.system()} on {platform.machine()}",
         machine.jetson_linux and f"Jetson Linux {machine.jetson_linux}",
-        gpu and f"{gpu.name} (sm_{gpu.capability[0]}{gpu.capability[1]})",
+        machine.gpu,
         f"{host.default_threads()} cores",
         f"{host.available_memory() / 1e9:.1f} GB free",
         f"Python {platform.python_version()}",
     ]
-    listed = ", ".join(fact for fact in facts if fact)
+    listed = ", ".join(str(fact) for fact in facts if fact)
     return Finding("Machine", "ok", f"{listed}. Its profile is {machine.profile.name}.")
 
 
@@ -87,7 +86,7 @@ def _onnxruntime(needed: bool) -> Finding:
         version = onnxruntime().__version__
     except EdgellmError as error:
         return Finding("ONNX Runtime", "fault", str(error))
-    if version_of(version) < (oldest := built_in()["cpu"].oldest_onnxruntime):
+    if version_of(version) < (oldest := PROVIDER_TRAITS["cpu"].oldest_onnxruntime):
         repair = "Upgrade it; on a Jetson, that takes JetPack 6.1 or later."
         detail = f"{version} is installed, and bundles need {oldest[0]}.{oldest[1]}. {repair}"
         return Finding("ONNX Runtime", "fault", detail)

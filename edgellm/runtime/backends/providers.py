@@ -32,6 +32,7 @@ class ExecutionProvider:
 
     title = "The CPU provider"
     onnxruntime_name = "CPUExecutionProvider"
+    package = "onnxruntime"
     iree_driver = "local-task"
     is_gpu = False
     captures_graphs = False
@@ -63,7 +64,7 @@ class ExecutionProvider:
         return session
 
     def _not_loaded(self, cause: str) -> Unavailable:
-        return self.unavailable(cause, "Reinstall onnxruntime.")
+        return self.unavailable(cause, f"Reinstall {self.package}.")
 
     def _diagnose(self, message: str) -> Unavailable | None:
         return None
@@ -131,9 +132,7 @@ class _Cuda(ExecutionProvider):
 
     def _diagnose(self, message: str) -> Unavailable | None:
         if "no kernel image" in message:
-            gpu = nvidia.first_gpu()
-            target = f"{gpu.name} (sm_{gpu.capability[0]}{gpu.capability[1]})"
-            return self.unavailable(f"this build has no code for {target}", _CUDA_WHEEL)
+            return self.unavailable(f"this build has no code for {nvidia.first_gpu()}", _CUDA_WHEEL)
         if "driver version is insufficient" in message:
             repair = "Upgrade the driver, or install an onnxruntime-gpu built for an older CUDA."
             return self.unavailable("the NVIDIA driver is older than ONNX Runtime's CUDA", repair)
@@ -143,6 +142,7 @@ class _Cuda(ExecutionProvider):
 class _WebGpu(ExecutionProvider):
     title = "WebGPU"
     onnxruntime_name = "WebGpuExecutionProvider"
+    package = "onnxruntime-ep-webgpu"
     iree_driver = "vulkan"
     is_gpu = True
     _is_registered = False
@@ -174,9 +174,6 @@ class _WebGpu(ExecutionProvider):
             repair = "Run `pip install --upgrade onnxruntime onnxruntime-ep-webgpu`."
             raise self.unavailable(summary(error), repair) from error
         self._is_registered = True
-
-    def _not_loaded(self, cause: str) -> Unavailable:
-        return self.unavailable(cause, "Reinstall onnxruntime-ep-webgpu.")
 
     def _diagnose(self, message: str) -> Unavailable | None:
         return self._no_adapter() if "adapter" in message.lower() else None
