@@ -58,6 +58,13 @@ def assert_invariant(folder):
     return model.engine.kernels
 
 
+def test_a_case_that_repeats_a_graph_leaves_its_family_covered():
+    def families(names):
+        return {CASES[name].model_type.removesuffix("_text") for name in names}
+
+    assert families(CASES.keys() - DEPEND_ON_CHUNKS) == families(name for name, _ in ROWS)
+
+
 @pytest.mark.parametrize(("name", "precision"), ROWS)
 def test_every_decoder(name, precision, bundle):
     assert_invariant(bundle(name, precision))
