@@ -145,9 +145,8 @@ def limit_process(pid: int, more_bytes: int) -> None:
             process = psutil.Process(pid)
             process.rlimit(psutil.RLIMIT_CORE, (0, 0))
             limit = process.memory_info().data + more_bytes
-            if (
-                not 0 <= process.rlimit(psutil.RLIMIT_DATA)[0] <= limit
-            ):  # unless it is lower already
+            current = process.rlimit(psutil.RLIMIT_DATA)[0]
+            if not 0 <= current <= limit:  # unless it is lower already
                 process.rlimit(psutil.RLIMIT_DATA, (limit, limit))
 
 

@@ -6,15 +6,10 @@ from typing import Any
 
 import click
 
-from edgellm.cli.bench import bench
-from edgellm.cli.convert import export, quantize, trust
-from edgellm.cli.devices import doctor, plan
-from edgellm.cli.drift import drift
-from edgellm.cli.encoders import classify, embed, rerank
-from edgellm.cli.generate import chat, run
-from edgellm.cli.inspect import inspect
-from edgellm.cli.serve import serve
+from edgellm.cli import bench, convert, devices, drift, encoders, generate, inspect, serve
 from edgellm.errors import EdgellmError
+
+_MODULES = (bench, convert, devices, drift, encoders, generate, inspect, serve)
 
 
 class _Commands(click.Group):
@@ -29,22 +24,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[
-        export,
-        quantize,
-        run,
-        chat,
-        embed,
-        rerank,
-        classify,
-        serve,
-        bench,
-        drift,
-        inspect,
-        plan,
-        doctor,
-        trust,
-    ],
+    commands=[x for module in _MODULES for x in vars(module).values() if type(x) is click.Command],
 )
 @click.version_option(package_name="edgellm")
 def main() -> None:

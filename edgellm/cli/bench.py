@@ -14,25 +14,18 @@ from edgellm.runtime.speed import measure_speed
 @click.option("--rounds", type=click.IntRange(1), default=3, show_default=True)
 @engine_options
 @json_option
-def bench(
-    bundle: str,
-    prompt_tokens: int,
-    new_tokens: int,
-    rounds: int,
-    provider: str,
-    threads: int | None,
-    as_json: bool,
-) -> None:
+def bench(bundle: str, provider: str, threads: int | None, as_json: bool, **counts: int) -> None:
     """Time BUNDLE's prefill, and its decode after that prompt."""
-    speed = measure_speed(api.load(bundle, provider, threads), prompt_tokens, new_tokens, rounds)
+    speed = measure_speed(api.load(bundle, provider, threads), **counts)
     if as_json:
         return print_json(speed)
     kernels = f"{speed.kernels} kernels" if speed.kernels else "no native kernels"
-    decode = f"{speed.decode_tokens_per_second:,.1f} tokens/s over {new_tokens:,} more"
+    prefill = f"{speed.prefill_tokens_per_second:,.1f} tokens/s over {speed.prompt_tokens:,}"
+    decode = f"{speed.decode_tokens_per_second:,.1f} tokens/s over {speed.new_tokens:,} more"
     print_table(
         {
             "Engine": f"{speed.engine}, {speed.provider}, {speed.threads} threads, {kernels}",
-            "Prefill": f"{speed.prefill_tokens_per_second:,.1f} tokens/s over {prompt_tokens:,}",
+            "Prefill": prefill,
             "Decode": decode if speed.new_tokens else "none, in an encoder",
             "Peak memory": f"{speed.peak_memory_bytes / 1e6:,.0f} MB",
         }

@@ -5,9 +5,8 @@ import re
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import cast, get_args
+from typing import cast
 
-import click
 import msgspec
 
 from edgellm import api
@@ -22,12 +21,6 @@ from edgellm.runtime.backends.providers import EXECUTION_PROVIDERS
 # INT4 needs minutes of calibration, too long to wait for a first answer.
 DEFAULT_PRECISION: Precision = "int8"
 _NAMING = 1  # a new value would leave every earlier export behind
-
-precision_option = click.option(
-    "--precision",
-    type=click.Choice(get_args(Precision)),
-    help=f"For a MODEL that is not a bundle yet.  [default: {DEFAULT_PRECISION}]",
-)
 
 
 class _Receipt(msgspec.Struct):
@@ -49,8 +42,9 @@ def bundle_for(model: str, precision: Precision | None, provider: str) -> Path:
 
     precision = precision or DEFAULT_PRECISION
     device = "cpu" if provider == "auto" else cast(Provider, provider)
-    EXECUTION_PROVIDERS[device].check()  # before the long work
-    cached = _cache_path(model, precision if device == "cpu" else f"{precision}-{device}")
+    runner = EXECUTION_PROVIDERS[device]
+    runner.check()  # before the long work
+    cached = _cache_path(model, f"{precision}-{device}" if runner.is_gpu else precision)
     source = _intact_source(cached)
     reason = _why_outdated(source, _read_receipt(cached)) if source else f"{model} is not a bundle"
     if reason is None:
@@ -97,7 +91,8 @@ def _export(model: str, cached: Path, precision: Precision, device: str, reason:
     receipt = _Receipt(exporter_identity(), named_base(files)[1])
     note(f"{reason}. Exporting {model} in {precision} to {cached}")
     if not _intact_source(cached):
-        _remove(cached)
+        _receipt_path(cached).unlink(missing_ok=True)
+        shutil.rmtree(cached, ignore_errors=True)
     api.export(model, cached, precision, device=device)
     _receipt_path(cached).write_bytes(msgspec.json.encode(receipt))
 
@@ -129,11 +124,6 @@ def _changed_folder(source: Source, is_same: Callable[[Path, str], bool]) -> Pat
             except OSError:  # it is unreadable, or being written
                 return folder
     return None
-
-
-def _remove(cached: Path) -> None:
-    _receipt_path(cached).unlink(missing_ok=True)
-    shutil.rmtree(cached, ignore_errors=True)
 
 
 def _receipt_path(cached: Path) -> Path:

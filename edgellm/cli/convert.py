@@ -1,7 +1,5 @@
 """`export`, `quantize` and `trust`."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any, get_args
 
 import click
@@ -9,7 +7,7 @@ import click
 from edgellm import api
 from edgellm.bundle.manifest import Dialect, Method, Precision
 from edgellm.bundle.state import KvPrecision
-from edgellm.cli.options import combined, json_option, print_json, print_table
+from edgellm.cli.options import choice_option, combined, json_option, print_json, print_table
 from edgellm.exporters.targets.abilities import FolderFormat
 
 if TYPE_CHECKING:
@@ -31,13 +29,11 @@ _shared_options = combined(
         help="onnx is a bundle for ONNX Runtime, mlir one for IREE, and optimum a folder for "
         "Optimum's ORTModel classes.",
     ),
-    click.option(
-        "--dialect", type=click.Choice(get_args(Dialect)), help="Of the MLIR.  [default: linalg]"
-    ),
-    click.option(
+    choice_option("--dialect", Dialect, "Of the MLIR.  [default: linalg]"),
+    choice_option(
         "--method",
-        type=click.Choice(get_args(Method)),
-        help="How weights are quantized: gptq calibrates, and rtn is quick round-to-nearest.  "
+        Method,
+        "How weights are quantized: gptq calibrates, and rtn is quick round-to-nearest.  "
         "[default: gptq for int4, rtn for int8]",
     ),
     click.option(
@@ -53,10 +49,10 @@ _shared_options = combined(
     click.option(
         "--adapter", metavar="SOURCE", help="A PEFT adapter to merge: a folder or a hub id."
     ),
-    click.option(
+    choice_option(
         "--kv-cache",
-        type=click.Choice(get_args(KvPrecision)),
-        help="How keys and values are stored.  [default: fp32 in an fp32 bundle, or else fp16]",
+        KvPrecision,
+        "How keys and values are stored.  [default: fp32 in an fp32 bundle, or else fp16]",
     ),
     json_option,
 )
@@ -64,11 +60,7 @@ _shared_options = combined(
 
 @click.command()
 @click.argument("source")
-@click.option(
-    "--precision",
-    type=click.Choice(get_args(Precision)),
-    help="[default: fp32; a bundle's own, with --device]",
-)
+@choice_option("--precision", Precision, "[default: fp32; a bundle's own, with --device]")
 @_shared_options
 def export(source: str, output: str, as_json: bool, **options: Any) -> None:
     """Export SOURCE, a hub id or the folder of a checkpoint or an adapter, as a bundle.
@@ -95,7 +87,7 @@ def trust(bundle: str) -> None:
     click.echo(f"{bundle} may now run here.")
 
 
-def _report(exported: Exported, as_json: bool) -> None:
+def _report(exported: "Exported", as_json: bool) -> None:
     if as_json:
         return print_json(exported)
     formats = sorted(exported.parameters.items(), key=lambda item: -item[1])

@@ -1,14 +1,12 @@
 """`plan` and `doctor`."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from edgellm import api
 from edgellm.bundle.state import KvPrecision
-from edgellm.cli.options import json_option, print_json, print_table
+from edgellm.cli.options import choice_option, json_option, print_json, print_table
 from edgellm.errors import EdgellmError
 
 if TYPE_CHECKING:
@@ -27,16 +25,14 @@ _SIZES = ("weights", "state", "scratch", "runtime", "total")
     help="A profile such as jetson-orin-nano, a profile's JSON file, or auto for this machine.",
 )
 @click.option("--context", type=click.IntRange(1), help="Tokens.  [default: up to 4,096]")
-@click.option("--kv-cache", type=click.Choice(get_args(KvPrecision)), help="As for `export`.")
+@choice_option("--kv-cache", KvPrecision, "As for `export`.")
 @json_option
-def plan(
-    model: str, device: str, context: int | None, kv_cache: KvPrecision | None, as_json: bool
-) -> None:
+def plan(as_json: bool, **arguments: Any) -> None:
     """Say whether MODEL fits a device, fetching no weights. Fails if no precision does.
 
     MODEL is a hub id, a checkpoint folder, a config.json or a bundle.
     """
-    result = api.plan(model, device, context, kv_cache)
+    result = api.plan(**arguments)
     (print_json if as_json else _print_plan)(result)
     if not result.best:
         least = result.options[-1]
@@ -49,7 +45,7 @@ def plan(
         )
 
 
-def _print_plan(result: Plan) -> None:
+def _print_plan(result: "Plan") -> None:
     shared = ", shared by the CPU and the GPU" if result.shared_memory else ""
     device = f"{result.device} ({result.provider}), {result.memory / 1e6:,.0f} MB{shared}"
     print_table({"Model": f"{result.model_type}, at {result.context:,} tokens", "Device": device})
@@ -85,4 +81,4 @@ def doctor(as_json: bool) -> None:
     else:
         print_table({found.subject: f"{found.status:<6}  {found.detail}" for found in findings})
     if faults := [finding.subject for finding in findings if finding.status == "fault"]:
-        raise EdgellmError(f"To mend: {', '.join(faults)}.")
+        raise EdgellmError(f"To repair: {', '.join(faults)}.")

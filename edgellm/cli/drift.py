@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -52,25 +53,19 @@ _PARTS_SHOWN = 5
 @json_option
 def drift(
     bundle: str,
-    reference: str | None,
     text: Path | None,
-    chunks: int,
     max_kl: float | None,
     min_agreement: float | None,
     html: Path | None,
-    blame: bool,
-    provider: str,
-    threads: int | None,
     as_json: bool,
+    **options: Any,
 ) -> None:
     """Measure how far BUNDLE's predictions are from the original model's in Torch, and why."""
     if max_kl is not None and math.isnan(max_kl):
         raise EdgellmError("--max-kl must be a number, such as 0.05.")
     if html:
         _check_page(html, Path(bundle).expanduser(), text)
-    result = api.measure_drift(
-        bundle, reference, text, chunks=chunks, blame=blame, provider=provider, threads=threads
-    )
+    result = api.measure_drift(bundle, text=text, **options)
     if isinstance(result, TaskDrift):
         print_json(result) if as_json else _print_task_report(result)
     else:

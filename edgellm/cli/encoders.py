@@ -16,8 +16,8 @@ from edgellm.errors import EdgellmError
 from edgellm.runtime.model import Model
 from edgellm.text_files import read_text
 
-_MOST_CHARACTERS = 256 << 20
-_MOST_TEXTS = 1_000_000
+_MAX_CHARACTERS = 256 << 20
+_MAX_TEXTS = 1_000_000
 _STRIPPED_LINE = re.compile(r"\S(?:.*\S)?")
 _RECORD_SUFFIXES = {".json", ".jsonl", ".ndjson", ".csv", ".tsv"}
 _SEPARATORS = str.maketrans("\t\n\r", "   ")
@@ -58,12 +58,12 @@ def _texts(given: tuple[str, ...], file: Path | None) -> list[str]:
     from_stdin = file in (None, Path("-"))
     if from_stdin and (sys.stdin is None or (not file and sys.stdin.isatty())):
         raise click.UsageError("Give some texts, or --file, or pipe them in.")
-    content = read_text(file if file and not from_stdin else sys.stdin.buffer, _MOST_CHARACTERS + 1)
-    if len(content) > _MOST_CHARACTERS:
-        raise EdgellmError(f"The input has over {_MOST_CHARACTERS:,} characters. Split it.")
-    lines = [line[0] for line in islice(_STRIPPED_LINE.finditer(content), _MOST_TEXTS + 1)]
-    if len(lines) > _MOST_TEXTS:
-        raise EdgellmError(f"The input has over {_MOST_TEXTS:,} texts. Split it.")
+    content = read_text(file if file and not from_stdin else sys.stdin.buffer, _MAX_CHARACTERS + 1)
+    if len(content) > _MAX_CHARACTERS:
+        raise EdgellmError(f"The input has over {_MAX_CHARACTERS:,} characters. Split it.")
+    lines = [line[0] for line in islice(_STRIPPED_LINE.finditer(content), _MAX_TEXTS + 1)]
+    if len(lines) > _MAX_TEXTS:
+        raise EdgellmError(f"The input has over {_MAX_TEXTS:,} texts. Split it.")
     if not lines:
         raise EdgellmError("The input has no text. Put one text on each line.")
     return lines

@@ -20,7 +20,7 @@ from edgellm.runtime.sampling.params import SamplingParams
 from edgellm.text_files import read_text
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
-_MOST_GRAMMAR_CHARACTERS = _MOST_LINE_CHARACTERS = 4 << 20
+_MAX_GRAMMAR_CHARACTERS = _MAX_LINE_CHARACTERS = 4 << 20
 _PARAMS: Any = inspect.type_info(SamplingParams)
 _OPTION_TYPES = {field.name: field.type for field in _PARAMS.fields}
 
@@ -100,7 +100,7 @@ def chat(model: str, system: str | None, **options: Any) -> None:
         raise EdgellmError("Standard input is closed, so there is no message. Use `edgellm run`.")
     loaded, options = _load(model, options)
     messages = _opening(system)
-    # What would refuse every message is said before the first is interactive.
+    # What would refuse every message is said before the first is typed.
     loaded.chat([*messages, {"role": "user", "content": "Hi"}], **options)
     for line in _lines():
         if line.strip() == "/exit":
@@ -127,9 +127,9 @@ def _load(model: str, options: dict[str, Any]) -> tuple[Model, dict[str, Any]]:
     sampling = {name: options.pop(name) for name in options.keys() & _OPTION_TYPES}
     for kind in ("json_schema", "grammar"):
         if path := sampling[kind]:
-            sampling[kind] = read_text(path, _MOST_GRAMMAR_CHARACTERS + 1)
-            if len(sampling[kind]) > _MOST_GRAMMAR_CHARACTERS:
-                raise EdgellmError(f"{path} has over {_MOST_GRAMMAR_CHARACTERS:,} characters.")
+            sampling[kind] = read_text(path, _MAX_GRAMMAR_CHARACTERS + 1)
+            if len(sampling[kind]) > _MAX_GRAMMAR_CHARACTERS:
+                raise EdgellmError(f"{path} has over {_MAX_GRAMMAR_CHARACTERS:,} characters.")
     return load_model(model, **options), sampling
 
 
@@ -144,24 +144,22 @@ def _lines() -> Iterator[str]:
             importlib.import_module("readline")
         note("/clear starts again; /exit or Ctrl-D leaves.")
     with contextlib.suppress(EOFError):
-        while True:
-            if (line := _read_line(interactive).lstrip("\ufeff").rstrip("\r\n")).strip():
+        while line := _read_line(interactive):
+            if (line := line.lstrip("\ufeff").rstrip("\r\n")).strip():
                 yield line
 
 
 def _read_line(interactive: bool) -> str:
     try:
-        line = input("> ") + "\n" if interactive else sys.stdin.readline(_MOST_LINE_CHARACTERS + 1)
+        line = input("> ") + "\n" if interactive else sys.stdin.readline(_MAX_LINE_CHARACTERS + 1)
     except UnicodeDecodeError as error:
         raise EdgellmError(
             f"The input is not valid {error.encoding.upper()}. Convert it to that."
         ) from error
     except OSError as error:
         raise EdgellmError(f"Cannot read standard input: {summary(error)}.") from error
-    if not line:
-        raise EOFError
-    if len(line) > _MOST_LINE_CHARACTERS:
-        raise EdgellmError(f"A line has over {_MOST_LINE_CHARACTERS:,} characters. Shorten it.")
+    if len(line) > _MAX_LINE_CHARACTERS:
+        raise EdgellmError(f"A line has over {_MAX_LINE_CHARACTERS:,} characters. Shorten it.")
     return line
 
 

@@ -1,14 +1,12 @@
 """`inspect`."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING
 
 import click
 
 from edgellm import api
 from edgellm.bundle.state import KvPrecision
-from edgellm.cli.options import json_option, print_json, print_table
+from edgellm.cli.options import choice_option, json_option, print_json, print_table
 
 if TYPE_CHECKING:
     from edgellm.analysis.inspect import Layer
@@ -28,10 +26,10 @@ _COLUMNS_IF_USED = {"state_size": "State size", "experts": "Experts", "active_ex
 @click.command()
 @click.argument("model")
 @click.option("--context", type=click.IntRange(1), help="Tokens.  [default: the model's most]")
-@click.option(
+@choice_option(
     "--kv-cache",
-    type=click.Choice(get_args(KvPrecision)),
-    help="How keys and values are stored.  [default: a bundle's own, or else fp16]",
+    KvPrecision,
+    "How keys and values are stored.  [default: a bundle's own, or else fp16]",
 )
 @json_option
 def inspect(model: str, context: int | None, kv_cache: KvPrecision | None, as_json: bool) -> None:
@@ -63,7 +61,7 @@ def inspect(model: str, context: int | None, kv_cache: KvPrecision | None, as_js
     )
 
 
-def _print_layers(layers: list[Layer]) -> None:
+def _print_layers(layers: list["Layer"]) -> None:
     used = {k: title for k, title in _COLUMNS_IF_USED.items() if any(getattr(x, k) for x in layers)}
     columns = _COLUMNS | used
     widths = {key: f">{len(title)}" for key, title in columns.items()} | {"kind": "<17"}

@@ -6,11 +6,12 @@ import click
 
 from edgellm import api
 from edgellm.bundle.manifest import Precision
-from edgellm.cli.cache import bundle_for, precision_option
-from edgellm.cli.options import combined, engine_options
+from edgellm.cli.cache import DEFAULT_PRECISION, bundle_for
+from edgellm.cli.options import choice_option, combined, engine_options
 from edgellm.runtime.model import Model
 
-model_options = combined(precision_option, engine_options)
+_PRECISION_HELP = f"For a MODEL that is not a bundle yet.  [default: {DEFAULT_PRECISION}]"
+model_options = combined(choice_option("--precision", Precision, _PRECISION_HELP), engine_options)
 draft_option = click.option(
     "--draft", metavar="MODEL", help="A smaller model of the same series, which drafts tokens."
 )

@@ -1,7 +1,7 @@
 """Options and output that several commands share."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import click
 import msgspec
@@ -20,6 +20,10 @@ def combined(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
         return command
 
     return decorate
+
+
+def choice_option(name: str, literal: Any, help_text: str) -> Callable[[Command], Command]:
+    return click.option(name, type=click.Choice(get_args(literal)), help=help_text)
 
 
 engine_options = combined(

@@ -11,7 +11,7 @@ from edgellm import system
 from edgellm.cli.loading import draft_option, load_model, model_options
 from edgellm.cli.options import note
 from edgellm.errors import EdgellmError, missing_extra
-from edgellm.runtime.model import DEFAULT_SLOTS, MOST_SLOTS
+from edgellm.runtime.model import DEFAULT_SLOTS, MAX_SLOTS
 
 
 @click.command()
@@ -23,7 +23,7 @@ from edgellm.runtime.model import DEFAULT_SLOTS, MOST_SLOTS
 )
 @click.option(
     "--slots",
-    type=click.IntRange(1, MOST_SLOTS),
+    type=click.IntRange(1, MAX_SLOTS),
     default=DEFAULT_SLOTS,
     show_default=True,
     help="The replies that each model generates at once.",

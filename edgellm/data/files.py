@@ -18,7 +18,7 @@ from edgellm.text_files import checked_text, open_text
 
 MOST_CHARACTERS = 4 << 20
 _READ_PER_KEPT = 4  # records also hold syntax, and fields that we pass over
-_LEAST_RECORD_SIZE = 32  # what even an empty record counts for, which bounds their number
+_MIN_RECORD_SIZE = 32  # what even an empty record counts for, which bounds their number
 _KINDS = {".json": "JSON", ".jsonl": "JSON", ".ndjson": "JSON", ".csv": "CSV", ".tsv": "CSV"}
 _FROM_DATASETS = (
     "Convert it with Hugging Face's `datasets` package: python -c \"import datasets, sys; "
@@ -106,7 +106,7 @@ def _documents(rows: Rows, path: Path, room: int) -> list[Document]:
                 documents.append(document[:room] if isinstance(document, str) else document)
                 if record.has_unused_fields:
                     used_fields |= dict.fromkeys(record.used)
-            if (room := room - max(size, _LEAST_RECORD_SIZE)) <= 0:
+            if (room := room - max(size, _MIN_RECORD_SIZE)) <= 0:
                 break
     except BadRecord as error:
         raise EdgellmError(f"Line {error.args[0]} of {path} {error.args[1]}") from error

@@ -13,7 +13,7 @@ _GAP = re.compile(r"[\s,\ufeff]*")  # files that were joined each bring a byte-o
 _COLON = re.compile(r"\s*:\s*")
 _DECODER = json.JSONDecoder()
 _LISTS_OF_TEXTS = {"data", "text", "texts", "documents", "sentences"}
-_MOST_WRAPPER_KEYS = 1000
+_MAX_WRAPPER_KEYS = 1000
 _LONGEST_ESCAPE = 12  # the decoder reports a truncated word or escape where that starts
 
 
@@ -65,7 +65,7 @@ class JsonRows:
             while not self._text.startswith("}", at):
                 key, at = self._decode(at)
                 colon = _COLON.match(self._text, at)
-                if not colon or not isinstance(key, str) or len(keys) == _MOST_WRAPPER_KEYS:
+                if not colon or not isinstance(key, str) or len(keys) == _MAX_WRAPPER_KEYS:
                     return None
                 keys.append(key)
                 if self._holds_items(colon.end()):

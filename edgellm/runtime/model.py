@@ -34,8 +34,8 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack  # `typing` has it only from Python 3.11
 
 DEFAULT_SLOTS = 8
-MOST_SLOTS = 64
-_MOST_DEFAULT_CACHE = 1 << 30
+MAX_SLOTS = 64
+_MAX_DEFAULT_CACHE = 1 << 30
 
 
 class Model:
@@ -77,10 +77,10 @@ class Model:
             raise EdgellmError("An MLIR bundle takes no draft model. Leave out --draft.")
         self._draft = self._open_draft(draft, provider) if draft else None
         if cache_bytes is None:
-            cache_bytes = min(_MOST_DEFAULT_CACHE, host.available_memory() // 8)
+            cache_bytes = min(_MAX_DEFAULT_CACHE, host.available_memory() // 8)
         self.scheduler = Scheduler(
             self.engine,
-            whole_number("slots", DEFAULT_SLOTS if slots is None else slots, 1, MOST_SLOTS),
+            whole_number("slots", DEFAULT_SLOTS if slots is None else slots, 1, MAX_SLOTS),
             whole_number("cache_bytes", cache_bytes, 0) * manifest.reusable_state,
         )
         system.release_freed_memory()  # parsing a large tokenizer leaves some 200 MB

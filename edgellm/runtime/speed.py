@@ -53,12 +53,10 @@ def measure_speed(model: Model, prompt_tokens: int, new_tokens: int, rounds: int
         )
     prompt = np.random.default_rng(0).integers(model.manifest.vocab_size, size=prompt_tokens)
     _one_round(model, prompt[:8], 1)  # brings the weights in from disk
-    prefill, decode = [], []
+    seconds = []
     with progress("Timing", rounds, "round") as bar:
         for _ in range(rounds):
-            first, rest = _one_round(model, prompt, new_tokens)
-            prefill.append(prompt_tokens / first)
-            decode.append(new_tokens / rest)
+            seconds.append(_one_round(model, prompt, new_tokens))
             bar.update()
     return Speed(
         engine=model.engine.backend.name,
@@ -68,7 +66,7 @@ def measure_speed(model: Model, prompt_tokens: int, new_tokens: int, rounds: int
         kernels=model.engine.kernels,
         prompt_tokens=prompt_tokens,
         new_tokens=new_tokens,
-        prefill_tokens_per_second=statistics.median(prefill),
-        decode_tokens_per_second=statistics.median(decode),
+        prefill_tokens_per_second=statistics.median(prompt_tokens / s for s, _ in seconds),
+        decode_tokens_per_second=statistics.median(new_tokens / s for _, s in seconds),
         peak_memory_bytes=system.peak_memory(),
     )

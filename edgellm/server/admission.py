@@ -17,11 +17,8 @@ class FairSemaphore:
 
     def __init__(self, capacity: int) -> None:
         self._capacity = self._free = capacity
-        self._changed, self._queue = Condition(), deque[object]()
-
-    @property
-    def waiting(self) -> int:
-        return len(self._queue)
+        self._changed = Condition()
+        self._queue = deque[object]()
 
     @contextmanager
     def held(self, cancelled: Cancelled, weight: int = 1) -> Iterator[None]:

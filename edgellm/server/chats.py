@@ -25,7 +25,8 @@ def chat(model: Model, body: Chat, cancelled: Cancelled) -> Chunks:
         raise EdgellmError("top_logprobs needs logprobs to be true.")
     functions = _allowed_functions(body)
     offered = [tool_definition(f.name, f.description, f.parameters) for f in functions]
-    messages, definitions = model.chats.with_json_calls(_messages(body), offered)
+    given = (asdict(m) | {"role": m.role.replace("developer", "system")} for m in body.messages)
+    messages, definitions = model.chats.with_json_calls(checked_messages(given), offered)
     usage = Usage(cancelled)
 
     def start(choice: int, **changes: Any) -> Generation:
@@ -43,12 +44,6 @@ def chat(model: Model, body: Chat, cancelled: Cancelled) -> Chunks:
                 role = {}
 
     return in_chunks(body, parts(), usage)
-
-
-def _messages(body: Chat) -> list[Json]:
-    return checked_messages(
-        asdict(m) | {"role": "system" if m.role == "developer" else m.role} for m in body.messages
-    )
 
 
 def _allowed_functions(body: Chat) -> list[Function]:

@@ -10,13 +10,13 @@ from edgellm.runtime.sampling.selector import Token
 from edgellm.server.admission import Cancelled
 from edgellm.server.errors import Json
 from edgellm.server.responses import Chunks, Usage, in_chunks, options_of
-from edgellm.server.schemas import MOST_CHOICES, Completion
+from edgellm.server.schemas import MAX_CHOICES, Completion
 
 
 def complete(model: Model, body: Completion, cancelled: Cancelled) -> Chunks:
     prompts = [body.prompt] if isinstance(body.prompt, str) else body.prompt
-    if len(prompts) * body.n > MOST_CHOICES:
-        raise EdgellmError(f"A request may ask for {MOST_CHOICES} choices, over all its prompts.")
+    if len(prompts) * body.n > MAX_CHOICES:
+        raise EdgellmError(f"A request may ask for {MAX_CHOICES} choices, over all its prompts.")
     usage = Usage(cancelled)
 
     def start(prompt: str, choice: int) -> Generation:

@@ -17,12 +17,12 @@ from edgellm.server.schemas import Embeddings, Rerank
 
 # Requests take turns a part at a time, so that a query need not wait for a whole corpus.
 _PART_CHARACTERS = 8192
-_LEAST_CHARACTERS = 128  # that a text counts for, so a part has at most 64
+_MIN_CHARACTERS = 128  # that a text counts for, so a part has at most 64
 _ENCODING = FairSemaphore(2)  # one can tokenize while the other uses every core
 
 
 def _parts(texts: list[str]) -> Iterator[list[str]]:
-    return grouped(texts, lambda text: max(len(text), _LEAST_CHARACTERS), _PART_CHARACTERS)
+    return grouped(texts, lambda text: max(len(text), _MIN_CHARACTERS), _PART_CHARACTERS)
 
 
 def _in_parts(

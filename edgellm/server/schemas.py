@@ -11,7 +11,7 @@ from edgellm.errors import EdgellmError
 from edgellm.runtime.sampling.params import checked_options
 from edgellm.server.errors import Json, Refusal
 
-MOST_CHOICES, MOST_TEXTS, MOST_MESSAGES = 16, 2048, 4096
+MAX_CHOICES, MOST_TEXTS, MOST_MESSAGES = 16, 2048, 4096
 MOST_VALUES, MOST_DEPTH = 1 << 18, 128
 _VALUE_BYTES = 200  # a small dict, with its key
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{},"'))
@@ -53,7 +53,7 @@ class GenerationBody(Body, kw_only=True):
     options: Json  # all the body's other fields, checked as `SamplingParams`
     stream: bool = False
     stream_options: StreamOptions = msgspec.field(default_factory=StreamOptions)
-    n: Annotated[int, Meta(ge=1, le=MOST_CHOICES)] = 1
+    n: Annotated[int, Meta(ge=1, le=MAX_CHOICES)] = 1
     top_p: float | None = None  # may be 0
     seed: int | None = None  # may be negative
     stop: Stop | Annotated[list[Stop], Meta(max_length=16)] | None = None

@@ -6,7 +6,7 @@ from edgellm.runtime.sampling.constraints import Constraint
 from edgellm.server.errors import Json
 from edgellm.server.schemas import Function
 
-_MOST_CALLS = 8
+_MAX_CALLS = 8
 
 
 def call_schema(model: Model, functions: list[Function], *, several: bool) -> Json:
@@ -24,7 +24,7 @@ def call_schema(model: Model, functions: list[Function], *, several: bool) -> Js
         }
         for index, function in enumerate(functions)
     ]
-    limits = {"minItems": 1, "maxItems": _MOST_CALLS if several else 1}
+    limits = {"minItems": 1, "maxItems": _MAX_CALLS if several else 1}
     return {"type": "array", "items": {"anyOf": calls}} | limits
 
 

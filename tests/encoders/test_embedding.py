@@ -200,8 +200,8 @@ def test_a_closed_stream_gets_an_error(arguments, monkeypatch):
 
 
 def test_input_past_the_limits_is_refused_before_the_model_is_read(monkeypatch):
-    monkeypatch.setattr(encoders, "_MOST_CHARACTERS", 100)
-    monkeypatch.setattr(encoders, "_MOST_TEXTS", 3)
+    monkeypatch.setattr(encoders, "_MAX_CHARACTERS", 100)
+    monkeypatch.setattr(encoders, "_MAX_TEXTS", 3)
     assert "NUL bytes" in command("embed", "unread", "--file", "/dev/zero").stderr
     assert "over 100 characters" in command("embed", "unread", input="a" * 101).stderr
     assert "over 3 texts" in command("embed", "unread", "--file", "-", input="a\n" * 4).stderr

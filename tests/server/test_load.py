@@ -77,7 +77,7 @@ def test_no_newcomer_passes_a_request_that_waits():
         for number, arguments in enumerate([("gone", 3), ("heavy", 99), ("light", 1)], 1):
             threads.append(threading.Thread(target=request, args=arguments))
             threads[-1].start()
-            while semaphore.waiting + len(order) < number:
+            while len(semaphore._queue) + len(order) < number:
                 time.sleep(0.001)
         left.append("gone")
         threads[0].join()

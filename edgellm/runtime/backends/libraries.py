@@ -56,10 +56,20 @@ def kernel_library(provider: Provider = "cpu") -> Path | None:
     return _built(_GPU_LIBRARIES.get(provider, _CPU_LIBRARY))
 
 
+@functools.cache
 def cpu_library() -> ctypes.CDLL | None:
     """Whatever EDGELLM_KERNELS says."""
-    path = _built(_CPU_LIBRARY)
-    return _loaded(path) if path else None
+    if not (path := _built(_CPU_LIBRARY)):
+        return None
+    try:
+        library = ctypes.CDLL(str(path))
+    except OSError as error:
+        raise EdgellmError(
+            f"The kernel library cannot be loaded: {summary(error)}. Reinstall edgellm."
+        ) from error
+    library.edgellm_kernel_set.argtypes = [ctypes.c_size_t]
+    library.edgellm_kernel_set.restype = ctypes.c_char_p
+    return library
 
 
 def kernel_sets() -> tuple[str, ...]:
@@ -92,16 +102,3 @@ def _built(name: str) -> Path | None:
     # An editable install keeps built files in a second folder.
     paths = (Path(folder) / name for folder in sys.modules["edgellm"].__path__)
     return next(filter(Path.exists, paths), None)
-
-
-@functools.cache
-def _loaded(path: Path) -> ctypes.CDLL:
-    try:
-        library = ctypes.CDLL(str(path))
-    except OSError as error:
-        raise EdgellmError(
-            f"The kernel library cannot be loaded: {summary(error)}. Reinstall edgellm."
-        ) from error
-    library.edgellm_kernel_set.argtypes = [ctypes.c_size_t]
-    library.edgellm_kernel_set.restype = ctypes.c_char_p
-    return library

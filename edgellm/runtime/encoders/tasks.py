@@ -140,7 +140,8 @@ class Encoder:
         encoding = self._encoding("classify", "sequence-classification", "token-classification")
         if self.manifest.task == "sequence-classification":
             rows = self.scores(_strings(texts, pairs=True), truncate)
-            return [_ranked(encoding.labels, row) for row in rows]
+            labelled = (map(Label, encoding.labels, row.tolist()) for row in rows)
+            return [sorted(labels, key=lambda label: -label.score) for labels in labelled]
         strings = _strings(texts)
         tokens = list(self._tokenizer.encode(strings, truncate, offsets=True))
         results = self._results([_every_token(self._item_of(text)) for text in tokens])
@@ -222,10 +223,6 @@ def _every_token(item: Item) -> Item:
 
 def _count(items: list[Item]) -> int:
     return sum(len(item.ids) for item in items)
-
-
-def _ranked(labels: tuple[str, ...], scores: Floats) -> list[Label]:
-    return sorted(map(Label, labels, scores.tolist()), key=lambda label: -label.score)
 
 
 def _strings(texts: Any, pairs: bool = False) -> list[Any]:

@@ -15,7 +15,7 @@ from edgellm.runtime.text.tokenizer import check_utf8
 Input = str | tuple[str, str]
 
 _GROUP_CHARACTERS = 1 << 15  # tokenized at once, on all cores
-_LEAST_CHARACTERS = 32  # that a text counts for, so that a group of empty ones ends too
+_MIN_CHARACTERS = 32  # that a text counts for, so that a group of empty ones ends too
 _PLACEHOLDERS = (2**31 - 2, 2**31 - 1)  # ids that no vocabulary has
 
 
@@ -166,7 +166,7 @@ def _longest_first(first: _Side, second: _Side, *, room: int) -> list[int]:
 
 
 def _characters(item: tuple[str, ...]) -> int:
-    return max(sum(map(len, item)), _LEAST_CHARACTERS)
+    return max(sum(map(len, item)), _MIN_CHARACTERS)
 
 
 def _lower_casing(tokenizer: Tokenizer) -> Tokenizer:

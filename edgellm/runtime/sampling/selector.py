@@ -43,7 +43,12 @@ class TokenSelector:
             self._processors += logits_processors(self._request, len(logits))
         scores = processed(self._processors, self.ids, logits)
         if scores is not logits and scores.max() == -np.inf:
-            raise _no_token_left(constrained=constraint is not None)
+            raise EdgellmError(
+                f"Every token{' that the constraint allows' if constraint else ''} is ruled out by "
+                "min_tokens, or by the checkpoint's no_repeat_ngram_size, suppress_tokens or "
+                "bad_words_ids. Lower min_tokens, or "
+                f"{'loosen the constraint' if constraint else 'lower max_tokens'}."
+            )
         token = self._sampler.sample(scores)
         completes = constraint is not None and constraint.accept(token)
         self.ids.append(token)
@@ -54,11 +59,3 @@ class TokenSelector:
         best = np.argpartition(-logprobs, min(count, len(logits) - 1))[:count].tolist()
         alternatives = sorted(((i, float(logprobs[i])) for i in best), key=lambda pair: -pair[1])
         return Token(token, float(logprobs[token]), tuple(alternatives), completes)
-
-
-def _no_token_left(*, constrained: bool) -> EdgellmError:
-    return EdgellmError(
-        f"Every token{' that the constraint allows' * constrained} is ruled out by min_tokens, or "
-        "by the checkpoint's no_repeat_ngram_size, suppress_tokens or bad_words_ids. Lower "
-        f"min_tokens, or {'loosen the constraint' if constrained else 'lower max_tokens'}."
-    )

@@ -23,7 +23,12 @@ class OnnxBackend:
     def __init__(self, bundle: Bundle, settings: Settings) -> None:
         self._manifest = manifest = bundle.manifest
         self.failure = EXECUTION_PROVIDERS[settings.provider].failure
-        _check_version(bundle)
+        installed = onnxruntime().__version__
+        if (needed := manifest.min_onnxruntime) and version_of(installed) < needed:
+            raise EdgellmError(
+                f"{bundle.folder} needs ONNX Runtime {needed[0]}.{needed[1]} or later, and "
+                f"{installed} is installed. Upgrade it."
+            )
         if bundle.weights.resolve().parent != (bundle.folder / GRAPH).resolve().parent:
             raise EdgellmError(
                 f"{WEIGHTS} in {bundle.folder} is a link to another folder, which ONNX Runtime "
@@ -59,13 +64,3 @@ class OnnxBackend:
     def read_source(self, step: Inputs) -> dict[str, Buffer]:
         place = self._device.upload if self._device else onnxruntime().OrtValue.ortvalue_from_numpy
         return {name: place(array) for name, array in self.encode(step).items()}
-
-
-def _check_version(bundle: Bundle) -> None:
-    needed = bundle.manifest.min_onnxruntime
-    installed = onnxruntime().__version__
-    if needed and version_of(installed) < needed:
-        raise EdgellmError(
-            f"{bundle.folder} needs ONNX Runtime {needed[0]}.{needed[1]} or later, and "
-            f"{installed} is installed. Upgrade it."
-        )

@@ -2,7 +2,6 @@
 
 import itertools
 import weakref
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +14,7 @@ from edgellm.runtime.backends import captures
 from edgellm.runtime.backends.libraries import onnxruntime
 from edgellm.runtime.backends.onnx.graph import Graph
 from edgellm.runtime.backends.onnx.session import bind_inputs, bind_state
-from edgellm.runtime.cache.buffers import Buffers, StepIO, T, padded
+from edgellm.runtime.cache.buffers import Buffers, StepIO, padded
 from edgellm.runtime.cache.state import Array, Buffer, Inputs
 
 _RING_ALIGNMENT = 16  # CUDA's fused attention takes a mask only if its rows are aligned
@@ -63,6 +62,8 @@ class Device:
 
 
 class GpuBuffers(Buffers):
+    call = staticmethod(captures.on_device_thread)
+
     def __init__(self, manifest: Manifest, device: Device) -> None:
         """On the device's thread."""
         super().__init__(manifest, device.provider)
@@ -74,9 +75,6 @@ class GpuBuffers(Buffers):
         self.backups = storage.backups
         self.release(0)
         weakref.finalize(self, device.give_back, storage)
-
-    def call(self, function: Callable[..., T], *arguments: object) -> T:
-        return captures.on_device_thread(function, *arguments)
 
     def shape(self, spec: StateSpec, tokens: int) -> tuple[int, ...]:
         step_tokens = self.manifest.step_tokens
