@@ -187,7 +187,7 @@ def own_bundle(bundle, tmp_path):
     return shutil.copytree(bundle(), tmp_path / "bundle")
 
 
-@pytest.fixture(params=["1", "portable", "0"], ids=["native", "portable", "functions"])
+@pytest.fixture(params=["1", "portable", "0"], ids=["native", "portable", "fallbacks"])
 def kernels(request, monkeypatch):
     monkeypatch.setenv("EDGELLM_KERNELS", request.param)
     return request.param

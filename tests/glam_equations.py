@@ -10,16 +10,18 @@ def shapes(config):
     width = config["num_heads"] * config["head_dim"]
     found = {"embed_tokens": (config["vocab_size"], hidden), "norm": (hidden,)}
     for layer in range(config["num_hidden_layers"]):
-        own = {"attention_norm": (hidden,), "mlp_norm": (hidden,)}
-        own |= {f"attention.{part}_proj": (width, hidden) for part in "qkv"}
-        own |= {
+        in_layer = {"attention_norm": (hidden,), "mlp_norm": (hidden,)}
+        in_layer |= {f"attention.{part}_proj": (width, hidden) for part in "qkv"}
+        in_layer |= {
             "attention.o_proj": (hidden, width),
             "attention.relative_bias": (32, config["num_heads"]),
         }
         for block in [f"mlp.experts.{e}" for e in range(count)] if layer % 2 else ["mlp"]:
-            own |= {f"{block}.up_proj": (inner, hidden), f"{block}.down_proj": (hidden, inner)}
-        own |= {"mlp.router": (count, hidden)} if layer % 2 else {"mlp.gate_proj": (inner, hidden)}
-        found |= {f"layers.{layer}.{name}": shape for name, shape in own.items()}
+            in_layer |= {f"{block}.up_proj": (inner, hidden), f"{block}.down_proj": (hidden, inner)}
+        in_layer |= (
+            {"mlp.router": (count, hidden)} if layer % 2 else {"mlp.gate_proj": (inner, hidden)}
+        )
+        found |= {f"layers.{layer}.{name}": shape for name, shape in in_layer.items()}
     return {f"{name}.weight": shape for name, shape in found.items()}
 
 
@@ -42,26 +44,26 @@ def bucket(distance, farthest):
     return min(31, 16 + int(16 * math.log(distance / 16) / math.log(farthest / 16)))
 
 
-def attention(config, own, x):
+def attention(config, weight, x):
     shape = (len(x), config["num_heads"], -1)
-    q, k, v = ((x @ own(f"attention.{part}_proj").T).reshape(shape) for part in "qkv")
+    q, k, v = ((x @ weight(f"attention.{part}_proj").T).reshape(shape) for part in "qkv")
     y = np.empty_like(q)
     for token in range(len(x)):
         buckets = [
             bucket(token - j, config["relative_attention_max_distance"]) for j in range(token + 1)
         ]
         scores = np.einsum("hd,jhd->hj", q[token], k[: token + 1]) / math.sqrt(q.shape[2])
-        shares = softmax(scores + own("attention.relative_bias")[buckets].T)
-        y[token] = np.einsum("hj,jhd->hd", shares, v[: token + 1])
-    return y.reshape(len(x), -1) @ own("attention.o_proj").T
+        attention_weights = softmax(scores + weight("attention.relative_bias")[buckets].T)
+        y[token] = np.einsum("hj,jhd->hd", attention_weights, v[: token + 1])
+    return y.reshape(len(x), -1) @ weight("attention.o_proj").T
 
 
-def experts(config, own, x):
+def experts(config, weight, x):
     def expert(index, rows):
-        inner = gelu(rows @ own(f"mlp.experts.{index}.up_proj").T)
-        return inner @ own(f"mlp.experts.{index}.down_proj").T
+        inner = gelu(rows @ weight(f"mlp.experts.{index}.up_proj").T)
+        return inner @ weight(f"mlp.experts.{index}.down_proj").T
 
-    scores, y = softmax(x @ own("mlp.router").T), np.zeros_like(x)
+    scores, y = softmax(x @ weight("mlp.router").T), np.zeros_like(x)
     if config.get("routing") == "expert-choice":
         # k = n c / e, and G, I = TopK(S^T, k).
         capacity = math.ceil(len(x) * 2 / config["num_experts"])
@@ -79,15 +81,15 @@ def logits(config, weights, ids, chunks):
     x = weights["embed_tokens.weight"][ids]
     for layer in range(config["num_hidden_layers"]):
 
-        def own(name, layer=layer):
+        def weight(name, layer=layer):
             return weights[f"layers.{layer}.{name}.weight"]
 
-        x = x + attention(config, own, norm(x, own("attention_norm")))
-        h = norm(x, own("mlp_norm"))
+        x = x + attention(config, weight, norm(x, weight("attention_norm")))
+        h = norm(x, weight("mlp_norm"))
         if layer % 2:
-            feeds = np.split(h, np.cumsum(chunks)[:-1])
-            x = x + np.concatenate([experts(config, own, feed) for feed in feeds])
+            parts = np.split(h, np.cumsum(chunks)[:-1])
+            x = x + np.concatenate([experts(config, weight, part) for part in parts])
         else:
-            gated = gelu(h @ own("mlp.gate_proj").T) * (h @ own("mlp.up_proj").T)
-            x = x + gated @ own("mlp.down_proj").T
+            gated = gelu(h @ weight("mlp.gate_proj").T) * (h @ weight("mlp.up_proj").T)
+            x = x + gated @ weight("mlp.down_proj").T
     return norm(x, weights["norm.weight"]) @ weights["embed_tokens.weight"].T

@@ -59,13 +59,13 @@ class ConvolvingS4Layer(nn.Module):
         def whole(half):
             return torch.cat([half, half.conj()], dim=-1)
 
-        own = {name: tensor.double() for name, tensor in self.kernel.items()}
-        a = whole(torch.complex(-own["log_A_real"].exp(), own["A_imag"])).diag_embed()
-        b, c = (whole(torch.view_as_complex(own[name]))[..., None] for name in "BC")
-        if "P" in own:
-            p = whole(torch.view_as_complex(own["P"])).permute(1, 2, 0)
+        kernel = {name: tensor.double() for name, tensor in self.kernel.items()}
+        a = whole(torch.complex(-kernel["log_A_real"].exp(), kernel["A_imag"])).diag_embed()
+        b, c = (whole(torch.view_as_complex(kernel[name]))[..., None] for name in "BC")
+        if "P" in kernel:
+            p = whole(torch.view_as_complex(kernel["P"])).permute(1, 2, 0)
             a = a - p @ p.mH
-        step, one = own["log_dt"].exp()[:, None, None], torch.eye(a.shape[1])
+        step, one = kernel["log_dt"].exp()[:, None, None], torch.eye(a.shape[1])
         if self.holds:
             advance = torch.linalg.matrix_exp(step * a)
             state = torch.linalg.solve(a, (advance - one) @ b)
@@ -165,17 +165,17 @@ class PackagedTransformerXl(Packaged):
         downloads = ("boto3", "botocore", "botocore.config", "botocore.exceptions", "requests")
         with without(*downloads, "six", "sacremoses", "sentencepiece"):
             package = import_module("pytorch_transformers")
-        own = package.TransfoXLConfig(
+        settings = package.TransfoXLConfig(
             config["n_token"], **{k: config[k] for k in config if k != "n_token"}
         )
-        return package.TransfoXLLMHeadModel(own)
+        return package.TransfoXLLMHeadModel(settings)
 
     def logits(self, ids):
         """In segments, each with the memory of those before it."""
         memory, logits = None, []
         for segment in ids.split(33):
-            own, memory = self.inner(segment[None], mems=memory)
-            logits.append(own[0])
+            outputs, memory = self.inner(segment[None], mems=memory)
+            logits.append(outputs[0])
         return torch.cat(logits)
 
 
