@@ -1,1 +1,1 @@
-"""Our Torch definitions of the model families, and reading their checkpoints."""
+"""Our Torch definitions of the model families."""

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 from transformers import PreTrainedConfig
 
+from edgellm import ops
 from edgellm.bundle.manifest import GRAPH, Task
 from edgellm.bundle.state import KvDtype, StateSpec
 from edgellm.models.config import FamilyConfig
@@ -18,7 +19,7 @@ from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.recurrent import RecurrentCache
 from edgellm.models.layers.rope import Rope
 from edgellm.models.layers.sparse import CacheTensor
-from edgellm.models.step import Step
+from edgellm.models.step import Step, select
 
 STEP_TOKENS = 256  # the most in a decoder's step, unless its chunks must stay whole
 
@@ -28,6 +29,12 @@ def renames(names: dict[str, str]) -> tuple[tuple[str, str], ...]:
     ours = ("^" + re.escape(name).replace(r"\.N\.", r"\.(\d+)\.") + r"(?=\.|$)" for name in names)
     theirs = (name.replace(".N.", r".\1.") for name in names.values())
     return tuple(zip(ours, theirs, strict=True))
+
+
+def run_layers(layers: nn.ModuleList, x: Tensor, *arguments: object) -> Tensor:
+    for layer in layers:
+        x = layer(x, *arguments)
+    return x
 
 
 class LanguageModel(nn.Module):
@@ -56,6 +63,7 @@ class LanguageModel(nn.Module):
     # Whether a token's result depends on how its input is chunked. A chunk then takes one step.
     chunk_dependent: bool = False
     context: int
+    norm: nn.Module  # before the LM head, if the family keeps the default `forward`
 
     @classmethod
     def prepared(cls, settings: dict[str, Any]) -> dict[str, Any]:
@@ -69,7 +77,8 @@ class LanguageModel(nn.Module):
 
     def forward(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
         """The logits of the tokens at `logit_indices`, a row for each."""
-        raise NotImplementedError
+        x = run_layers(self.stack(), self.input_embeddings(ids, step), step)
+        return self.lm_logits(self.norm(select(x, logit_indices)))
 
     def input_embeddings(self, ids: Tensor, step: Step) -> Tensor:
         """The step's embeddings mean what `inputs_embeds` means in transformers."""
@@ -77,6 +86,11 @@ class LanguageModel(nn.Module):
 
     def lookup(self, ids: Tensor) -> Tensor:
         return self.get_submodule(self.table_name.removesuffix(".weight"))(ids)
+
+    def lm_logits(self, x: Tensor) -> Tensor:
+        """Applies the LM head, or the embedding table if they are tied."""
+        head = getattr(self, self.head_name.removesuffix(".weight"))
+        return head(x) if head else ops.linear(x, attrgetter(self.table_name)(self), None)
 
     @property
     def vocab_size(self) -> int:
@@ -134,10 +148,5 @@ class LanguageModel(nn.Module):
             yield
 
     def state_specs(self, dtype: KvDtype) -> tuple[StateSpec, ...]:
-        specs: list[StateSpec] = []
-        for module in self.modules():
-            if isinstance(module, KvCache | CacheTensor):
-                specs += module.specs(dtype)
-            elif isinstance(module, RecurrentCache):
-                specs.append(module.spec)
-        return tuple(specs)
+        kinds = (KvCache, CacheTensor, RecurrentCache)
+        return tuple(s for m in self.modules() if isinstance(m, kinds) for s in m.specs(dtype))

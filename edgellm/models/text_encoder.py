@@ -10,7 +10,7 @@ from edgellm.bundle.graphs import HIDDEN
 from edgellm.bundle.manifest import GRAPH
 from edgellm.bundle.state import StateSpec
 from edgellm.models.graphs import Graph, Input, Tensors, step_inputs
-from edgellm.models.language_model import LanguageModel
+from edgellm.models.language_model import LanguageModel, run_layers
 from edgellm.models.layers.weighted import Embedding
 from edgellm.models.step import Indices, Step, select
 
@@ -27,9 +27,7 @@ class TextEncoder(LanguageModel):
     output_size: int
 
     def forward(self, ids: Tensor, step: Step, logit_indices: Indices) -> Tensor:
-        x = self.embed(ids, step)
-        for layer in self.layers:
-            x = layer(x, step)
+        x = run_layers(self.layers, self.embed(ids, step), step)
         return x if logit_indices is None else self.head(select(x, logit_indices))
 
     def inputs(self, state: Sequence[StateSpec]) -> dict[str, Input]:
@@ -46,4 +44,4 @@ class TextEncoder(LanguageModel):
         raise NotImplementedError
 
     def head(self, x: Tensor) -> Tensor:
-        raise NotImplementedError
+        return self.lm_logits(x)

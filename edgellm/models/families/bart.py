@@ -8,7 +8,7 @@ from transformers import BartConfig
 
 from edgellm import ops
 from edgellm.models.config import required
-from edgellm.models.language_model import renames
+from edgellm.models.language_model import renames, run_layers
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.encoder import EncoderAttention, EncoderBlock, Sizes
 from edgellm.models.layers.mlp import activation
@@ -109,12 +109,9 @@ class Model(Seq2Seq):
 
     def encode(self, ids: Tensor, step: Step) -> Tensor:
         x = self.encoder_input(self.input_embeddings(ids, step), step)
-        for layer in self.encoder_layers:
-            x = layer(x, step)
-        return x
+        return run_layers(self.encoder_layers, x, step)
 
     def decode(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
         x = self.decoder_input(self.input_embeddings(ids, step), step)
-        for layer in self.layers:
-            x = layer(x, step)
-        return ops.linear(select(x, logit_indices), self.shared.weight, self.final_logits_bias[0])
+        x = select(run_layers(self.layers, x, step), logit_indices)
+        return ops.linear(x, self.shared.weight, self.final_logits_bias[0])

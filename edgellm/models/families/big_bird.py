@@ -6,13 +6,12 @@ several times. It also attends in full to a text that is too short for the patte
 
 import torch
 from torch import Tensor, nn
-from transformers import BigBirdConfig, PreTrainedConfig
+from transformers import BigBirdConfig
 
 from edgellm.models.config import required
 from edgellm.models.language_model import renames
 from edgellm.models.layers.chunks import token_indices
 from edgellm.models.layers.encoder import BERT_NAMES, Encoder, EncoderAttention, EncoderBlock, Sizes
-from edgellm.models.layers.mlp import Activation, torch_activation
 from edgellm.models.layers.sparse import attend_rows
 from edgellm.models.step import Step
 from edgellm.models.unsupported import unsupported
@@ -43,8 +42,8 @@ class BlockAttention(EncoderAttention):
 
 class Model(Encoder):
     config_class = BigBirdConfig
-    key_prefixes = ("bert.", "")
     key_renames = renames(BERT_NAMES | _NAMES)
+    pooler_activation = "hidden_act"
 
     def __init__(self, config: BigBirdConfig) -> None:
         sizes = Sizes.of(config)
@@ -61,6 +60,3 @@ class Model(Encoder):
             architecture = required(config.architectures)[0]
             raise unsupported("architectures", architecture, "BigBird's other heads")
         self.word_scale = sizes.hidden**0.5 if config.rescale_embeddings else 1.0
-
-    def pooler_activation(self, config: PreTrainedConfig) -> Activation:
-        return torch_activation(config, "hidden_act")

@@ -5,10 +5,10 @@ from torch import Tensor, nn
 from transformers import BloomConfig
 
 from edgellm import ops
-from edgellm.models.language_model import LanguageModel
+from edgellm.models.language_model import LanguageModel, run_layers
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.mlp import PlainMlp
-from edgellm.models.layers.weighted import Linear, RowsOf, logits, register_computed, table_and_head
+from edgellm.models.layers.weighted import Linear, RowsOf, register_computed, table_and_head
 from edgellm.models.step import Step, select
 from edgellm.models.unsupported import unsupported
 
@@ -91,6 +91,5 @@ class Model(LanguageModel):
 
     def forward(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
         x = self.word_embeddings_layernorm(self.input_embeddings(ids, step))
-        for block in self.h:
-            x = block(x, step, self.alibi)
-        return logits(self.ln_f(select(x, logit_indices)), self.word_embeddings, self.lm_head)
+        x = run_layers(self.h, x, step, self.alibi)
+        return self.lm_logits(self.ln_f(select(x, logit_indices)))

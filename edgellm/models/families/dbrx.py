@@ -15,7 +15,7 @@ from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.experts import ExpertMatrix, Experts, Router
 from edgellm.models.layers.mlp import activation
 from edgellm.models.layers.rope import Angles, Rope
-from edgellm.models.layers.weighted import Linear, Piece, logits, table_and_head
+from edgellm.models.layers.weighted import Linear, Piece, table_and_head
 from edgellm.models.step import Indices, Step, select
 from edgellm.models.unsupported import unsupported
 
@@ -118,4 +118,4 @@ class Model(LanguageModel):
         angles = self.rope(step)
         for block in self.blocks:
             x = block(x, step, angles, logit_indices if block is self.blocks[-1] else None)
-        return logits(self.norm_f(x), self.wte, self.lm_head)
+        return self.lm_logits(self.norm_f(x))

@@ -4,7 +4,6 @@ The modules take the published checkpoint's names, which are not those of transf
 """
 
 from dataclasses import replace
-from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -14,19 +13,12 @@ from transformers import DeepseekV4Config as Config
 from edgellm import ops
 from edgellm.models.config import required
 from edgellm.models.language_model import LanguageModel
-from edgellm.models.layers.decoder import partial_rope
+from edgellm.models.layers.decoder import partial_ropes
 from edgellm.models.layers.experts import Experts, checked_top_k, normalized_scores
 from edgellm.models.layers.mlp import Activation, activation
-from edgellm.models.layers.rope import Angles, Rope, Ropes, rotate_interleaved
+from edgellm.models.layers.rope import Angles, Rope, rotate_interleaved
 from edgellm.models.layers.sparse import Attended, CacheTensor, attend, merge_attention, sliding
-from edgellm.models.layers.weighted import (
-    Linear,
-    RmsNorm,
-    RowsOf,
-    logits,
-    parameter,
-    table_and_head,
-)
+from edgellm.models.layers.weighted import Linear, RmsNorm, RowsOf, parameter, table_and_head
 from edgellm.models.step import Step, select
 from edgellm.models.unsupported import refuse_options, unsupported
 
@@ -287,7 +279,7 @@ class Model(LanguageModel):
         self.embed, self.head = table_and_head(config.vocab_size, config.hidden_size, tied)
         kinds = ["main" if t == _SLIDING else "compress" for t in required(config.layer_types)]
         self.layers = nn.ModuleList(Block(config, i) for i in range(config.num_hidden_layers))
-        self.ropes = Ropes(kinds, partial(partial_rope, config))
+        self.ropes = partial_ropes(config, kinds)
         self.hc_head = StreamReader(config)
         self.norm = RmsNorm(config.hidden_size, config.rms_norm_eps)
 
@@ -296,4 +288,4 @@ class Model(LanguageModel):
         by_layer = zip(self.layers, self.ropes.layer_types, self.ropes(step), strict=True)
         for layer, kind, angles in by_layer:
             x = layer(x, step, self.ropes[kind], angles, ids)
-        return logits(self.norm(self.hc_head(select(x, logit_indices))[0]), self.embed, self.head)
+        return self.lm_logits(self.norm(self.hc_head(select(x, logit_indices))[0]))

@@ -1,11 +1,11 @@
 """DistilBERT: no token types, and other names."""
 
-import torch
-from transformers import DistilBertConfig, PreTrainedConfig
+from transformers import DistilBertConfig
 
+from edgellm import ops
 from edgellm.models.language_model import renames
 from edgellm.models.layers.encoder import BERT_NAMES, Encoder, Sizes
-from edgellm.models.layers.mlp import Activation, activation
+from edgellm.models.layers.mlp import activation
 
 _NAMES = {
     "layers.N.attention.q": "transformer.layer.N.attention.q_lin",
@@ -29,6 +29,7 @@ class Model(Encoder):
     key_prefixes = ("distilbert.", "")
     key_renames = renames(BERT_NAMES | _NAMES)
     unused_keys = rf"{Encoder.unused_keys}|vocab_.*"
+    pooler_activation = ops.RELU
 
     def __init__(self, config: DistilBertConfig) -> None:
         # Sinusoidal positions are saved in the same table as learned ones.
@@ -43,6 +44,3 @@ class Model(Encoder):
             types=0,
         )
         super().__init__(config, sizes)
-
-    def pooler_activation(self, config: PreTrainedConfig) -> Activation:
-        return torch.relu

@@ -6,7 +6,7 @@ from transformers import DPRConfig
 
 from edgellm.bundle.manifest import Task
 from edgellm.models.language_model import renames
-from edgellm.models.layers.encoder import BERT_NAMES, Encoder, Sizes
+from edgellm.models.layers.encoder import BERT_NAMES, Encoder
 from edgellm.models.layers.heads import Dense
 
 _ENCODERS = ("QuestionEncoder", "ContextEncoder")
@@ -21,7 +21,7 @@ class Model(Encoder):
     pooling = ("head",)
 
     def __init__(self, config: DPRConfig) -> None:
-        super().__init__(config, Sizes.of(config))
+        super().__init__(config)
         if config.projection_dim > 0:
             self.output_size = config.projection_dim
             self.embedding_head = Dense(config.hidden_size, config.projection_dim)

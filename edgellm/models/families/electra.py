@@ -4,14 +4,12 @@ from dataclasses import replace
 from typing import ClassVar
 
 from torch import Tensor, nn
-from torch.nn import functional
-from transformers import ElectraConfig, PreTrainedConfig
+from transformers import ElectraConfig
 
 from edgellm import ops
 from edgellm.bundle.manifest import Task
 from edgellm.models.language_model import renames
 from edgellm.models.layers.encoder import BERT_NAMES, Encoder, Sizes
-from edgellm.models.layers.mlp import Activation
 from edgellm.models.layers.weighted import Linear
 from edgellm.models.step import Step
 
@@ -34,14 +32,12 @@ class Model(Encoder):
     # A discriminator's head serves only its training.
     tasks: ClassVar[dict[str, Task]] = {"ForPreTraining": "embedding"}
     masked_activation = ops.GELU
+    pooler_activation = ops.GELU
 
     def __init__(self, config: ElectraConfig) -> None:
         narrow, hidden = config.embedding_size, config.hidden_size
         super().__init__(config, replace(Sizes.of(config), embedding=narrow))
         self.project = Linear(narrow, hidden, bias=True) if narrow != hidden else nn.Identity()
-
-    def pooler_activation(self, config: PreTrainedConfig) -> Activation:
-        return functional.gelu
 
     def embed(self, ids: Tensor, step: Step) -> Tensor:
         return self.project(super().embed(ids, step))

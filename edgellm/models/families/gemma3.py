@@ -5,7 +5,7 @@ from transformers import Gemma3TextConfig
 
 from edgellm import ops
 from edgellm.models.config import required
-from edgellm.models.layers.decoder import self_attention, windowed_cache
+from edgellm.models.layers.decoder import layer_cache, self_attention
 from edgellm.models.layers.mlp import GatedMlp, activation
 from edgellm.models.layers.sandwich import SandwichBlock, SandwichDecoder
 from edgellm.models.layers.weighted import RmsNorm
@@ -29,7 +29,7 @@ class Model(SandwichDecoder):
         kind = activation(config, "hidden_activation")
 
         def block(layer: int) -> SandwichBlock:
-            cache = windowed_cache(config, layer)
+            cache = layer_cache(config, layer)
             cache.scale = config.query_pre_attn_scalar**-0.5
             attention = self_attention(config, cache, config.attention_bias, OffsetNorm)
             mlp = GatedMlp(config.hidden_size, config.intermediate_size, kind)

@@ -10,7 +10,7 @@ from transformers import Gemma4TextConfig
 from edgellm import ops
 from edgellm.models.config import required
 from edgellm.models.layers.attention import KvCache
-from edgellm.models.layers.decoder import windowed_cache
+from edgellm.models.layers.decoder import layer_cache
 from edgellm.models.layers.experts import Experts, Router
 from edgellm.models.layers.mlp import GatedMlp, activation
 from edgellm.models.layers.rope import Angles
@@ -142,7 +142,7 @@ class Model(SandwichDecoder):
 
         def block(layer: int) -> Block:
             if layer <= self.last_writer:
-                cache = windowed_cache(config.per_layer_config[layer], layer)
+                cache = layer_cache(config.per_layer_config[layer], layer)
                 cache.scale = 1.0
                 latest[types[layer]] = cache
                 return make_block(config, Attention(config, cache), config.intermediate_size)
@@ -161,7 +161,9 @@ class Model(SandwichDecoder):
         if width:
             hidden = config.hidden_size
             rows = config.vocab_size_per_layer_input
-            self.embed_tokens_per_layer = Embedding(rows, layers * width, on_host=True)
+            self.embed_tokens_per_layer = Embedding(
+                rows, layers * width, sensitive=False, on_host=True
+            )
             self.per_layer_model_projection = Linear(hidden, layers * width, sensitive=True)
             self.per_layer_projection_norm = RmsNorm(width, config.rms_norm_eps)
 

@@ -19,8 +19,8 @@ from edgellm.models.layers.chunks import chunk_numbers, chunk_sums
 from edgellm.models.layers.experts import PlainExperts, Router
 from edgellm.models.layers.mlp import GatedMlp
 from edgellm.models.layers.relative_bias import RelativePositionBias
-from edgellm.models.layers.weighted import Linear, RmsNorm, logits, table_and_head
-from edgellm.models.step import Step, select
+from edgellm.models.layers.weighted import Linear, RmsNorm, table_and_head
+from edgellm.models.step import Step
 
 
 class Config(FamilyConfig, frozen=True, kw_only=True):
@@ -108,9 +108,3 @@ class Model(LanguageModel):
         self.embed_tokens, self.lm_head = table_and_head(*sizes, config.tie_word_embeddings)
         self.layers = nn.ModuleList(Block(config, i) for i in range(config.num_hidden_layers))
         self.norm = RmsNorm(config.hidden_size, config.rms_norm_eps)
-
-    def forward(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
-        x = self.input_embeddings(ids, step)
-        for layer in self.layers:
-            x = layer(x, step)
-        return logits(self.norm(select(x, logit_indices)), self.embed_tokens, self.lm_head)

@@ -4,10 +4,10 @@ from torch import Tensor, nn
 from transformers import GPT2Config
 
 from edgellm import ops
-from edgellm.models.language_model import LanguageModel
+from edgellm.models.language_model import LanguageModel, run_layers
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.mlp import torch_activation
-from edgellm.models.layers.weighted import Embedding, Linear, logits, table_and_head
+from edgellm.models.layers.weighted import Embedding, Linear, table_and_head
 from edgellm.models.step import Step, select
 from edgellm.models.unsupported import refuse_options, unsupported
 
@@ -77,6 +77,5 @@ class Model(LanguageModel):
 
     def forward(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
         x = self.input_embeddings(ids, step) + self.wpe(step.positions)
-        for block in self.h:
-            x = block(x, step)
-        return logits(self.ln_f(select(x, logit_indices)), self.wte, self.lm_head)
+        x = run_layers(self.h, x, step)
+        return self.lm_logits(self.ln_f(select(x, logit_indices)))

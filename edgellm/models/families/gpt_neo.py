@@ -6,7 +6,7 @@ from transformers import GPTNeoConfig
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.attention import KvCache, SelfAttention
 from edgellm.models.layers.mlp import PlainMlp, activation
-from edgellm.models.layers.weighted import Embedding, logits, table_and_head
+from edgellm.models.layers.weighted import Embedding, table_and_head
 from edgellm.models.step import Indices, Step, select
 from edgellm.models.unsupported import unsupported
 
@@ -58,4 +58,4 @@ class Model(LanguageModel):
         x = self.input_embeddings(ids, step) + self.wpe(step.positions)
         for block in self.h:
             x = block(x, step, logit_indices if block is self.h[-1] else None)
-        return logits(self.ln_f(x), self.wte, self.lm_head)
+        return self.lm_logits(self.ln_f(x))

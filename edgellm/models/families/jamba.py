@@ -10,7 +10,7 @@ from edgellm.models.layers.decoder import kv_cache, self_attention
 from edgellm.models.layers.experts import Router, SparseMlp
 from edgellm.models.layers.mlp import GatedMlp, activation
 from edgellm.models.layers.recurrent import CausalConv, MambaMixer
-from edgellm.models.layers.weighted import RmsNorm, logits, table_and_head
+from edgellm.models.layers.weighted import RmsNorm, table_and_head
 from edgellm.models.step import Indices, Step, select
 from edgellm.models.unsupported import refuse_options
 
@@ -70,4 +70,4 @@ class Model(LanguageModel):
         x = self.input_embeddings(ids, step)
         for layer in self.layers:
             x = layer(x, step, logit_indices if layer is self.layers[-1] else None)
-        return logits(self.final_layernorm(x), self.embed_tokens, self.lm_head)
+        return self.lm_logits(self.final_layernorm(x))

@@ -9,16 +9,10 @@ from transformers import LagunaConfig
 from edgellm import ops
 from edgellm.models.config import required
 from edgellm.models.layers.attention import SelfAttention
-from edgellm.models.layers.decoder import (
-    Block,
-    Decoder,
-    gated_mlp,
-    partial_rope,
-    windowed_cache,
-)
+from edgellm.models.layers.decoder import Block, Decoder, gated_mlp, layer_cache, partial_ropes
 from edgellm.models.layers.experts import Experts, checked_top_k, normalized_scores
 from edgellm.models.layers.mlp import activation
-from edgellm.models.layers.rope import Angles, Ropes
+from edgellm.models.layers.rope import Angles
 from edgellm.models.layers.weighted import Linear, RmsNorm, parameter
 from edgellm.models.step import Indices, Step, select
 from edgellm.models.unsupported import unsupported
@@ -28,7 +22,7 @@ class GatedAttention(SelfAttention):
     def __init__(self, config: LagunaConfig, layer: int) -> None:
         hidden = config.hidden_size
         heads = required(config.num_attention_heads_per_layer)[layer]
-        cache = windowed_cache(config, layer)
+        cache = layer_cache(config, layer)
         bias = config.attention_bias
         norm = partial(RmsNorm, epsilon=config.rms_norm_eps)
         super().__init__(hidden, heads, cache, qkv_bias=bias, output_bias=bias, head_norm=norm)
@@ -88,5 +82,4 @@ class Model(Decoder):
             mlp = SparseMlp(config) if sparse else gated_mlp(config, config.intermediate_size)
             return Block(config, GatedAttention(config, layer), mlp)
 
-        ropes = Ropes(required(config.layer_types), partial(partial_rope, config))
-        super().__init__(config, block, ropes)
+        super().__init__(config, block, partial_ropes(config))

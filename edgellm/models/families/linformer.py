@@ -73,6 +73,3 @@ class Model(TextEncoder):
 
     def embed(self, ids: Tensor, step: Step) -> Tensor:
         return self.input_embeddings(ids, step) + self.pos_emb(step.positions)
-
-    def head(self, x: Tensor) -> Tensor:
-        return self.to_logits(x)

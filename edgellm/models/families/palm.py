@@ -5,10 +5,10 @@ from torch import Tensor, nn
 from edgellm import ops
 from edgellm.bundle.records import Size
 from edgellm.models.config import FamilyConfig, Layers
-from edgellm.models.language_model import LanguageModel, renames
+from edgellm.models.language_model import LanguageModel, renames, run_layers
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.rope import Angles, Rope
-from edgellm.models.layers.weighted import Embedding, Linear, RowsOf, logits
+from edgellm.models.layers.weighted import Linear, RowsOf, table_and_head
 from edgellm.models.step import Step, select
 
 
@@ -51,11 +51,10 @@ class Model(LanguageModel):
         super().__init__()
         self.context = config.max_position_embeddings
         tied, depth = config.tie_word_embeddings, config.depth
-        self.table = Embedding(config.num_tokens, config.dim, sensitive=tied)
+        self.table, self.lm_head = table_and_head(config.num_tokens, config.dim, tied)
         self.rope = Rope({"rope_type": "default", "rope_theta": 1e4}, config.dim_head, self.context)
         self.layers = nn.ModuleList(Block(config, layer) for layer in range(depth))
         self.norm = nn.LayerNorm(config.dim)
-        self.lm_head = None if tied else Linear(config.dim, self.vocab_size, sensitive=True)
         # The checkpoint numbers all its modules in one sequence.
         numbers = {f"layers.{layer}": f"{layer + 1}.fn" for layer in range(depth)}
         self.key_renames = (
@@ -66,8 +65,5 @@ class Model(LanguageModel):
         )
 
     def forward(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
-        x = self.input_embeddings(ids, step)
-        angles = self.rope(step)
-        for layer in self.layers:
-            x = layer(x, step, angles)
-        return logits(self.norm(select(x, logit_indices)), self.table, self.lm_head)
+        x = run_layers(self.layers, self.input_embeddings(ids, step), step, self.rope(step))
+        return self.lm_logits(self.norm(select(x, logit_indices)))

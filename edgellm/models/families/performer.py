@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from edgellm import ops
 from edgellm.bundle.records import Size
 from edgellm.models.config import FamilyConfig, Layers
-from edgellm.models.language_model import LanguageModel
+from edgellm.models.language_model import LanguageModel, run_layers
 from edgellm.models.layers.chunks import token_indices
 from edgellm.models.layers.mlp import PreNormBlock
 from edgellm.models.layers.recurrent import RecurrentCache
 from edgellm.models.layers.rope import Angles, Rope, rotate_interleaved
-from edgellm.models.layers.weighted import Embedding, Linear, logits, register_computed
+from edgellm.models.layers.weighted import Embedding, Linear, register_computed
 from edgellm.models.step import Step, select
 from edgellm.models.unsupported import unsupported
 
@@ -130,7 +130,5 @@ class Model(LanguageModel):
             x, angles = x + self.pos_emb(step.positions), None
         else:
             x, angles = x + torch.cat(self.waves(step)[::-1], 1), self.rope(step)
-        for layer in self.layers:
-            x = layer(x, step, angles)
-        x = self.norm(select(x, logit_indices))
-        return self.to_out(x) if self.to_out else logits(x, self.token_emb, None)
+        x = run_layers(self.layers, x, step, angles)
+        return self.lm_logits(self.norm(select(x, logit_indices)))

@@ -3,7 +3,7 @@
 from transformers import Qwen2Config
 
 from edgellm.models.layers.attention import SelfAttention
-from edgellm.models.layers.decoder import Block, Decoder, gated_mlp, windowed_cache
+from edgellm.models.layers.decoder import Block, Decoder, gated_mlp, layer_cache
 
 
 class Model(Decoder):
@@ -11,7 +11,7 @@ class Model(Decoder):
 
     def __init__(self, config: Qwen2Config) -> None:
         def block(layer: int) -> Block:
-            cache = windowed_cache(config, layer)
+            cache = layer_cache(config, layer)
             heads = config.num_attention_heads
             attention = SelfAttention(config.hidden_size, heads, cache, qkv_bias=True)
             return Block(config, attention, gated_mlp(config, config.intermediate_size))

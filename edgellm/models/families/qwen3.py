@@ -2,13 +2,7 @@
 
 from transformers import Qwen3Config
 
-from edgellm.models.layers.decoder import (
-    Block,
-    Decoder,
-    gated_mlp,
-    self_attention,
-    windowed_cache,
-)
+from edgellm.models.layers.decoder import Block, Decoder, gated_mlp, layer_cache, self_attention
 from edgellm.models.layers.weighted import RmsNorm
 
 
@@ -17,7 +11,7 @@ class Model(Decoder):
 
     def __init__(self, config: Qwen3Config) -> None:
         def block(layer: int) -> Block:
-            cache = windowed_cache(config, layer)
+            cache = layer_cache(config, layer)
             attention = self_attention(config, cache, config.attention_bias, RmsNorm)
             return Block(config, attention, gated_mlp(config, config.intermediate_size))
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from transformers import ReformerConfig
 
 from edgellm import ops
-from edgellm.models.language_model import LanguageModel
+from edgellm.models.language_model import LanguageModel, run_layers
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.mlp import PlainMlp, activation
 from edgellm.models.layers.sparse import Attended, CacheTensor, attend, merge_attention
@@ -168,7 +168,5 @@ class Model(LanguageModel):
 
     def forward(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
         x = self.input_embeddings(ids, step) + self.positions(step.positions)
-        x = torch.cat([x, x], dim=1)
-        for layer in self.layers:
-            x = layer(x, step)
+        x = run_layers(self.layers, torch.cat([x, x], dim=1), step)
         return self.head(self.layer_norm(select(x, logit_indices)))

@@ -9,7 +9,7 @@ from torch.nn import functional
 from edgellm import ops
 from edgellm.bundle.records import Size
 from edgellm.models.config import FamilyConfig, Layers
-from edgellm.models.language_model import LanguageModel
+from edgellm.models.language_model import LanguageModel, run_layers
 from edgellm.models.layers.mlp import torch_activation
 from edgellm.models.layers.recurrent import CONTEXT, RecurrentCache
 from edgellm.models.layers.weighted import Embedding, Linear, register_computed
@@ -96,13 +96,11 @@ class Model(LanguageModel):
         super().__init__()
         if config.d_model % (2 * config.nhead):
             raise unsupported("nhead", config.nhead, "counts that give heads of an even size")
-        self.embedding = Embedding(config.num_tokens, config.d_model)
+        self.embedding = Embedding(config.num_tokens, config.d_model, sensitive=False)
         self.layers = nn.ModuleList(Block(config, layer) for layer in range(config.num_layers))
         self.out = Linear(config.d_model, config.num_tokens, bias=True, sensitive=True)
         self.context = CONTEXT
 
     def forward(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
-        x = self.input_embeddings(ids, step)
-        for layer in self.layers:
-            x = layer(x, step)
+        x = run_layers(self.layers, self.input_embeddings(ids, step), step)
         return self.out(select(x, logit_indices))

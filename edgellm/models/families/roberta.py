@@ -8,7 +8,7 @@ from transformers import PreTrainedConfig, RobertaConfig
 
 from edgellm import ops
 from edgellm.models.language_model import renames
-from edgellm.models.layers.encoder import BERT_NAMES, Encoder, Sizes
+from edgellm.models.layers.encoder import BERT_NAMES, Encoder
 
 _NAMES = {
     "sequence_head.dense": "classifier.dense",
@@ -30,6 +30,6 @@ class Model(Encoder):
     def __init__(
         self, config: PreTrainedConfig, block: Callable[[int], nn.Module] | None = None
     ) -> None:
-        super().__init__(config, Sizes.of(config), block)
+        super().__init__(config, block=block)
         self.padding_id = config.pad_token_id
         self.context -= config.pad_token_id + 1

@@ -12,8 +12,8 @@ from edgellm.bundle.records import Size
 from edgellm.models.config import FamilyConfig, Layers
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.recurrent import CONTEXT, RecurrentCache
-from edgellm.models.layers.weighted import Derived, Linear, logits, parameter, table_and_head
-from edgellm.models.step import Step, select
+from edgellm.models.layers.weighted import Derived, Linear, parameter, table_and_head
+from edgellm.models.step import Step
 from edgellm.models.unsupported import unsupported
 
 
@@ -100,9 +100,3 @@ class Model(LanguageModel):
         self.layers = nn.ModuleList(Block(config, i) for i in range(config.num_hidden_layers))
         self.norm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
         self.context = CONTEXT
-
-    def forward(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
-        x = self.input_embeddings(ids, step)
-        for layer in self.layers:
-            x = layer(x, step)
-        return logits(self.norm(select(x, logit_indices)), self.embedding, self.lm_head)

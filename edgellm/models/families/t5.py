@@ -7,12 +7,12 @@ from transformers import PreTrainedConfig, SwitchTransformersConfig, T5Config
 
 from edgellm import ops
 from edgellm.models.config import required
-from edgellm.models.language_model import renames
+from edgellm.models.language_model import renames, run_layers
 from edgellm.models.layers.attention import Bias, KvCache
 from edgellm.models.layers.mlp import GatedMlp, PlainMlp, activation
 from edgellm.models.layers.relative_bias import RelativePositionBias
 from edgellm.models.layers.seq2seq import CrossAttention, Seq2Seq
-from edgellm.models.layers.weighted import Linear, RmsNorm, logits, table_and_head
+from edgellm.models.layers.weighted import Linear, RmsNorm, table_and_head
 from edgellm.models.step import Step, select
 
 Config = T5Config | SwitchTransformersConfig
@@ -124,15 +124,9 @@ class Model(Seq2Seq):
 
     def encode(self, ids: Tensor, step: Step) -> Tensor:
         x = self.input_embeddings(ids, step)
-        bias = self.encoder_bias()
-        for layer in self.encoder_layers:
-            x = layer(x, step, bias)
-        return self.encoder_norm(x)
+        return self.encoder_norm(run_layers(self.encoder_layers, x, step, self.encoder_bias()))
 
     def decode(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
-        x = self.input_embeddings(ids, step)
-        bias = self.decoder_bias()
-        for layer in self.layers:
-            x = layer(x, step, bias)
+        x = run_layers(self.layers, self.input_embeddings(ids, step), step, self.decoder_bias())
         x = self.norm(select(x, logit_indices))
-        return logits(x * self.output_scale if self.output_scale else x, self.shared, self.lm_head)
+        return self.lm_logits(x * self.output_scale if self.output_scale else x)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from edgellm import ops
 from edgellm.bundle.records import Count, Size
 from edgellm.models.config import FamilyConfig, Layers
-from edgellm.models.language_model import LanguageModel
+from edgellm.models.language_model import LanguageModel, run_layers
 from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.mlp import PlainMlp
 from edgellm.models.layers.recurrent import CONTEXT
@@ -181,9 +181,7 @@ class Model(LanguageModel):
 
     def forward(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
         clusters = [cluster for cluster in self.clusters if isinstance(cluster, Cluster)]
-        x = self.input_embeddings(ids, step)
-        for layer in self.layers:
-            x = layer(x, step)
+        x = run_layers(self.layers, self.input_embeddings(ids, step), step)
         x = select(x, logit_indices)
         inputs = [x if c.narrow is None else x @ c.narrow for c in clusters]
         tails = len(self.sizes) - 1

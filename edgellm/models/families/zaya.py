@@ -10,12 +10,12 @@ from transformers import ZayaConfig
 from edgellm import ops
 from edgellm.errors import EdgellmError
 from edgellm.models.config import required
-from edgellm.models.layers.decoder import Decoder, kv_cache, partial_rope
+from edgellm.models.layers.decoder import Decoder, kv_cache, partial_ropes
 from edgellm.models.layers.experts import Experts
 from edgellm.models.layers.heads import Dense
 from edgellm.models.layers.mlp import activation
 from edgellm.models.layers.recurrent import Delay, RecurrentCache
-from edgellm.models.layers.rope import Angles, Ropes
+from edgellm.models.layers.rope import Angles
 from edgellm.models.layers.weighted import Linear, RmsNorm, parameter
 from edgellm.models.step import Step, select
 from edgellm.models.unsupported import refuse_options, unsupported
@@ -166,8 +166,7 @@ class Model(Decoder):
         refuse_options(config, "attention_bias", "lm_head_bias")
         if config.cca_time0 < 2:
             raise unsupported("cca_time0", config.cca_time0, "2 or more")
-        ropes = Ropes(required(config.layer_types), partial(partial_rope, config))
-        super().__init__(config, partial(Block, config), ropes)
+        super().__init__(config, partial(Block, config), partial_ropes(config))
         self.input_hidden_states_scale = parameter(config.hidden_size)
         self.input_hidden_states_bias = parameter(config.hidden_size)
 

@@ -8,7 +8,7 @@ from transformers import Mamba2Config, MambaConfig
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.mlp import activation
 from edgellm.models.layers.recurrent import CONTEXT, CausalConv
-from edgellm.models.layers.weighted import RmsNorm, logits, table_and_head
+from edgellm.models.layers.weighted import RmsNorm, table_and_head
 from edgellm.models.step import Indices, Step, select
 from edgellm.models.unsupported import unsupported
 
@@ -45,7 +45,7 @@ class Backbone(LanguageModel):
         x = self.input_embeddings(ids, step)
         for layer in self.layers:
             x = layer(x, step, logit_indices if layer is self.layers[-1] else None)
-        return logits(self.norm_f(x), self.embeddings, self.lm_head)
+        return self.lm_logits(self.norm_f(x))
 
 
 def convolution(config: Config, layer: int, channels: int) -> CausalConv:

@@ -11,7 +11,7 @@ from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.attention import KvCache, SelfAttention
 from edgellm.models.layers.mlp import GatedMlp, activation
 from edgellm.models.layers.rope import Angles, Rope, Ropes
-from edgellm.models.layers.weighted import RmsNorm, logits, table_and_head
+from edgellm.models.layers.weighted import RmsNorm, table_and_head
 from edgellm.models.step import Indices, Step, select
 from edgellm.models.unsupported import refuse_options, unsupported
 
@@ -81,7 +81,7 @@ class Decoder(LanguageModel):
         return self.input_embeddings(ids, step)
 
     def head(self, x: Tensor) -> Tensor:
-        return logits(self.norm(x), self.embed_tokens, self.lm_head)
+        return self.lm_logits(self.norm(x))
 
 
 def head_size(config: DecoderConfig) -> int:
@@ -105,8 +105,12 @@ def gated_mlp(config: DecoderConfig, inner: int, bias: bool = False) -> GatedMlp
     return GatedMlp(config.hidden_size, inner, activation(config, "hidden_act"), bias=bias)
 
 
-def partial_rope(config: DecoderConfig, layer_type: str) -> Rope:
-    """One layer type's RoPE, which may rotate only part of each head."""
+def partial_ropes(config: DecoderConfig, layer_types: list[str] | None = None) -> Ropes:
+    """A RoPE for each layer type, which may rotate only part of each head."""
+    return Ropes(layer_types or required(config.layer_types), partial(_partial_rope, config))
+
+
+def _partial_rope(config: DecoderConfig, layer_type: str) -> Rope:
     options = dict(config.rope_parameters[layer_type])
     if options["rope_type"] in {"dynamic", "proportional"}:
         raise unsupported("rope_type", options["rope_type"], "default, linear, llama3, yarn")
@@ -114,7 +118,7 @@ def partial_rope(config: DecoderConfig, layer_type: str) -> Rope:
     return Rope(options, rotated, config.max_position_embeddings)
 
 
-def windowed_cache(config: DecoderConfig, layer: int) -> KvCache:
+def layer_cache(config: DecoderConfig, layer: int) -> KvCache:
     """With the window that `layer_types` gives the layer."""
     kind = required(config.layer_types)[layer]
     if kind == "full_attention":

@@ -6,10 +6,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import DebertaConfig, DebertaV2Config, PreTrainedConfig
+from transformers import DebertaConfig, DebertaV2Config
 
 from edgellm.models.layers.encoder import BERT_NAMES, Encoder, EncoderAttention, Sizes
-from edgellm.models.layers.mlp import Activation, torch_activation
 from edgellm.models.layers.weighted import Derived, Linear, Piece, register_computed
 from edgellm.models.step import Step
 from edgellm.models.unsupported import refuse_options, unsupported
@@ -96,6 +95,7 @@ def relative_positions(config: Config) -> tuple[Tensor, int]:
 class Deberta(Encoder):
     key_prefixes = ("deberta.", "")
     names = _NAMES
+    pooler_activation = "pooler_hidden_act"
     # The published checkpoints keep a table of positions that they never add.
     unused_keys = (
         rf"{Encoder.unused_keys}|(lm|mask)_predictions\..*"
@@ -114,9 +114,6 @@ class Deberta(Encoder):
         self.positions = self.positions if config.position_biased_input else None
         self.project = Linear(width, hidden) if width != hidden else nn.Identity()
         self.embedding_norm = sizes.norm()
-
-    def pooler_activation(self, config: PreTrainedConfig) -> Activation:
-        return torch_activation(config, "pooler_hidden_act")
 
     def embed(self, ids: Tensor, step: Step) -> Tensor:
         return self.embedding_norm(self.project(self.summed(ids, step)))

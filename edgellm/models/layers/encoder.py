@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar, Protocol
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -12,8 +12,9 @@ from transformers import PreTrainedConfig
 from edgellm import ops
 from edgellm.bundle.manifest import Task
 from edgellm.models.config import required
+from edgellm.models.language_model import renames
 from edgellm.models.layers.heads import Dense, MaskedHead, SequenceHead, task_of
-from edgellm.models.layers.mlp import Activation, PlainMlp, activation
+from edgellm.models.layers.mlp import PlainMlp, activation, torch_activation
 from edgellm.models.layers.weighted import Embedding, Linear, table_and_head
 from edgellm.models.step import Step
 from edgellm.models.text_encoder import TextEncoder
@@ -46,15 +47,6 @@ BERT_NAMES = {
 OLD_NORMS = ((r"LayerNorm\.weight$", "LayerNorm.gamma"), (r"LayerNorm\.bias$", "LayerNorm.beta"))
 
 
-class BertLikeConfig(Protocol):
-    hidden_size: int
-    num_hidden_layers: int
-    num_attention_heads: int
-    intermediate_size: int
-    layer_norm_eps: float
-    type_vocab_size: int
-
-
 @dataclass(frozen=True)
 class Sizes:
     """What the families' configs spell in different ways."""
@@ -69,7 +61,7 @@ class Sizes:
     types: int
 
     @classmethod
-    def of(cls, config: BertLikeConfig) -> "Sizes":
+    def of(cls, config: PreTrainedConfig) -> "Sizes":
         return cls(
             config.hidden_size,
             config.num_hidden_layers,
@@ -120,20 +112,25 @@ class EncoderBlock(nn.Module):
 class Encoder(TextEncoder):
     """BERT's embeddings, layers and heads."""
 
+    key_prefixes: ClassVar[tuple[str, ...]] = ("bert.", "")
+    key_renames = renames(BERT_NAMES)
     table_name = "words.weight"
     # What is left of the heads that it was pretrained with, and of older versions' buffers.
     unused_keys = r"(.*\.)?(pooler\..*|position_ids|token_type_ids)|(cls|lm_head)\..*"
     tasks: ClassVar[dict[str, Task]] = {}  # for architectures that the usual suffixes miss
     word_scale = 1.0
+    # Of the classification head, if not tanh: an activation, or the option that names one.
+    pooler_activation: ClassVar[int | str | None] = None
     masked_activation: int | None = None  # of the masked LM's head, if not the layers'
 
     def __init__(
         self,
         config: PreTrainedConfig,
-        sizes: Sizes,
+        sizes: Sizes | None = None,
         block: Callable[[int], nn.Module] | None = None,
     ) -> None:
         super().__init__()
+        sizes = sizes or Sizes.of(config)
         refuse_options(config, "is_decoder", "add_cross_attention")
         if (kind := getattr(config, "position_embedding_type", None) or "absolute") != "absolute":
             raise unsupported("position_embedding_type", kind, "absolute")
@@ -152,7 +149,8 @@ class Encoder(TextEncoder):
     def _add_head(self, config: PreTrainedConfig, sizes: Sizes) -> None:
         if self.task == "sequence-classification":
             self.output_size = required(config.num_labels)
-            activate = self.pooler_activation(config)
+            named = self.pooler_activation
+            activate = torch.tanh if named is None else torch_activation(config, named)
             self.sequence_head = SequenceHead(sizes.hidden, self.output_size, activate)
         elif self.task == "token-classification":
             self.output_size = required(config.num_labels)
@@ -165,9 +163,6 @@ class Encoder(TextEncoder):
             kind = sizes.activation if self.masked_activation is None else self.masked_activation
             self.masked_head = MaskedHead(sizes.hidden, sizes.norm(sizes.embedding), vocab, kind)
             _, self.lm_head = table_and_head(vocab, sizes.embedding, config.tie_word_embeddings)
-
-    def pooler_activation(self, config: PreTrainedConfig) -> Activation:
-        return torch.tanh
 
     def embed(self, ids: Tensor, step: Step) -> Tensor:
         return self.embedding_norm(self.summed(ids, step))

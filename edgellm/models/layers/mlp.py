@@ -30,8 +30,9 @@ def activation(config: object, option: str, name: str | None = None) -> int:
     return _ACTIVATIONS[name]
 
 
-def torch_activation(config: object, option: str) -> Activation:
-    return _IN_TORCH[activation(config, option)]
+def torch_activation(config: object, kind: int | str) -> Activation:
+    """For one of the ops' codes, or for the activation that an option names."""
+    return _IN_TORCH[kind if isinstance(kind, int) else activation(config, kind)]
 
 
 class GatedMlp(nn.Module):

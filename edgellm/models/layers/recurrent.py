@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from edgellm import ops
-from edgellm.bundle.state import RecurrentState
+from edgellm.bundle.state import KvDtype, RecurrentState
 from edgellm.models.layers.weighted import Linear, parameter, register_computed
 from edgellm.models.step import Indices, Step, select
 from edgellm.models.unsupported import unsupported
@@ -21,6 +21,9 @@ class RecurrentCache(nn.Module):
     def __init__(self, name: str, *shape: int) -> None:
         super().__init__()
         self.spec = RecurrentState(name, shape)
+
+    def specs(self, dtype: KvDtype) -> list[RecurrentState]:
+        return [self.spec]
 
     def forward(
         self, op: Callable[..., tuple[Tensor, Tensor]], x: Tensor, step: Step, *arguments: object

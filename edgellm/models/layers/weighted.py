@@ -41,9 +41,9 @@ class Matrix(nn.Module):
     One that is `on_host` stays on disk, and the runtime feeds the graph the rows of its tokens.
     """
 
-    def __init__(self, rows: int, columns: int, sensitive: bool, on_host: bool = False) -> None:
+    def __init__(self, rows: int, width: int, sensitive: bool, on_host: bool = False) -> None:
         super().__init__()
-        self.weight = parameter(rows, columns)
+        self.weight = parameter(rows, width)
         self.sensitive = sensitive
         self.on_host = on_host
 
@@ -139,11 +139,6 @@ class RowsOf(Linear):
 
 
 class Embedding(Matrix):
-    def __init__(
-        self, rows: int, width: int, *, sensitive: bool = False, on_host: bool = False
-    ) -> None:
-        super().__init__(rows, width, sensitive, on_host)
-
     def forward(self, ids: Tensor) -> Tensor:
         return ops.embedding(ids, self.weight)
 
@@ -167,7 +162,3 @@ def table_and_head(vocab: int, width: int, tied: bool) -> tuple[Embedding, Linea
     """Tied embeddings are also the LM head, and so keep the head's precision."""
     head = None if tied else Linear(width, vocab, sensitive=True)
     return Embedding(vocab, width, sensitive=tied), head
-
-
-def logits(x: Tensor, table: Embedding, head: Linear | None) -> Tensor:
-    return ops.linear(x, (head or table).weight, None)
