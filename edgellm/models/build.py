@@ -14,7 +14,7 @@ from edgellm.errors import EdgellmError
 from edgellm.models.config import MAX_LAYERS, FamilyConfig
 from edgellm.models.families import family
 from edgellm.models.language_model import LanguageModel
-from edgellm.models.unsupported import fp8_block_size, not_a_model, unsupported
+from edgellm.models.unsupported import fp8_block_size, not_a_model, refuse_options, unsupported
 
 _MAX_EXPERTS = 4096
 _LAYER_COUNTS = ["num_hidden_layers", "n_layer", "n_layers", "num_layers"]
@@ -35,8 +35,10 @@ def quiet_transformers() -> Iterator[None]:
 def build_model(settings: dict[str, Any]) -> LanguageModel:
     try:
         config = parsed_config(settings)
+        model_class = family(settings.get("model_type"))
+        refuse_options(config, *model_class.refused_options)
         with torch.device("meta"):
-            return family(settings.get("model_type"))(config).eval().requires_grad_(False)
+            return model_class(config).eval().requires_grad_(False)
     except EdgellmError:
         raise
     except Exception as error:  # a bad value can fail anywhere in transformers or in Torch

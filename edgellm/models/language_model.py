@@ -52,6 +52,8 @@ class LanguageModel(nn.Module):
     reads_fp8: ClassVar[bool] = False
     # The parts of a multimodal checkpoint that we leave out, each with a pattern for its tensors.
     towers: ClassVar[tuple[tuple[str, str], ...]] = ()
+    # Options that we do not implement. A config that turns one on is refused.
+    refused_options: ClassVar[tuple[str, ...]] = ()
     # Values of otherwise refused options that change nothing for this family's text.
     harmless_options: ClassVar[tuple[tuple[str, object], ...]] = ()
     # What `per_layer_config` may set.

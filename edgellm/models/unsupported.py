@@ -22,6 +22,11 @@ def refuse_options(config: object, *names: str) -> None:
             raise unsupported(name, value)
 
 
+def check_divisor(option: str, value: int, total: int) -> None:
+    if value < 1 or total % value:
+        raise unsupported(option, value, f"divisors of {total}")
+
+
 def fp8_block_size(quantization: dict[str, Any]) -> tuple[int, int]:
     for name, value in (("quant_method", "fp8"), ("fmt", "e4m3"), ("activation_scheme", "dynamic")):
         if quantization.get(name, value) != value:

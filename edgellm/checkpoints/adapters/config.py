@@ -6,8 +6,8 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 
 from edgellm.checkpoints.files import ADAPTER_CONFIG, Files
-from edgellm.checkpoints.validation import lacking, typed
-from edgellm.errors import EdgellmError, notice
+from edgellm.checkpoints.validation import lacking, notify_unknown, typed
+from edgellm.errors import EdgellmError
 
 _KINDS = ("LORA", "ADALORA", "IA3", "LOHA", "LOKR", "TRAINABLE_TOKENS")
 # PEFT repeats these on loading, and takes the initial adapter out of the base weights.
@@ -109,6 +109,5 @@ def read_adapter_config(files: Files) -> AdapterConfig:
     for name in others:
         if name in _UNSUPPORTED.split() or version > _NEWEST_KNOWN_PEFT:
             raise unsupported_option(name, given[name])
-    if others:
-        notice(f"{ADAPTER_CONFIG} sets {', '.join(others)}. That is ignored, as in PEFT.")
+    notify_unknown(ADAPTER_CONFIG, others, "PEFT")
     return config

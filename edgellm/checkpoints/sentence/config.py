@@ -7,8 +7,8 @@ import msgspec
 
 from edgellm.bundle.records import Size
 from edgellm.checkpoints.files import ADAPTER_CONFIG, Files
-from edgellm.checkpoints.sentence.modules import MODULES, Module, lacks, read_modules
-from edgellm.checkpoints.validation import typed
+from edgellm.checkpoints.sentence.modules import MODULES, Module, read_modules
+from edgellm.checkpoints.validation import lacks, typed
 from edgellm.errors import EdgellmError, notice
 from edgellm.models.families import family
 from edgellm.models.text_encoder import TextEncoder

@@ -18,7 +18,7 @@ from edgellm.checkpoints.sentence.config import (
 )
 from edgellm.checkpoints.sentence.modules import MODULES
 from edgellm.checkpoints.sentence.pooling import activation, read_pooling
-from edgellm.checkpoints.validation import bad_value, typed
+from edgellm.checkpoints.validation import bad_value, notify_unknown, typed
 from edgellm.errors import EdgellmError, notice
 from edgellm.models.text_encoder import TextEncoder
 
@@ -71,11 +71,8 @@ def read_encoding(
 def _notify_ignored(files: Files, tokenizer: Any) -> None:
     if files.find(MODULES):
         known = {*LibrarySettings.__struct_fields__, *_NO_EFFECT}
-        if unknown := sorted((files.read_json(LIBRARY_CONFIG) or {}).keys() - known):
-            notice(
-                f"{LIBRARY_CONFIG} sets {', '.join(unknown)}, which is ignored, as in "
-                "sentence-transformers."
-            )
+        given = files.read_json(LIBRARY_CONFIG) or {}
+        notify_unknown(LIBRARY_CONFIG, given.keys() - known, "sentence-transformers")
         if files.find("config_setfit.json"):
             notice("This is a SetFit model. Its embedder is read, and its classifier is not.")
         return

@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 
 import msgspec
 
+from edgellm.checkpoints.validation import lacks
 from edgellm.errors import EdgellmError, summary
 
 MODULES = "modules.json"
@@ -24,10 +25,6 @@ class _Entry(msgspec.Struct):
 class Module:
     kind: str  # its class, with the package unless that is sentence-transformers
     folder: str
-
-
-def lacks(file: str, what: str) -> EdgellmError:
-    return EdgellmError(f"{file} has {what}, which edgellm lacks. Use a checkpoint without it.")
 
 
 def read_modules(path: Path | None) -> list[Module]:

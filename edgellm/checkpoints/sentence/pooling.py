@@ -8,9 +8,9 @@ from edgellm.bundle.encoding import Function, Pooling
 from edgellm.bundle.records import Size
 from edgellm.checkpoints.files import WEIGHT_FILES, Files
 from edgellm.checkpoints.sentence.config import SentenceConfig
-from edgellm.checkpoints.sentence.modules import MODULES, Module, lacks
+from edgellm.checkpoints.sentence.modules import MODULES, Module
 from edgellm.checkpoints.shards import Shards
-from edgellm.checkpoints.validation import typed
+from edgellm.checkpoints.validation import lacks, notify_unknown, typed
 from edgellm.errors import EdgellmError, notice
 from edgellm.models.text_encoder import TextEncoder
 
@@ -55,8 +55,6 @@ class _DenseSettings(msgspec.Struct):
     bias: bool = True
     activation_function: str = "torch.nn.Tanh"
     use_residual: bool = False
-    module_input_name: str | None = None
-    module_output_name: str | None = None
 
 
 def activation(file: str, class_path: str) -> Function:
@@ -109,8 +107,8 @@ def _settings(files: Files, module: Module, needed: bool = True) -> tuple[str, d
         )
     given = given or {}
     for name in ("module_input_name", "module_output_name"):
-        if given.get(name) not in (None, "sentence_embedding"):
-            raise lacks(file, f"the {name} {given[name]!r:.60}")
+        if (value := given.pop(name, None)) not in (None, "sentence_embedding"):
+            raise lacks(file, f"the {name} {value!r:.60}")
     return file, given
 
 
@@ -143,8 +141,7 @@ def _stages(files: Files, module: Module, width: int) -> tuple[list[str], Weight
     if module.kind != "Dense":
         raise lacks(MODULES, f"the module {module.kind} in that place")
     file, given = _settings(files, module)
-    if unknown := sorted(given.keys() - set(_DenseSettings.__struct_fields__)):
-        notice(f"{file} sets {', '.join(unknown)}, which is ignored, as in its library.")
+    notify_unknown(file, given.keys() - _DenseSettings.__struct_fields__, "sentence-transformers")
     dense = typed(file, given, _DenseSettings)
     stages = ["linear", activation(file, dense.activation_function)]
     outputs = dense.out_features

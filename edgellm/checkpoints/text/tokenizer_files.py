@@ -95,10 +95,7 @@ class _Saved:
             named |= {file.name for file in (path.parent / NAMED_TEMPLATES).glob("*.jinja")}
         nested = (f"{NAMED_TEMPLATES}/{name}" for name in sorted(named))
         self.templates = _found(files, CHAT_TEMPLATE, PROCESSOR_TEMPLATE, *nested)
-
-    @property
-    def has_template(self) -> bool:
-        return bool(self.templates or self.settings.get("chat_template"))
+        self.has_template = bool(self.templates or self.settings.get("chat_template"))
 
 
 def _found(files: Files, *names: str) -> dict[str, Path]:

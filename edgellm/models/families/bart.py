@@ -15,7 +15,7 @@ from edgellm.models.layers.mlp import activation
 from edgellm.models.layers.seq2seq import CrossAttention, Seq2Seq
 from edgellm.models.layers.weighted import Embedding, Piece, parameter
 from edgellm.models.step import Step, select
-from edgellm.models.unsupported import refuse_options, unsupported
+from edgellm.models.unsupported import unsupported
 
 _UNUSED_POSITIONS = 2
 
@@ -73,6 +73,7 @@ class DecoderBlock(EncoderBlock):
 
 class Model(Seq2Seq):
     config_class = BartConfig
+    refused_options = ("normalize_before", "add_final_layer_norm")
     key_renames = renames(
         _names("encoder_layers", "encoder")
         | _names("layers", "decoder")
@@ -82,7 +83,6 @@ class Model(Seq2Seq):
 
     def __init__(self, config: BartConfig) -> None:
         super().__init__(config)
-        refuse_options(config, "normalize_before", "add_final_layer_norm")
         if not config.tie_word_embeddings:  # the encoder and the decoder would each have a table
             raise unsupported("tie_word_embeddings", False)
         self.context = config.max_position_embeddings

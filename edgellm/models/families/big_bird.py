@@ -5,7 +5,7 @@ several times. It also attends in full to a text that is too short for the patte
 """
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import BigBirdConfig
 
 from edgellm.models.config import required
@@ -46,17 +46,16 @@ class Model(Encoder):
     pooler_activation = "hidden_act"
 
     def __init__(self, config: BigBirdConfig) -> None:
-        sizes = Sizes.of(config)
         if (kind := config.attention_type) not in {"block_sparse", "original_full"}:
             raise unsupported("attention_type", kind, "block_sparse and original_full")
         if not config.use_bias:
             raise unsupported("use_bias", False, "true")
-
-        def block(_: int) -> nn.Module:
-            return EncoderBlock(sizes, BlockAttention(config))
-
-        super().__init__(config, sizes, block if kind == "block_sparse" else None)
+        super().__init__(config)
         if self.task == "question-answering":
             architecture = required(config.architectures)[0]
             raise unsupported("architectures", architecture, "BigBird's other heads")
-        self.word_scale = sizes.hidden**0.5 if config.rescale_embeddings else 1.0
+        self.word_scale = config.hidden_size**0.5 if config.rescale_embeddings else 1.0
+
+    def block(self, config: BigBirdConfig, sizes: Sizes, layer: int) -> EncoderBlock:
+        is_sparse = config.attention_type == "block_sparse"
+        return EncoderBlock(sizes, BlockAttention(config) if is_sparse else None)

@@ -10,7 +10,7 @@ from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.mlp import PlainMlp
 from edgellm.models.layers.weighted import Linear, RowsOf, register_computed, table_and_head
 from edgellm.models.step import Step, select
-from edgellm.models.unsupported import unsupported
+from edgellm.models.unsupported import check_divisor, unsupported
 
 _CONTEXT = 8192  # four times the trained length; the config gives none
 
@@ -77,8 +77,7 @@ class Model(LanguageModel):
     def __init__(self, config: BloomConfig) -> None:
         super().__init__()
         hidden, epsilon = config.hidden_size, config.layer_norm_epsilon
-        if hidden % config.n_head:
-            raise unsupported("n_head", config.n_head, f"divisors of {hidden}")
+        check_divisor("n_head", config.n_head, hidden)
         if config.slow_but_exact and config.pretraining_tp > 1:  # transformers then drops biases
             raise unsupported("slow_but_exact", True, "false")
         self.context = _CONTEXT

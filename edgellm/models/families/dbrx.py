@@ -17,7 +17,7 @@ from edgellm.models.layers.mlp import activation
 from edgellm.models.layers.rope import Angles, Rope
 from edgellm.models.layers.weighted import Linear, Piece, table_and_head
 from edgellm.models.step import Indices, Step, select
-from edgellm.models.unsupported import unsupported
+from edgellm.models.unsupported import check_divisor, unsupported
 
 _DEFAULT_THETA = 10_000
 
@@ -101,8 +101,7 @@ class Model(LanguageModel):
     def __init__(self, config: DbrxConfig) -> None:
         super().__init__()
         hidden, heads = config.hidden_size, config.num_attention_heads
-        if hidden % heads:
-            raise unsupported("n_heads", heads, f"divisors of {hidden}")
+        check_divisor("n_heads", heads, hidden)
         rope: dict[str, Any] = dict(required(config.rope_parameters))
         # The published theta is in `attn_config`, where transformers passes over it.
         if rope["rope_theta"] == _DEFAULT_THETA:

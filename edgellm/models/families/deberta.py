@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from torch import nn
 from transformers import DebertaConfig
 
 from edgellm.models.language_model import renames
@@ -31,13 +30,10 @@ class Model(Deberta):
     config_class = DebertaConfig
     key_renames = renames(Deberta.names)
 
-    def __init__(self, config: DebertaConfig) -> None:
-        def block(sizes: Sizes, layer: int) -> nn.Module:
-            name = f"encoder.layer.{layer}.attention.self"
-            projections = [(f"{name}.pos_proj", False), (f"{name}.pos_q_proj", True)]
-            distances, farthest = relative_positions(config)
-            attention = DisentangledAttention(config, distances, 2 * farthest, projections)
-            attention.qkv = InterleavedQkv(name, sizes.hidden, sizes.heads)
-            return EncoderBlock(sizes, attention)
-
-        super().__init__(config, block)
+    def block(self, config: DebertaConfig, sizes: Sizes, layer: int) -> EncoderBlock:
+        name = f"encoder.layer.{layer}.attention.self"
+        projections = [(f"{name}.pos_proj", False), (f"{name}.pos_q_proj", True)]
+        distances, farthest = relative_positions(config)
+        attention = DisentangledAttention(config, distances, 2 * farthest, projections)
+        attention.qkv = InterleavedQkv(name, sizes.hidden, sizes.heads)
+        return EncoderBlock(sizes, attention)

@@ -73,18 +73,14 @@ class Model(Deberta):
     # With share_att_key, the published checkpoints still keep these.
     unused_keys = rf"{Deberta.unused_keys}|.*\.pos_(key|query)_proj\..*"
 
-    def __init__(self, config: DebertaV2Config) -> None:
+    def block(self, config: DebertaV2Config, sizes: Sizes, layer: int) -> EncoderBlock:
         buckets, span = relative_positions(config)
         if (count := getattr(config, "position_buckets", -1)) > 0:
             buckets, span = _log_buckets(buckets, count, span), count
         prefix = "" if getattr(config, "share_att_key", False) else "pos_"
-
-        def block(sizes: Sizes, layer: int) -> nn.Module:
-            name = f"encoder.layer.{layer}.attention.self.{prefix}"
-            projections = [(f"{name}key_proj", True), (f"{name}query_proj", True)]
-            attention = DisentangledAttention(config, buckets, 2 * span, projections)
-            if layer == 0 and getattr(config, "conv_kernel_size", 0) > 0:
-                return ConvolvedBlock(config, sizes, attention)
-            return EncoderBlock(sizes, attention)
-
-        super().__init__(config, block)
+        name = f"encoder.layer.{layer}.attention.self.{prefix}"
+        projections = [(f"{name}key_proj", True), (f"{name}query_proj", True)]
+        attention = DisentangledAttention(config, buckets, 2 * span, projections)
+        if layer == 0 and getattr(config, "conv_kernel_size", 0) > 0:
+            return ConvolvedBlock(config, sizes, attention)
+        return EncoderBlock(sizes, attention)

@@ -20,7 +20,7 @@ from edgellm.models.layers.rope import Angles, Rope, rotate_interleaved
 from edgellm.models.layers.sparse import Attended, CacheTensor, attend, merge_attention, sliding
 from edgellm.models.layers.weighted import Linear, RmsNorm, RowsOf, parameter, table_and_head
 from edgellm.models.step import Step, select
-from edgellm.models.unsupported import refuse_options, unsupported
+from edgellm.models.unsupported import unsupported
 
 _SLIDING, _INDEXED = "sliding_attention", "compressed_sparse_attention"
 
@@ -250,6 +250,7 @@ class Block(nn.Module):
 
 class Model(LanguageModel):
     config_class = Config
+    refused_options = ("attention_bias", "mlp_bias")
     table_name, head_name = "embed.weight", "head.weight"
     unused_keys = r"(.*\.)?mtp\..*"
     integer_keys = r".*\.tid2eid"
@@ -267,7 +268,6 @@ class Model(LanguageModel):
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        refuse_options(config, "attention_bias", "mlp_bias")
         fixed = {"num_key_value_heads": 1, "n_shared_experts": 1, "norm_topk_prob": True}
         for name, value in fixed.items():
             if getattr(config, name) != value:

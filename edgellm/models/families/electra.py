@@ -9,14 +9,12 @@ from transformers import ElectraConfig
 from edgellm import ops
 from edgellm.bundle.manifest import Task
 from edgellm.models.language_model import renames
-from edgellm.models.layers.encoder import BERT_NAMES, Encoder, Sizes
+from edgellm.models.layers.encoder import BERT_NAMES, HEAD_NAMES, Encoder, Sizes
 from edgellm.models.layers.weighted import Linear
 from edgellm.models.step import Step
 
 _NAMES = {
     "project": "embeddings_project",
-    "sequence_head.dense": "classifier.dense",
-    "sequence_head.out": "classifier.out_proj",
     "masked_head.dense": "generator_predictions.dense",
     "masked_head.norm": "generator_predictions.LayerNorm",
     "masked_head.bias": "generator_lm_head.bias",
@@ -27,7 +25,7 @@ _NAMES = {
 class Model(Encoder):
     config_class = ElectraConfig
     key_prefixes = ("electra.", "")
-    key_renames = renames(BERT_NAMES | _NAMES)
+    key_renames = renames(BERT_NAMES | HEAD_NAMES | _NAMES)
     unused_keys = rf"{Encoder.unused_keys}|(discriminator|generator)_.*|.*embeddings_project\..*"
     # A discriminator's head serves only its training.
     tasks: ClassVar[dict[str, Task]] = {"ForPreTraining": "embedding"}

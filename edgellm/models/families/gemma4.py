@@ -135,24 +135,12 @@ class Model(SandwichDecoder):
 
     def __init__(self, config: Gemma4TextConfig) -> None:
         _check(config)
-        layers, types = config.num_hidden_layers, required(config.layer_types)
+        layers = config.num_hidden_layers
+        self.layer_types = required(config.layer_types)
         self.last_writer = layers - config.num_kv_shared_layers - 1
-        latest: dict[str, KvCache] = {}
-        make_block = SparseBlock if config.enable_moe_block else Block
-
-        def block(layer: int) -> Block:
-            if layer <= self.last_writer:
-                cache = layer_cache(config.per_layer_config[layer], layer)
-                cache.scale = 1.0
-                latest[types[layer]] = cache
-                return make_block(config, Attention(config, cache), config.intermediate_size)
-            inner = config.intermediate_size * (2 if config.use_double_wide_mlp else 1)
-            return make_block(config, SharingAttention(config, latest[types[layer]]), inner)
-
+        self.latest_caches: dict[str, KvCache] = {}  # by layer type
         by_type = cast(Mapping[str, Gemma4TextConfig], config.per_layer_config)
-        head_sizes = {kind: by_type[kind].head_dim for kind in types}
-        super().__init__(config, block, head_sizes)
-        self.layer_types = types
+        super().__init__(config, lambda kind: by_type[kind].head_dim)
         # Some checkpoints keep K and V tensors that the sharing layers never read.
         sharing = "|".join(map(str, range(self.last_writer + 1, layers)))
         self.unused_keys = rf".*\.layers\.({sharing})\.self_attn\.[kv]_(proj|norm)\..*"
@@ -161,11 +149,20 @@ class Model(SandwichDecoder):
         if width:
             hidden = config.hidden_size
             rows = config.vocab_size_per_layer_input
-            self.embed_tokens_per_layer = Embedding(
-                rows, layers * width, sensitive=False, on_host=True
-            )
+            self.embed_tokens_per_layer = Embedding(rows, layers * width)
+            self.embed_tokens_per_layer.on_host = True
             self.per_layer_model_projection = Linear(hidden, layers * width, sensitive=True)
             self.per_layer_projection_norm = RmsNorm(width, config.rms_norm_eps)
+
+    def block(self, config: Gemma4TextConfig, layer: int) -> Block:
+        make_block = SparseBlock if config.enable_moe_block else Block
+        kind = self.layer_types[layer]
+        if layer <= self.last_writer:
+            cache = self.latest_caches[kind] = layer_cache(config.per_layer_config[layer], layer)
+            cache.scale = 1.0
+            return make_block(config, Attention(config, cache), config.intermediate_size)
+        inner = config.intermediate_size * (2 if config.use_double_wide_mlp else 1)
+        return make_block(config, SharingAttention(config, self.latest_caches[kind]), inner)
 
     def forward(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
         x = self.input_embeddings(ids, step)

@@ -86,15 +86,14 @@ class Block(nn.Module):
     def __init__(self, config: Config, layer: int) -> None:
         super().__init__()
         hidden, inner = config.hidden_size, config.intermediate_size
-        self.sparse = layer % 2 == 1
         self.attention_norm = RmsNorm(hidden, config.rms_norm_eps)
         self.attention = Attention(config, layer)
         self.mlp_norm = RmsNorm(hidden, config.rms_norm_eps)
-        self.mlp = SparseMlp(config) if self.sparse else GatedMlp(hidden, inner, ops.GELU)
+        self.mlp = SparseMlp(config) if layer % 2 else GatedMlp(hidden, inner, ops.GELU)
 
     def forward(self, x: Tensor, step: Step) -> Tensor:
         x = x + self.attention(self.attention_norm(x), step)
-        return x + self.mlp(self.mlp_norm(x), *[step] * self.sparse)
+        return x + self.mlp(self.mlp_norm(x), *[step] * isinstance(self.mlp, SparseMlp))
 
 
 class Model(LanguageModel):

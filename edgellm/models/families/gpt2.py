@@ -9,7 +9,7 @@ from edgellm.models.layers.attention import KvCache
 from edgellm.models.layers.mlp import torch_activation
 from edgellm.models.layers.weighted import Embedding, Linear, table_and_head
 from edgellm.models.step import Step, select
-from edgellm.models.unsupported import refuse_options, unsupported
+from edgellm.models.unsupported import check_divisor
 
 
 def _projection(inputs: int, outputs: int) -> Linear:
@@ -58,16 +58,15 @@ class Block(nn.Module):
 
 class Model(LanguageModel):
     config_class = GPT2Config
+    # reorder_and_upcast_attn asks for float32 scores, which ours always are.
+    refused_options = ("add_cross_attention",)
     key_prefixes = ("transformer.", "")
     unused_keys = r".*\.attn\.(masked_)?bias"  # the causal mask
     table_name = "wte.weight"
 
     def __init__(self, config: GPT2Config) -> None:
         super().__init__()
-        # reorder_and_upcast_attn asks for float32 scores, which ours always are.
-        refuse_options(config, "add_cross_attention")
-        if config.n_embd % config.n_head:
-            raise unsupported("n_head", config.n_head, f"divisors of {config.n_embd}")
+        check_divisor("n_head", config.n_head, config.n_embd)
         self.context = config.n_positions
         tied = config.tie_word_embeddings
         self.wte, self.lm_head = table_and_head(config.vocab_size, config.n_embd, tied)

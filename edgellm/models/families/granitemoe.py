@@ -1,7 +1,5 @@
 """GraniteMoE: Mixtral's shape, with multipliers on embeddings, scores, branches and logits."""
 
-from functools import partial
-
 from torch import Tensor, nn
 from transformers import GraniteMoeConfig
 
@@ -12,7 +10,6 @@ from edgellm.models.layers.mlp import activation
 from edgellm.models.layers.rope import Angles
 from edgellm.models.layers.weighted import RmsNorm
 from edgellm.models.step import Indices, Step, select
-from edgellm.models.unsupported import refuse_options
 
 
 class Block(nn.Module):
@@ -39,6 +36,8 @@ class Block(nn.Module):
 
 class Model(Decoder):
     config_class = GraniteMoeConfig
+    block = Block
+    refused_options = ("sliding_window",)
     key_renames = (
         (r"\.(router|experts)\.", r".block_sparse_moe.\1."),
         (r"\.router\.", ".router.layer."),
@@ -47,13 +46,12 @@ class Model(Decoder):
     )
 
     def __init__(self, config: GraniteMoeConfig) -> None:
-        refuse_options(config, "sliding_window")
-        super().__init__(config, partial(Block, config))
+        super().__init__(config)
         self.embedding_multiplier = float(required(config.embedding_multiplier))
         self.logits_scaling = float(required(config.logits_scaling))
 
-    def embed(self, ids: Tensor, step: Step) -> Tensor:
-        return super().embed(ids, step) * self.embedding_multiplier
+    def input_embeddings(self, ids: Tensor, step: Step) -> Tensor:
+        return super().input_embeddings(ids, step) * self.embedding_multiplier
 
     def head(self, x: Tensor) -> Tensor:
         return super().head(x) * (1 / self.logits_scaling)

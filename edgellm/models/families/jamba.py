@@ -12,7 +12,6 @@ from edgellm.models.layers.mlp import GatedMlp, activation
 from edgellm.models.layers.recurrent import CausalConv, MambaMixer
 from edgellm.models.layers.weighted import RmsNorm, table_and_head
 from edgellm.models.step import Indices, Step, select
-from edgellm.models.unsupported import refuse_options
 
 
 class Block(nn.Module):
@@ -56,10 +55,10 @@ class Block(nn.Module):
 
 class Model(LanguageModel):
     config_class = JambaConfig
+    refused_options = ("sliding_window",)
 
     def __init__(self, config: JambaConfig) -> None:
         super().__init__()
-        refuse_options(config, "sliding_window")
         sizes = (config.vocab_size, config.hidden_size)
         self.embed_tokens, self.lm_head = table_and_head(*sizes, config.tie_word_embeddings)
         self.layers = nn.ModuleList(Block(config, i) for i in range(config.num_hidden_layers))

@@ -77,9 +77,9 @@ class Model(Decoder):
     )
 
     def __init__(self, config: LagunaConfig) -> None:
-        def block(layer: int) -> Block:
-            sparse = required(config.mlp_layer_types)[layer] == "sparse"
-            mlp = SparseMlp(config) if sparse else gated_mlp(config, config.intermediate_size)
-            return Block(config, GatedAttention(config, layer), mlp)
+        super().__init__(config, partial_ropes(config))
 
-        super().__init__(config, block, partial_ropes(config))
+    def block(self, config: LagunaConfig, layer: int) -> Block:
+        sparse = required(config.mlp_layer_types)[layer] == "sparse"
+        mlp = SparseMlp(config) if sparse else gated_mlp(config, config.intermediate_size)
+        return Block(config, GatedAttention(config, layer), mlp)

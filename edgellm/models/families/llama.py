@@ -3,18 +3,13 @@
 from transformers import LlamaConfig
 
 from edgellm.models.layers.decoder import Block, Decoder, gated_mlp, kv_cache, self_attention
-from edgellm.models.unsupported import refuse_options
 
 
 class Model(Decoder):
     config_class = LlamaConfig
+    refused_options = ("sliding_window",)
 
-    def __init__(self, config: LlamaConfig) -> None:
-        refuse_options(config, "sliding_window")
-
-        def block(layer: int) -> Block:
-            attention = self_attention(config, kv_cache(config, layer), config.attention_bias)
-            mlp = gated_mlp(config, config.intermediate_size, config.mlp_bias)
-            return Block(config, attention, mlp)
-
-        super().__init__(config, block)
+    def block(self, config: LlamaConfig, layer: int) -> Block:
+        attention = self_attention(config, kv_cache(config, layer), config.attention_bias)
+        mlp = gated_mlp(config, config.intermediate_size, config.mlp_bias)
+        return Block(config, attention, mlp)

@@ -5,7 +5,7 @@ answer. So they always open the text.
 """
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import LongformerConfig
 
 from edgellm.models.config import required
@@ -13,7 +13,6 @@ from edgellm.models.families import roberta
 from edgellm.models.language_model import renames
 from edgellm.models.layers.chunks import token_indices
 from edgellm.models.layers.encoder import EncoderAttention, EncoderBlock, Sizes
-from edgellm.models.layers.heads import task_of
 from edgellm.models.layers.sparse import attend_rows
 from edgellm.models.layers.weighted import Linear
 from edgellm.models.step import Step
@@ -55,16 +54,14 @@ class Model(roberta.Model):
     key_renames = (*renames(_NAMES), *roberta.Model.key_renames)
 
     def __init__(self, config: LongformerConfig) -> None:
-        sizes, windows = Sizes.of(config), config.attention_window
-        windows = [windows] * sizes.layers if isinstance(windows, int) else windows
-        has_globals = task_of(config, {}) in {"sequence-classification", "question-answering"}
-
-        def block(layer: int) -> nn.Module:
-            attention = WindowAttention(sizes, windows[layer], has_globals=has_globals)
-            return EncoderBlock(sizes, attention)
-
-        super().__init__(config, block)
+        super().__init__(config)
         self.separator = config.sep_token_id
+
+    def block(self, config: LongformerConfig, sizes: Sizes, layer: int) -> EncoderBlock:
+        windows = config.attention_window
+        window = windows if isinstance(windows, int) else windows[layer]
+        has_globals = self.task in {"sequence-classification", "question-answering"}
+        return EncoderBlock(sizes, WindowAttention(sizes, window, has_globals=has_globals))
 
     def embed(self, ids: Tensor, step: Step) -> Tensor:
         step.state[_GLOBALS] = torch.full_like(ids, self.task == "sequence-classification")

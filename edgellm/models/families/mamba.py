@@ -9,15 +9,12 @@ from edgellm.models.layers.recurrent import MambaMixer
 class Model(Backbone):
     config_class = MambaConfig
 
-    def __init__(self, config: MambaConfig) -> None:
-        def mixer(layer: int) -> MambaMixer:
-            return MambaMixer(
-                layer,
-                convolution(config, layer, config.intermediate_size),
-                hidden=config.hidden_size,
-                size=config.state_size,
-                rank=int(config.time_step_rank),
-                bias=config.use_bias,
-            )
-
-        super().__init__(config, mixer)
+    def mixer(self, config: MambaConfig, layer: int) -> MambaMixer:
+        return MambaMixer(
+            layer,
+            convolution(config, layer, config.intermediate_size),
+            hidden=config.hidden_size,
+            size=config.state_size,
+            rank=int(config.time_step_rank),
+            bias=config.use_bias,
+        )

@@ -1,7 +1,5 @@
 """Mamba2: one decay for each head, B and C for each group, and a norm after the gate."""
 
-from functools import partial
-
 from torch import Tensor, nn
 from transformers import Mamba2Config
 
@@ -10,7 +8,7 @@ from edgellm.models.layers.backbone import Backbone, convolution
 from edgellm.models.layers.recurrent import RecurrentCache
 from edgellm.models.layers.weighted import Linear, RmsNorm, parameter
 from edgellm.models.step import Indices, Step, select
-from edgellm.models.unsupported import unsupported
+from edgellm.models.unsupported import check_divisor
 
 
 class GroupNorm(nn.Module):
@@ -29,8 +27,7 @@ class Mixer(nn.Module):
     def __init__(self, config: Mamba2Config, layer: int) -> None:
         super().__init__()
         hidden, heads, groups = config.hidden_size, config.num_heads, config.n_groups
-        if heads % groups:
-            raise unsupported("n_groups", groups, f"divisors of {heads}")
+        check_divisor("n_groups", groups, heads)
         channels, shared = heads * config.head_dim, groups * config.state_size
         self.convolved = (channels, shared, shared)
         self.projected = (channels, sum(self.convolved), heads)
@@ -53,6 +50,4 @@ class Mixer(nn.Module):
 
 class Model(Backbone):
     config_class = Mamba2Config
-
-    def __init__(self, config: Mamba2Config) -> None:
-        super().__init__(config, partial(Mixer, config))
+    mixer = Mixer

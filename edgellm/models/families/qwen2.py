@@ -9,11 +9,8 @@ from edgellm.models.layers.decoder import Block, Decoder, gated_mlp, layer_cache
 class Model(Decoder):
     config_class = Qwen2Config
 
-    def __init__(self, config: Qwen2Config) -> None:
-        def block(layer: int) -> Block:
-            cache = layer_cache(config, layer)
-            heads = config.num_attention_heads
-            attention = SelfAttention(config.hidden_size, heads, cache, qkv_bias=True)
-            return Block(config, attention, gated_mlp(config, config.intermediate_size))
-
-        super().__init__(config, block)
+    def block(self, config: Qwen2Config, layer: int) -> Block:
+        cache = layer_cache(config, layer)
+        heads = config.num_attention_heads
+        attention = SelfAttention(config.hidden_size, heads, cache, qkv_bias=True)
+        return Block(config, attention, gated_mlp(config, config.intermediate_size))

@@ -9,10 +9,7 @@ from edgellm.models.layers.weighted import RmsNorm
 class Model(Decoder):
     config_class = Qwen3Config
 
-    def __init__(self, config: Qwen3Config) -> None:
-        def block(layer: int) -> Block:
-            cache = layer_cache(config, layer)
-            attention = self_attention(config, cache, config.attention_bias, RmsNorm)
-            return Block(config, attention, gated_mlp(config, config.intermediate_size))
-
-        super().__init__(config, block)
+    def block(self, config: Qwen3Config, layer: int) -> Block:
+        cache = layer_cache(config, layer)
+        attention = self_attention(config, cache, config.attention_bias, RmsNorm)
+        return Block(config, attention, gated_mlp(config, config.intermediate_size))

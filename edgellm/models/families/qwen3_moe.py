@@ -22,10 +22,7 @@ class Model(Decoder):
     config_class = Qwen3MoeConfig
     key_renames = ((r"\.router\.", ".gate."),)
 
-    def __init__(self, config: Qwen3MoeConfig) -> None:
-        def block(layer: int) -> Block:
-            cache = kv_cache(config, layer, config.sliding_window)
-            attention = self_attention(config, cache, config.attention_bias, RmsNorm)
-            return Block(config, attention, _mlp(config, layer))
-
-        super().__init__(config, block)
+    def block(self, config: Qwen3MoeConfig, layer: int) -> Block:
+        cache = kv_cache(config, layer, config.sliding_window)
+        attention = self_attention(config, cache, config.attention_bias, RmsNorm)
+        return Block(config, attention, _mlp(config, layer))

@@ -130,6 +130,7 @@ class AxialPositions(nn.Module):
 
 class Model(LanguageModel):
     config_class = ReformerConfig
+    refused_options = ("tie_word_embeddings",)
     key_prefixes = ("reformer.", "")
     table_name, head_name = "words.weight", "head.weight"
     chunk_dependent = True
@@ -153,7 +154,6 @@ class Model(LanguageModel):
         super().__init__()
         if not config.is_decoder:
             raise unsupported("is_decoder", False, "Reformer's causal language model")
-        refuse_options(config, "tie_word_embeddings")
         hidden = config.hidden_size
         self.context = config.max_position_embeddings
         self.words = Embedding(config.vocab_size, hidden, sensitive=True)
@@ -169,4 +169,4 @@ class Model(LanguageModel):
     def forward(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
         x = self.input_embeddings(ids, step) + self.positions(step.positions)
         x = run_layers(self.layers, torch.cat([x, x], dim=1), step)
-        return self.head(self.layer_norm(select(x, logit_indices)))
+        return self.lm_logits(self.layer_norm(select(x, logit_indices)))

@@ -96,7 +96,7 @@ class Model(LanguageModel):
         super().__init__()
         if config.d_model % (2 * config.nhead):
             raise unsupported("nhead", config.nhead, "counts that give heads of an even size")
-        self.embedding = Embedding(config.num_tokens, config.d_model, sensitive=False)
+        self.embedding = Embedding(config.num_tokens, config.d_model)
         self.layers = nn.ModuleList(Block(config, layer) for layer in range(config.num_layers))
         self.out = Linear(config.d_model, config.num_tokens, bias=True, sensitive=True)
         self.context = CONTEXT

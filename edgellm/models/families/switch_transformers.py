@@ -11,7 +11,7 @@ from edgellm.models.layers.experts import PlainExperts
 from edgellm.models.layers.mlp import PlainMlp, activation
 from edgellm.models.layers.weighted import parameter
 from edgellm.models.step import Step
-from edgellm.models.unsupported import refuse_options, unsupported
+from edgellm.models.unsupported import unsupported
 
 
 class SwitchMlp(nn.Module):
@@ -50,6 +50,7 @@ class Block(t5.Block):
 
 class Model(t5.Model):
     config_class = SwitchTransformersConfig
+    refused_options = ("is_gated_act",)
     block = Block
     chunk_dependent = True
     key_renames = (
@@ -63,7 +64,6 @@ class Model(t5.Model):
     )
 
     def __init__(self, config: SwitchTransformersConfig) -> None:
-        refuse_options(config, "is_gated_act")
         if config.router_dtype != "float32":
             raise unsupported("router_dtype", config.router_dtype, "float32")
         config.scale_decoder_outputs = config.tie_word_embeddings

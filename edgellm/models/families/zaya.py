@@ -1,6 +1,5 @@
 """ZAYA1: attention below the hidden size, on convolved Q and K and on values half a token late."""
 
-from functools import partial
 from typing import Any
 
 import torch
@@ -18,7 +17,7 @@ from edgellm.models.layers.recurrent import Delay, RecurrentCache
 from edgellm.models.layers.rope import Angles
 from edgellm.models.layers.weighted import Linear, RmsNorm, parameter
 from edgellm.models.step import Step, select
-from edgellm.models.unsupported import refuse_options, unsupported
+from edgellm.models.unsupported import unsupported
 
 _TINY = 1e-30  # in place of a norm's epsilon, so that a head's length is exactly sqrt(size)
 
@@ -146,6 +145,8 @@ class Block(nn.Module):
 
 class Model(Decoder):
     config_class = ZayaConfig
+    block = Block
+    refused_options = ("attention_bias", "lm_head_bias")
     key_renames = (
         (r"\.temp$", ".qk_norm.temp"),
         (r"\.gate\.out_weight", ".gate.router_mlp.out_proj.weight"),
@@ -163,10 +164,9 @@ class Model(Decoder):
         return settings
 
     def __init__(self, config: ZayaConfig) -> None:
-        refuse_options(config, "attention_bias", "lm_head_bias")
         if config.cca_time0 < 2:
             raise unsupported("cca_time0", config.cca_time0, "2 or more")
-        super().__init__(config, partial(Block, config), partial_ropes(config))
+        super().__init__(config, partial_ropes(config))
         self.input_hidden_states_scale = parameter(config.hidden_size)
         self.input_hidden_states_bias = parameter(config.hidden_size)
 

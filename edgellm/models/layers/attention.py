@@ -9,7 +9,7 @@ from edgellm.bundle.state import KvDtype, KvState
 from edgellm.models.layers.rope import Angles
 from edgellm.models.layers.weighted import Linear
 from edgellm.models.step import Indices, Step, select
-from edgellm.models.unsupported import unsupported
+from edgellm.models.unsupported import check_divisor, unsupported
 
 Bias = tuple[Tensor | None, Tensor | None]  # each distance's bucket, and each bucket's bias
 NO_BIAS = (None, None)
@@ -35,8 +35,7 @@ class KvCache(nn.Module):
         return [KvState(name, dtype, self.heads, self.head_size, self.window) for name in names]
 
     def query_width(self, heads: int) -> int:
-        if self.heads < 1 or heads % self.heads:
-            raise unsupported("num_key_value_heads", self.heads, f"divisors of {heads}")
+        check_divisor("num_key_value_heads", self.heads, heads)
         return heads * self.head_size
 
     def forward(

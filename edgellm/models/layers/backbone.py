@@ -29,15 +29,16 @@ class Backbone(LanguageModel):
     key_prefixes = ("backbone.", "")
     table_name = "embeddings.weight"
     key_renames = ((r"^embeddings\.", "embedding."),)
+    mixer: Callable[..., nn.Module]  # makes a layer's mixer from the config and its index
 
-    def __init__(self, config: Config, mixer: Callable[[int], nn.Module]) -> None:
+    def __init__(self, config: Config) -> None:
         super().__init__()
         if not getattr(config, "rms_norm", True):
             raise unsupported("rms_norm", False)
         tied = config.tie_word_embeddings
         self.embeddings, self.lm_head = table_and_head(config.vocab_size, config.hidden_size, tied)
         layers = range(config.num_hidden_layers)
-        self.layers = nn.ModuleList(MixerBlock(config, mixer(layer)) for layer in layers)
+        self.layers = nn.ModuleList(MixerBlock(config, self.mixer(config, i)) for i in layers)
         self.norm_f = RmsNorm(config.hidden_size, config.layer_norm_epsilon)
         self.context = CONTEXT
 

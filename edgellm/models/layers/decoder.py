@@ -50,13 +50,12 @@ class Block(nn.Module):
 
 
 class Decoder(LanguageModel):
-    """A family gives it the block for each layer index, and any `ropes` by layer type."""
+    """A family gives it `block`, and `ropes` if its layer types differ in their RoPE."""
 
+    block: Callable[..., nn.Module]  # makes a layer from the config and its index
     norm_class = RmsNorm
 
-    def __init__(
-        self, config: DecoderConfig, block: Callable[[int], nn.Module], ropes: Ropes | None = None
-    ) -> None:
+    def __init__(self, config: DecoderConfig, ropes: Ropes | None = None) -> None:
         super().__init__()
         sizes = (config.vocab_size, config.hidden_size)
         self.embed_tokens, self.lm_head = table_and_head(*sizes, config.tie_word_embeddings)
@@ -66,19 +65,16 @@ class Decoder(LanguageModel):
             refuse_options(config, "rope_interleaved", "dual_chunk_attention_config")
             self.rope = Rope(config.rope_parameters, head_size(config), self.context)
             self.context = self.rope.context
-        self.layers = nn.ModuleList(map(block, range(config.num_hidden_layers)))
+        self.layers = nn.ModuleList(self.block(config, i) for i in range(config.num_hidden_layers))
         self.norm = self.norm_class(config.hidden_size, config.rms_norm_eps)
 
     def forward(self, ids: Tensor, step: Step, logit_indices: Tensor) -> Tensor:
-        x = self.embed(ids, step)
+        x = self.input_embeddings(ids, step)
         by_layer = self.ropes(step) if self.ropes else [self.rope(step)] * len(self.layers)
         # Once the last layer has stored its K and V, only the tokens that get logits matter.
         for layer, angles in zip(self.layers, by_layer, strict=True):
             x = layer(x, step, angles, logit_indices if layer is self.layers[-1] else None)
         return self.head(x)
-
-    def embed(self, ids: Tensor, step: Step) -> Tensor:
-        return self.input_embeddings(ids, step)
 
     def head(self, x: Tensor) -> Tensor:
         return self.lm_logits(self.norm(x))

@@ -1,6 +1,6 @@
 """The DeBERTas' attention, in which content also meets relative positions."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
@@ -11,7 +11,7 @@ from transformers import DebertaConfig, DebertaV2Config
 from edgellm.models.layers.encoder import BERT_NAMES, Encoder, EncoderAttention, Sizes
 from edgellm.models.layers.weighted import Derived, Linear, Piece, register_computed
 from edgellm.models.step import Step
-from edgellm.models.unsupported import refuse_options, unsupported
+from edgellm.models.unsupported import unsupported
 
 Config = DebertaConfig | DebertaV2Config
 Projection = tuple[str, bool]  # its name in the checkpoint, and whether it has a bias
@@ -94,6 +94,7 @@ def relative_positions(config: Config) -> tuple[Tensor, int]:
 
 class Deberta(Encoder):
     key_prefixes = ("deberta.", "")
+    refused_options = (*Encoder.refused_options, "talking_head")
     names = _NAMES
     pooler_activation = "pooler_hidden_act"
     # The published checkpoints keep a table of positions that they never add.
@@ -102,15 +103,14 @@ class Deberta(Encoder):
         r"|.*(position_embeddings|rel_embeddings|word_embeddings\._weight|encoder\.LayerNorm).*"
     )
 
-    def __init__(self, config: Config, block: Callable[[Sizes, int], nn.Module]) -> None:
-        refuse_options(config, "talking_head")
+    def __init__(self, config: Config) -> None:
         hidden = config.hidden_size
         head_size = hidden // config.num_attention_heads
         if getattr(config, "attention_head_size", 0) not in {0, head_size}:
             raise unsupported("attention_head_size", config.attention_head_size)
         width = getattr(config, "embedding_size", hidden)
         sizes = replace(Sizes.of(config), embedding=width)
-        super().__init__(config, sizes, lambda layer: block(sizes, layer))
+        super().__init__(config, sizes)
         self.positions = self.positions if config.position_biased_input else None
         self.project = Linear(width, hidden) if width != hidden else nn.Identity()
         self.embedding_norm = sizes.norm()

@@ -1,9 +1,8 @@
 """The post-norm stack of BERT and its relatives."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +17,7 @@ from edgellm.models.layers.mlp import PlainMlp, activation, torch_activation
 from edgellm.models.layers.weighted import Embedding, Linear, table_and_head
 from edgellm.models.step import Step
 from edgellm.models.text_encoder import TextEncoder
-from edgellm.models.unsupported import refuse_options, unsupported
+from edgellm.models.unsupported import check_divisor, unsupported
 
 BERT_NAMES = {
     "words": "embeddings.word_embeddings",
@@ -43,6 +42,8 @@ BERT_NAMES = {
     "masked_head.bias": "cls.predictions.decoder.bias",
     "cls.predictions.decoder.bias": "cls.predictions.bias",
 }
+# For families whose classification head has a dense layer in place of BERT's pooler.
+HEAD_NAMES = {"sequence_head.dense": "classifier.dense", "sequence_head.out": "classifier.out_proj"}
 # The first checkpoints kept TensorFlow's names.
 OLD_NORMS = ((r"LayerNorm\.weight$", "LayerNorm.gamma"), (r"LayerNorm\.bias$", "LayerNorm.beta"))
 
@@ -80,8 +81,7 @@ class Sizes:
 class EncoderAttention(nn.Module):
     def __init__(self, hidden: int, heads: int) -> None:
         super().__init__()
-        if hidden % heads:
-            raise unsupported("the count of heads", heads, f"divisors of {hidden}")
+        check_divisor("the count of heads", heads, hidden)
         self.qkv = Linear(hidden, dict.fromkeys("qkv", hidden), bias=True)
         self.heads = heads
         self.scale = (hidden // heads) ** -0.5
@@ -113,6 +113,7 @@ class Encoder(TextEncoder):
     """BERT's embeddings, layers and heads."""
 
     key_prefixes: ClassVar[tuple[str, ...]] = ("bert.", "")
+    refused_options: ClassVar[tuple[str, ...]] = ("is_decoder", "add_cross_attention")
     key_renames = renames(BERT_NAMES)
     table_name = "words.weight"
     # What is left of the heads that it was pretrained with, and of older versions' buffers.
@@ -123,15 +124,9 @@ class Encoder(TextEncoder):
     pooler_activation: ClassVar[int | str | None] = None
     masked_activation: int | None = None  # of the masked LM's head, if not the layers'
 
-    def __init__(
-        self,
-        config: PreTrainedConfig,
-        sizes: Sizes | None = None,
-        block: Callable[[int], nn.Module] | None = None,
-    ) -> None:
+    def __init__(self, config: PreTrainedConfig, sizes: Sizes | None = None) -> None:
         super().__init__()
         sizes = sizes or Sizes.of(config)
-        refuse_options(config, "is_decoder", "add_cross_attention")
         if (kind := getattr(config, "position_embedding_type", None) or "absolute") != "absolute":
             raise unsupported("position_embedding_type", kind, "absolute")
         self.context = config.max_position_embeddings
@@ -142,9 +137,11 @@ class Encoder(TextEncoder):
         self.positions: Embedding | None = table(self.context)
         self.types = table(sizes.types) if sizes.types else None
         self.embedding_norm = sizes.norm(sizes.embedding)
-        block = block or (lambda _: EncoderBlock(sizes))
-        self.layers = nn.ModuleList(map(block, range(sizes.layers)))
+        self.layers = nn.ModuleList(self.block(config, sizes, i) for i in range(sizes.layers))
         self._add_head(config, sizes)
+
+    def block(self, config: Any, sizes: Sizes, layer: int) -> EncoderBlock:
+        return EncoderBlock(sizes)
 
     def _add_head(self, config: PreTrainedConfig, sizes: Sizes) -> None:
         if self.task == "sequence-classification":

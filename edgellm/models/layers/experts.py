@@ -17,7 +17,7 @@ class ExpertMatrix(Matrix):
     def __init__(self, count: int, parts: tuple[str, ...], inputs: int, outputs: int) -> None:
         self.count, self.parts, self.outputs = count, parts, outputs
         self.padding = -outputs % TILE_ROWS
-        super().__init__(count * len(parts) * (outputs + self.padding), inputs, sensitive=False)
+        super().__init__(count * len(parts) * (outputs + self.padding), inputs)
 
     @property
     def size(self) -> int:

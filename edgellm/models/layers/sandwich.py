@@ -40,14 +40,12 @@ class SandwichBlock(nn.Module):
 class SandwichDecoder(Decoder):
     key_prefixes = (*_MULTIMODAL, "model.", "language_model.", "")
 
-    def __init__(
-        self, config: GemmaConfig, block: Callable[[int], nn.Module], head_sizes: dict[str, int]
-    ) -> None:
+    def __init__(self, config: GemmaConfig, head_size: Callable[[str], int]) -> None:
         def rope(kind: str) -> Rope:
             options = required(config.rope_parameters)[kind]
-            return Rope(options, head_sizes[kind], config.max_position_embeddings)
+            return Rope(options, head_size(kind), config.max_position_embeddings)
 
-        super().__init__(config, block, Ropes(required(config.layer_types), rope))
+        super().__init__(config, Ropes(required(config.layer_types), rope))
         self.embedding_scale: float = config.hidden_size**0.5
         self.soft_cap = config.final_logit_softcapping
 

@@ -36,16 +36,14 @@ def register_computed(module: nn.Module, **values: Tensor) -> None:
 
 
 class Matrix(nn.Module):
-    """A module whose `weight` can be quantized. RTN INT4 keeps a `sensitive` one in INT8.
+    """A module whose `weight` can be quantized. RTN INT4 keeps a `sensitive` one in INT8."""
 
-    One that is `on_host` stays on disk, and the runtime feeds the graph the rows of its tokens.
-    """
+    on_host = False  # it stays on disk, and the runtime feeds the graph the rows of its tokens
 
-    def __init__(self, rows: int, width: int, sensitive: bool, on_host: bool = False) -> None:
+    def __init__(self, rows: int, width: int, sensitive: bool = False) -> None:
         super().__init__()
         self.weight = parameter(rows, width)
         self.sensitive = sensitive
-        self.on_host = on_host
 
     @property
     def size(self) -> int:
