@@ -15,8 +15,8 @@ from edgellm.bundle.state import KvPrecision
 from edgellm.bundle.trust import trust as mark_trusted
 from edgellm.devices.detection import find_profile
 from edgellm.errors import EdgellmError, missing_extra, one_of
-from edgellm.exporters.recipe import checked_recipe
-from edgellm.exporters.targets.abilities import FolderFormat, abilities_of
+from edgellm.exporters.recipe import DEFAULT_DEVICE, checked_recipe
+from edgellm.exporters.targets.abilities import FolderFormat, abilities_of, format_of
 
 if TYPE_CHECKING:
     from edgellm.analysis.drift.report import Drift, TaskDrift
@@ -80,10 +80,10 @@ def export(
     the other values of `format`: "mlir" writes a bundle for IREE, in the `dialect` "linalg" or
     "torch", and "optimum" writes a folder for Optimum's ORTModel classes, and no bundle.
     """
-    profile = find_profile(os.fspath(device or "cpu"))
+    profile = find_profile(os.fspath(device or DEFAULT_DEVICE))
     rebuilds = False
     stored = open_config(folder)[0] if is_bundle(folder := Path(source).expanduser()) else None
-    if stored and (device or format != "onnx" or stored.compiled):
+    if stored and (device or stored.compiled or format != format_of(stored)):
         asked = (precision or stored.precision, method or stored.method, calibration, max_size)
         if rebuilds := asked == (stored.precision, stored.method, None, None):
             precision, method = stored.precision, stored.method

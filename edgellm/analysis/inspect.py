@@ -20,7 +20,7 @@ from edgellm.models.layers.weighted import Derived
 from edgellm.models.reference.model_stats import CachedAttention, ModelStats, model_stats
 from edgellm.models.reference.trace import OpCall
 from edgellm.models.weights import matrices
-from edgellm.ops.cache_entries import from_entries
+from edgellm.ops.cache_entries import head_size
 
 _BF16_BYTES = 2
 
@@ -137,7 +137,7 @@ def _layer(call: OpCall, stats: ModelStats) -> Layer | None:
         return Layer(call.layer, "sparse attention", heads, kv_heads, args.head_size, window)
     if op == "sparse_attention" and args.reach != 1:  # 1 marks pooling, or a rare use
         kind = "compressed" if call.stride > 1 else "sparse attention"
-        size = from_entries(args.keys[0, 0]).shape[1]
+        size = head_size(args.keys)
         heads = args.q.shape[1] // size
         return Layer(call.layer, kind, heads, args.keys.shape[1], size, args.reach or None)
     if op.endswith("_scan"):
@@ -181,26 +181,20 @@ def _operations(stats: ModelStats, context: int) -> Operations:
     return Operations(*(sum(call.flops(context) for call in calls) for calls in (decode, prefill)))
 
 
-def _entries(spec: KvState, context: int) -> int:
-    return min(context // spec.stride, spec.window or context)
-
-
 def _state_bytes(
     stats: ModelStats, specs: tuple[StateSpec, ...], context: int, step_tokens: int
 ) -> StateBytes:
-    def bf16(spec: KvState, tokens: int) -> int:
-        return spec.heads * spec.head_size * tokens * _BF16_BYTES
+    def bf16(spec: KvState, entries: int | None = None) -> int:
+        entries = entries or min(context // spec.stride, spec.window or context)
+        return spec.heads * spec.head_size * entries * _BF16_BYTES
 
     caches = [spec for spec in specs if isinstance(spec, KvState)]
     fixed = state_bytes((spec for spec in specs if spec not in caches), context, step_tokens)
-    ideal = sum(bf16(spec, _entries(spec, context)) for spec in caches)
+    ideal = sum(map(bf16, caches))
     sharing = (a for a in stats.attention if a.writer != a.layer)
-    shared = sum(
-        bf16(spec, _entries(spec, context)) for a in sharing for spec in (a.keys, a.values)
-    )
     return StateBytes(
         bf16=ideal + fixed,
-        saved_by_sharing=shared,
+        saved_by_sharing=sum(bf16(a.keys) + bf16(a.values) for a in sharing),
         saved_by_windows=sum(bf16(spec, context) for spec in caches) - ideal,
         stored=state_bytes(specs, context, step_tokens),
         stored_as="/".join(sorted({spec.dtype for spec in specs})),

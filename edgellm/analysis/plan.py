@@ -11,9 +11,9 @@ from edgellm.devices import host, nvidia
 from edgellm.devices.detection import available_memory
 from edgellm.devices.profiles import Profile
 from edgellm.errors import EdgellmError, whole_number
-from edgellm.exporters.recipe import Recipe, checked_recipe
+from edgellm.exporters.recipe import DEFAULT_DEVICE, Recipe, checked_recipe
 from edgellm.exporters.residency import residency
-from edgellm.exporters.targets.abilities import FolderFormat, abilities_of
+from edgellm.exporters.targets.abilities import abilities_of, format_of
 from edgellm.exporters.targets.registry import target_for
 from edgellm.models.build import build_model
 from edgellm.models.language_model import LanguageModel
@@ -66,15 +66,15 @@ def plan(location: str, device: Profile, context: int | None, kv_cache: KvPrecis
     whole_number("context", context, 1, limit)
     memory = _memory(device)
     bandwidth = _bandwidth(device)
-    kind: FolderFormat = "mlir" if manifest and manifest.compiled else "onnx"
+    folder_format = format_of(manifest)
     if manifest and not kv_cache:
         providers = (manifest.provider, device.provider)
-        if all(abilities_of(kind, provider).any_kv_type for provider in providers):
+        if all(abilities_of(folder_format, provider).any_kv_type for provider in providers):
             kv_cache = next(name for name, dtype in KV_DTYPES.items() if dtype == manifest.kv_dtype)
 
     options = []
     for precision in [manifest.precision] if manifest else get_args(Precision):
-        recipe = checked_recipe(precision, None, kv_cache, None, None, device, kind)
+        recipe = checked_recipe(precision, None, kv_cache, None, None, device, folder_format)
         needs = _MemoryModel(model, recipe, manifest)
         parts = needs.parts(context)
         longest = bisect_right(range(1, limit + 1), memory, key=needs.total)
@@ -109,7 +109,7 @@ def _memory(device: Profile) -> int:
 def _bandwidth(device: Profile) -> float | None:
     if device.bandwidth_gb_s:
         return device.bandwidth_gb_s * 1e9
-    at_hand = device.name == "cpu"
+    at_hand = device.name == DEFAULT_DEVICE
     return host.read_bandwidth(host.default_threads(), 1 << 27) if at_hand else None
 
 

@@ -20,22 +20,21 @@ _TOP_BIT_ORDER = np.arange(32).reshape(4, 4, 2).swapaxes(0, 1).ravel()
 
 @dataclass(frozen=True)
 class WeightFormat:
-    """Floats, or groups of codes along a row: a weight is `values[code]` times its scale."""
+    """Floats, or groups of codes along a row: a weight is (code - zero_point) * scale."""
 
     name: Format
     bits: int
     dtype: str  # of the floats, or of the scales
     group_size: int = 1
-    values: range = range(0)
     layouts: tuple[Layout, ...] = ("rows",)
 
     @property
     def quantized(self) -> bool:
-        return bool(self.values)
+        return self.group_size > 1
 
     @property
     def zero_point(self) -> int:
-        return self.values.index(0)
+        return 1 << (self.bits - 1)
 
     @property
     def group_bytes(self) -> int:
@@ -89,10 +88,10 @@ class WeightFormat:
 FORMATS: dict[str, WeightFormat] = {
     entry.name: entry
     for entry in (
-        WeightFormat("int4", 4, "float16", 32, range(-8, 8), ("rows", "tiles")),
+        WeightFormat("int4", 4, "float16", 32, ("rows", "tiles")),
         # ONNX Runtime's MatMulNBits, which reads rows, lacks 5 bits.
-        WeightFormat("int5", 5, "float16", 32, range(-16, 16), ("tiles",)),
-        WeightFormat("int8", 8, "float16", 32, range(-128, 128), ("rows", "tiles")),
+        WeightFormat("int5", 5, "float16", 32, ("tiles",)),
+        WeightFormat("int8", 8, "float16", 32, ("rows", "tiles")),
         WeightFormat("fp16", 16, "float16"),
         WeightFormat("fp32", 32, "float32"),
     )

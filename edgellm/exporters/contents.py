@@ -9,11 +9,12 @@ from functools import cached_property
 import onnx_ir as ir
 
 from edgellm.bundle.folder import manifest_bytes
-from edgellm.bundle.manifest import CONFIG, MANIFEST, Compiled, FileDigest, Manifest
+from edgellm.bundle.manifest import CONFIG, GRAPH, MANIFEST, Compiled, FileDigest, Manifest
 from edgellm.bundle.state import KV_DTYPES, StateSpec
 from edgellm.checkpoints.source import SourceModel
 from edgellm.exporters.capture import Capture, capture, input_kinds
 from edgellm.exporters.onnx.graph import lowered, translated_step
+from edgellm.exporters.onnx.passes.empty_steps import runs_without_logits
 from edgellm.exporters.ranges import fp16_matmuls
 from edgellm.exporters.recipe import Recipe
 from edgellm.exporters.residency import residency
@@ -38,17 +39,10 @@ class Graphs:
     inputs: Mapping[str, Iterable[str]]
     host_tables: tuple[str, ...]
     ops: tuple[str, ...] = ()
+    optional_logits: bool = False
     coarse_activations: bool = False
     mixed_steps: bool = False
-    optional_logits: bool = False
     compiled: Compiled | None = None
-
-
-def onnx_graphs(models: dict[str, ir.Model], host_tables: tuple[str, ...]) -> Graphs:
-    files = {name: ir.to_proto(model).SerializeToString() for name, model in models.items()}
-    inputs = {name: [str(x.name) for x in model.graph.inputs] for name, model in models.items()}
-    ops = (function.name for model in models.values() for function in model.functions.values())
-    return Graphs(files, inputs, host_tables, tuple(dict.fromkeys(ops)))
 
 
 class Contents:
@@ -75,10 +69,16 @@ class Contents:
     def fp16_matmuls(self) -> tuple[str, ...]:
         return fp16_matmuls(self.source_model) if self._recipe.activations == "fp16" else ()
 
-    def lowered(
+    def onnx_graphs(
         self, plan: Plan, host_tables: tuple[str, ...], lower: Callable[[ir.Graph], None]
-    ) -> dict[str, ir.Model]:
-        return {name: lowered(step, plan, host_tables, lower) for name, step in self.steps.items()}
+    ) -> Graphs:
+        """`lower` rewrites each graph for the target."""
+        models = {name: lowered(x, plan, host_tables, lower) for name, x in self.steps.items()}
+        files = {name: ir.to_proto(model).SerializeToString() for name, model in models.items()}
+        inputs = {name: [str(x.name) for x in model.graph.inputs] for name, model in models.items()}
+        ops = (function.name for model in models.values() for function in model.functions.values())
+        optional_logits = runs_without_logits(models[GRAPH].graph)
+        return Graphs(files, inputs, host_tables, tuple(dict.fromkeys(ops)), optional_logits)
 
     def bundle_files(
         self, graphs: Graphs, plan: Plan, weights: dict[str, FileDigest]

@@ -13,6 +13,7 @@ from edgellm.devices.profiles import Profile
 from edgellm.errors import EdgellmError, one_of, whole_number
 from edgellm.exporters.targets.abilities import Abilities, FolderFormat, abilities_of
 
+DEFAULT_DEVICE = "cpu"  # the profile that stands for this machine's processor
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 
 

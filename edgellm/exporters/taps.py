@@ -1,4 +1,4 @@
-"""Reading the residual stream between the layers of a bundle, and feeding it to Torch."""
+"""Reading the residual stream between the layers of a bundle."""
 
 from collections.abc import Collection
 from itertools import pairwise

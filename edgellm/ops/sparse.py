@@ -85,7 +85,7 @@ def top_cells(
 ) -> Indices:
     """The `top` best of each token's first `counts` entries, then -1 for any that are lacking.
 
-    `keys` has one head. A entry's score is the sum of weights * relu(q . key) over the query heads.
+    `keys` has one head. An entry's score sums weights * relu(q . key) over the query heads.
     """
     best = slots.new_full((len(q), top), -1)
     for slot in slots.unique():

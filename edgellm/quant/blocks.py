@@ -18,10 +18,6 @@ class Blocks:
     def packed(self) -> Tensor:
         return torch.from_numpy(self.format.pack(self.codes.numpy()))
 
-    @classmethod
-    def unpacked(cls, packed: Tensor, scales: Tensor, format: WeightFormat) -> "Blocks":
-        return cls(torch.from_numpy(format.unpack(packed.numpy())), scales, format)
-
     def widened(self, format: WeightFormat) -> "Blocks":
         """The same values, in a format with at least as many bits."""
         shift = format.zero_point - self.format.zero_point
@@ -40,14 +36,14 @@ def blocked(matrix: Tensor, size: int = 32) -> Tensor:
 def rtn_scales(groups: Tensor, format: WeightFormat) -> Tensor:
     # There is one more code below zero than above, so a signed scale gives it to the extreme.
     low, high = groups.aminmax(dim=2)
-    return torch.where(high > -low, high, low) / format.values[0]
+    return torch.where(high > -low, high, low) / -format.zero_point
 
 
 def round_to_nearest(weight: Tensor, format: WeightFormat) -> Blocks:
     groups = blocked(weight, format.group_size)
     scales = rtn_scales(groups, format).to(getattr(torch, format.dtype))
     steps = torch.where(scales == 0, 1, scales.float())[..., None]
-    codes = (groups / steps).round_().add_(format.zero_point).clamp_(0, len(format.values) - 1)
+    codes = (groups / steps).round_().add_(format.zero_point).clamp_(0, 2**format.bits - 1)
     return Blocks(codes.to(torch.uint8), scales, format)
 
 

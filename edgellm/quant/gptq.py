@@ -43,7 +43,7 @@ class Factored:
 
 def searched_scales(weight: Tensor, format: WeightFormat, costs: Tensor) -> Tensor:
     """For each group, the scale that gives the least squared error, weighted by `costs`."""
-    low, high = format.values[0], format.values[-1]
+    low, high = -format.zero_point, format.zero_point - 1
     costs = blocked(costs[None] / costs.max(), format.group_size)
     factors = weight.new_tensor(_SCALE_FACTORS if format.bits < 8 else (1.0, 1.01))
     found = []
@@ -60,7 +60,7 @@ def searched_scales(weight: Tensor, format: WeightFormat, costs: Tensor) -> Tens
 
 
 def gptq_quantize(weight: Tensor, format: WeightFormat, inputs: Factored) -> Blocks:
-    low, high = format.values[0], format.values[-1]
+    low, high = -format.zero_point, format.zero_point - 1
     order = inputs.order
     lower = inputs.lower
     scales = searched_scales(weight, format, inputs.pivots)

@@ -6,7 +6,7 @@ It only moves whole bytes of MatMulNBits' layout, so an ONNX fallback undoes it 
 from torch import Tensor
 from torch.nn import functional
 
-from edgellm.bundle.formats import TILE_ROWS, WeightFormat
+from edgellm.bundle.formats import TILE_ROWS
 from edgellm.quant.blocks import Blocks
 
 
@@ -18,6 +18,6 @@ def to_tiles(blocks: Blocks) -> tuple[Tensor, Tensor]:
     return codes.contiguous(), scales.unflatten(0, (-1, TILE_ROWS)).mT.contiguous()
 
 
-def from_tiles(codes: Tensor, scales: Tensor, format: WeightFormat) -> Blocks:
-    packed = codes.permute(0, 3, 1, 2, 4).flatten(3).flatten(0, 1)
-    return Blocks.unpacked(packed, scales.mT.flatten(0, 1), format)
+def from_tiles(codes: Tensor, scales: Tensor) -> tuple[Tensor, Tensor]:
+    """The packed codes and the scales, in the `rows` layout."""
+    return codes.permute(0, 3, 1, 2, 4).flatten(3).flatten(0, 1), scales.mT.flatten(0, 1)

@@ -14,12 +14,27 @@ from edgellm.errors import EdgellmError
 from edgellm.models.weights import Weights, matrices, row_slices, tensors
 from edgellm.progress import progress
 from edgellm.quant.blocks import Blocks, round_to_nearest
-from edgellm.quant.layouts import WeightLayout
 from edgellm.quant.tiles import from_tiles, to_tiles
 
 Plan = dict[str, StoredTensor]
 
 _ALIGNMENT = 64  # a cache line
+
+
+class WeightLayout:
+    """What a target asks of its weights file."""
+
+    def tiled(self, model: nn.Module, formats: Formats) -> set[str]:
+        """The matrices that are stored in tiles, if they are quantized. The others are in rows."""
+        return {name for name, matrix in matrices(model).items() if not matrix.on_host}
+
+    def fixed_formats(self, model: nn.Module, formats: Formats) -> set[str]:
+        """The matrices that calibration may not widen."""
+        return set()
+
+    def header_bytes(self, model: nn.Module) -> int:
+        """The room to leave before the first tensor."""
+        return 0
 
 
 @runtime_checkable
@@ -143,9 +158,11 @@ class BundleWeights:
         stored = self._tensors[name]
         if not (format := FORMATS[stored.format]).quantized:
             return None
-        height = TILE_ROWS if stored.layout == "tiles" else 1
-        unpack = from_tiles if stored.layout == "tiles" else Blocks.unpacked
-        codes, scales = self._reader.packed(stored, [(start // height, -(-stop // height))])
-        whole = unpack(torch.from_numpy(codes), torch.from_numpy(scales), format)
+        tiled = stored.layout == "tiles"
+        height = TILE_ROWS if tiled else 1
+        parts = self._reader.packed(stored, [(start // height, -(-stop // height))])
+        packed, scales = map(torch.from_numpy, parts)
+        if tiled:
+            packed, scales = from_tiles(packed, scales)
         rows = slice(start % height, start % height + stop - start)
-        return Blocks(whole.codes[rows], whole.scales[rows], format)
+        return Blocks(torch.from_numpy(format.unpack(packed[rows].numpy())), scales[rows], format)

@@ -32,8 +32,9 @@ def test_tiles_lose_nothing_and_have_the_shapes_of_the_table(format, rows, colum
     codes, scales = to_tiles(blocks)
     assert (codes.shape, scales.shape) == format.shapes((rows, columns), "tiles")
     assert (codes.nbytes, scales.nbytes) == format.sizes((rows, columns), "tiles")
-    restored = from_tiles(codes, scales, format)
-    assert torch.equal(restored.values(columns)[:rows], blocks.values(columns))
+    packed, scales = from_tiles(codes, scales)
+    assert np.array_equal(format.unpack(packed[:rows].numpy()), blocks.codes)
+    assert torch.equal(scales[:rows], blocks.scales)
 
 
 def test_five_bit_codes_are_packed_as_the_format_documents():

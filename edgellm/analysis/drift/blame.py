@@ -8,6 +8,7 @@ separates the bundle from Torch is export error. Gradients turn each difference 
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -16,6 +17,7 @@ from edgellm.analysis.drift.metrics import score
 from edgellm.analysis.drift.passages import first_scored
 from edgellm.bundle.graphs import residual_name
 from edgellm.checkpoints.source import SourceModel
+from edgellm.exporters.self_check.forced import run_forced
 from edgellm.exporters.taps import TappedEngine
 from edgellm.models.reference.gradients import backpropagate, on_gradient
 from edgellm.models.reference.runner import Reference
@@ -77,7 +79,8 @@ def blame(model: Model, source_model: SourceModel, passages: list[list[int]]) ->
             gradients = _gradients(source_model, ids)
             bar.update()
             for name, (reference, hook) in runs.items():
-                results[name] = _run_forced(reference, hook, ids, results["bundle"])
+                run = partial(reference.logits, ids, hook=hook)
+                results[name] = [part.output for part in run_forced(reference.model, traced, run)]
                 bar.update()
             results["all"] = results[list(runs)[-1]]  # it quantizes all that the bundle does
             for cause, pair in _CAUSES.items():
@@ -117,20 +120,6 @@ def _torch_runs(model: Model, source_model: SourceModel, stored: SourceModel) ->
     if len(runs) == 4:
         runs["all"] = (quantized_kv, hook)
     return runs
-
-
-def _run_forced(
-    reference: Reference, hook: ActivationHook | None, ids: list[int], inputs: list[Tensor]
-) -> list[Tensor]:
-    outputs = []
-
-    def swap(x: Tensor, layers: int) -> Tensor:
-        outputs.append(x)
-        return inputs[layers]
-
-    with reference.model.tapped(swap):
-        logits = reference.logits(ids, hook=hook)
-    return [*outputs, logits]
 
 
 def _gradients(source_model: SourceModel, ids: list[int]) -> dict[int, Tensor]:

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -51,19 +51,16 @@ def _exp(loss: float) -> float:
     return math.exp(min(loss, 700))
 
 
-FIGURES: dict[str, Callable[[Scores], float]] = {
-    "mean_kl": lambda s: float(s["kl"].mean()),
-    "p99_kl": lambda s: float(np.quantile(s["kl"], 0.99)),
-    "same_top_token": lambda s: float((s["top"] == s["reference_top"]).mean()),
-    "perplexity": lambda s: _exp(s["loss"].mean()),
-    "reference_perplexity": lambda s: _exp(s["reference_loss"].mean()),
-    "perplexity_ratio": lambda s: _exp((s["loss"] - s["reference_loss"]).mean()),
-}
-
-
 def figures(passages: list[Scores]) -> dict[str, float]:
     scores = np.concatenate(passages)
-    return {name: figure(scores) for name, figure in FIGURES.items()}
+    return {
+        "mean_kl": float(scores["kl"].mean()),
+        "p99_kl": float(np.quantile(scores["kl"], 0.99)),
+        "same_top_token": float((scores["top"] == scores["reference_top"]).mean()),
+        "perplexity": _exp(scores["loss"].mean()),
+        "reference_perplexity": _exp(scores["reference_loss"].mean()),
+        "perplexity_ratio": _exp((scores["loss"] - scores["reference_loss"]).mean()),
+    }
 
 
 def intervals(passages: list[Scores]) -> dict[str, tuple[float, float]]:
@@ -106,7 +103,7 @@ def _bootstrap(units: list[Scores]) -> dict[str, tuple[float, float]]:
     rows = [np.arange(*ends) for ends in pairwise(np.cumsum([0, *map(len, units)]))]
     scores = np.concatenate(units)
     samples = [figures([scores[np.concatenate([rows[i] for i in draw])]]) for draw in draws]
-    bounds = {name: np.quantile([s[name] for s in samples], [0.025, 0.975]) for name in FIGURES}
+    bounds = {name: np.quantile([s[name] for s in samples], [0.025, 0.975]) for name in samples[0]}
     return {name: (float(low), float(high)) for name, (low, high) in bounds.items()}
 
 

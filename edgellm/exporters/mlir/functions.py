@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from itertools import count
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import torch
@@ -37,6 +38,17 @@ _EQUIVALENTS = {
 }
 
 
+class Call(SimpleNamespace):
+    """An op's arguments by their names in its schema, and what else its lowering needs."""
+
+
+pytree.register_pytree_node(
+    Call,
+    lambda call: (list(vars(call).values()), tuple(vars(call))),
+    lambda values, names: Call(**dict(zip(names, values, strict=True))),
+)
+
+
 class Functions:
     def __init__(self) -> None:
         self._sizes = ShapeEnv(duck_shape=False)
@@ -57,13 +69,9 @@ class Functions:
         symbol = self._sizes.create_symbol(example, ConstantSource(name), DimDynamic.DYNAMIC)
         return self._sizes.create_symintnode(symbol, hint=example)
 
-    def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        """Its tensors become operands, and its other arguments become part of its form."""
-        return self._call(function, arguments, loops=False)
-
     def loop(self, body: Callable[..., T], carried: T, *arguments: Any) -> T:
         """`carried = body(row, carried, *arguments)`, for each row of the first carried tensor."""
-        return self._call(body, (carried, *arguments), loops=True)
+        return self.call(body, carried, *arguments, loops=True)
 
     def trace(self, name: str, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
         """Add a function that returns a list of tensors. Gives its type."""
@@ -87,7 +95,8 @@ class Functions:
         # The importer knows a call only as an unknown operator, which has the same syntax.
         return re.sub(rf'torch\.operator "torch\.{self._namespace}\.(\w+)"', r"func.call @\1", text)
 
-    def _call(self, function: Callable[..., Any], arguments: tuple[Any, ...], loops: bool) -> Any:
+    def call(self, function: Callable[..., Any], *arguments: Any, loops: bool = False) -> Any:
+        """Its tensors become operands, and its other arguments become part of its form."""
         leaves, structure = pytree.tree_flatten(arguments)
         described = ((x.dtype, str(x.shape)) if isinstance(x, Tensor) else x for x in leaves)
         form = (function, structure, *described)

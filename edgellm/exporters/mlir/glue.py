@@ -1,4 +1,4 @@
-"""Torch's score ops, where torch-mlir or IREE would not do them well."""
+"""Torch's built-in ops, where torch-mlir or IREE would not do them well."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,7 @@ _NEARLY_A_TURN = 6.28125  # it has so few bits that its multiples are exact
 
 
 def top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """A router's `topk`, which torch-mlir would lower to a dialect of its score."""
+    """A router's `topk`, which torch-mlir would lower to a dialect of its own."""
     columns = torch.arange(scores.shape[1], device=scores.device)
     score, others = scores[:, :, None], scores[:, None]
     ranks = ((others > score) | ((others == score) & (columns < columns[:, None]))).int().sum(2)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,7 +9,7 @@ from torch.nn import functional
 from torch.utils import _pytree as pytree
 
 from edgellm.bundle.formats import TILE_ROWS, WeightFormat, packed_format
-from edgellm.exporters.mlir.functions import Functions
+from edgellm.exporters.mlir.functions import Call
 from edgellm.ops.moe import activate_expert
 
 
@@ -83,7 +82,8 @@ def _times_vector(x: Tensor, weight: Weight) -> Tensor:
     return (groups * weight.scales.float()).sum(-2).flatten(-2)
 
 
-def linear(x: Tensor, weight: Weight, bias: Tensor | None) -> Tensor:
+def linear(call: Call) -> Tensor:
+    x, weight = call.x, call.weight
     if is_single(x):
         y = _times_vector(x[0], weight)[None]
         y = y[:, : weight.rows] if isinstance(weight, Packed) else y
@@ -92,10 +92,11 @@ def linear(x: Tensor, weight: Weight, bias: Tensor | None) -> Tensor:
     else:
         matrix = _values(weight.words, weight.scales).permute(0, 4, 1, 2, 3)
         y = x.mm(matrix.flatten(2).flatten(0, 1)[: weight.rows, : weight.columns].t())
-    return y if bias is None else y + bias
+    return y if call.bias is None else y + call.bias
 
 
-def embedding(ids: Tensor, weight: Weight) -> Tensor:
+def embedding(call: Call) -> Tensor:
+    ids, weight = call.ids, call.weight
     if isinstance(weight, Tensor):
         return weight.index_select(0, ids).float()
     tiles = ids.div(TILE_ROWS, rounding_mode="trunc")
@@ -106,40 +107,25 @@ def embedding(ids: Tensor, weight: Weight) -> Tensor:
     return _values(words, scales).flatten(1)[:, : weight.columns]
 
 
-def experts(
-    functions: Functions,
-    x: Tensor,
-    expert_ids: Tensor,
-    routing_weights: Tensor,
-    up: Weight,
-    down: Weight,
-    count: int,
-    activation: int,
-    gated: int,
-    limit: float,
-) -> Tensor:
+def experts(call: Call) -> Tensor:
     """A token at a time, so that only its experts are read."""
-    routed = (x, expert_ids, routing_weights)
-    layer = (up, down, count, activation, gated, limit)
-    if is_single(x):
-        return _routed_experts(routed, layer)
-    return functions.loop(_each_token, torch.zeros_like(x), routed, layer)
+    if is_single(call.x):
+        return _routed_experts(call, call.x, call.expert_ids, call.routing_weights)
+    return call.functions.loop(_each_token, torch.zeros_like(call.x), call)
 
 
-def _each_token(row: int, y: Tensor, routed: tuple[Tensor, ...], layer: tuple[Any, ...]) -> Tensor:
-    token = tuple(part.select(0, row)[None] for part in routed)
-    return y.slice_scatter(_routed_experts(token, layer), 0, row, row + 1)
+def _each_token(row: int, y: Tensor, call: Call) -> Tensor:
+    token = (part.select(0, row)[None] for part in (call.x, call.expert_ids, call.routing_weights))
+    return y.slice_scatter(_routed_experts(call, *token), 0, row, row + 1)
 
 
-def _routed_experts(token: tuple[Tensor, ...], layer: tuple[Any, ...]) -> Tensor:
-    x, expert_ids, routing_weights = token
-    up, down, count, *gating = layer
-
+def _routed_experts(call: Call, x: Tensor, expert_ids: Tensor, routing_weights: Tensor) -> Tensor:
     def taken(stack: Tensor) -> Tensor:
-        return stack.unflatten(0, (count, -1)).index_select(0, expert_ids[0])
+        return stack.unflatten(0, (call.count, -1)).index_select(0, expert_ids[0])
 
-    up = pytree.tree_map_only(Tensor, lambda stack: taken(stack).flatten(0, 1), up)
-    inner = activate_expert(_times_vector(x[0], up).view(expert_ids.shape[1], -1), *gating)
-    inner = inner[:, : down.shape[1] if isinstance(down, Tensor) else down.columns]
-    outputs = _times_vector(inner, pytree.tree_map_only(Tensor, taken, down))
+    up = pytree.tree_map_only(Tensor, lambda stack: taken(stack).flatten(0, 1), call.up)
+    inner = _times_vector(x[0], up).view(expert_ids.shape[1], -1)
+    inner = activate_expert(inner, call.activation, call.gated, call.limit)
+    inner = inner[:, : call.down.shape[1] if isinstance(call.down, Tensor) else call.down.columns]
+    outputs = _times_vector(inner, pytree.tree_map_only(Tensor, taken, call.down))
     return (outputs[:, : x.shape[1]] * routing_weights.t()).sum(0, keepdim=True)

@@ -17,7 +17,7 @@ from edgellm.exporters.capture import Capture
 from edgellm.exporters.mlir.entries import Entry, entry_point, parameter_lines
 from edgellm.exporters.mlir.functions import Functions
 from edgellm.exporters.mlir.matmuls import Packed
-from edgellm.exporters.mlir.parameters import Parameter, parameters_of
+from edgellm.exporters.mlir.parameters import parameters_of
 from edgellm.exporters.mlir.step import Replay, host_lookups, placeholders
 
 # torch-mlir's own pipeline without its inlining, which would write out every layer.
@@ -63,6 +63,7 @@ def _trace(
     examples |= {key: n.meta["val"] for n, key in host_lookups(captured, host_tables).items()}
     examples.pop("slots", None)  # a run takes one sequence
     stored = {key: parameters_of(key, tensor) for key, tensor in weights.items()}
+    parts = [part for tensor in stored.values() for part in tensor]
     specs = {spec.name: spec for spec in state if spec.name in examples}
     resized = _resizer(functions, name, captured, specs)
     with functions.mode, torch.device("meta"):
@@ -72,7 +73,7 @@ def _trace(
         }
         if any(isinstance(spec, KvState) for spec in specs.values()):
             inputs[SEEN] = torch.empty(functions.size(f"{name}_seen", 6), dtype=torch.int32)
-        parameters = {p.name: _example(p) for parts in stored.values() for p in parts}
+        parameters = {p.name: torch.empty(p.shape, dtype=getattr(torch, p.dtype)) for p in parts}
     ring_buffers = {key for key, spec in specs.items() if isinstance(spec, KvState) and spec.window}
     replay = Replay(captured, functions, host_tables, ring_buffers)
 
@@ -88,10 +89,6 @@ def _trace(
 
     functions.trace(f"{name}_body", run, [*inputs.values(), *parameters.values()])
     return Entry(name, inputs, parameters, replay.outputs)
-
-
-def _example(parameter: Parameter) -> Tensor:
-    return torch.empty(parameter.shape, dtype=getattr(torch, parameter.dtype))
 
 
 def _resizer(

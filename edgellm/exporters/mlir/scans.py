@@ -7,76 +7,54 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from edgellm.exporters.mlir.functions import Functions
+from edgellm.exporters.mlir.functions import Call
 from edgellm.exporters.mlir.matmuls import is_single
 from edgellm.ops.dense import activate
 
 # From a state, a token's rows and the layer's constants, to its output and the next state.
 _Advance = Callable[..., tuple[Tensor, Tensor]]
+_LARGEST_FLOAT = torch.finfo(torch.float32).max
 
 
-def _resumed(state: Tensor, positions: Tensor) -> Tensor:
-    return torch.where(positions[:1, None] == 0, 0.0, state[0])
+def _resumed(call: Call) -> Tensor:
+    return torch.where(call.positions[:1, None] == 0, 0.0, call.state[0])
 
 
-def _scan(
-    functions: Functions,
-    advance: _Advance,
-    state: Tensor,
-    rows: tuple[Tensor, ...],
-    constant: Tensor,
-) -> tuple[Tensor, Tensor]:
-    if is_single(rows[0]):
+def _scan(call: Call, advance: _Advance, constant: Tensor, *rows: Tensor) -> tuple[Tensor, Tensor]:
+    state = _resumed(call)
+    if is_single(call.x):
         y, state = advance(state, constant, *(part[0] for part in rows))
         return y[None], state[None]
-    y, state = functions.loop(
-        _scan_row, (torch.zeros_like(rows[0]), state), advance, constant, rows
-    )
+    carried = (torch.zeros_like(call.x), state)
+    y, state = call.functions.loop(_scan_row, carried, advance, constant, list(rows))
     return y, state[None]
 
 
 def _scan_row(
-    row: int,
-    carried: tuple[Tensor, Tensor],
-    advance: _Advance,
-    constant: Tensor,
-    rows: tuple[Tensor, ...],
+    row: int, carried: tuple[Tensor, ...], advance: _Advance, constant: Tensor, rows: list[Tensor]
 ) -> tuple[Tensor, Tensor]:
     y, state = advance(carried[1], constant, *(part.select(0, row) for part in rows))
     return carried[0].slice_scatter(y[None], 0, row, row + 1), state
 
 
-def causal_conv(
-    x: Tensor, state: Tensor, positions: Tensor, taps: Tensor, bias: Tensor | None, activation: int
-) -> tuple[Tensor, Tensor]:
-    inputs, tokens = torch.cat([_resumed(state, positions), x]), x.shape[0]
-    y = reduce(torch.add, (inputs[i : i + tokens] * taps[i] for i in range(len(taps))))
-    return activate(y if bias is None else y + bias, activation), inputs[tokens:][None]
+def causal_conv(call: Call) -> tuple[Tensor, Tensor]:
+    inputs = torch.cat([_resumed(call), call.x])
+    tokens = call.x.shape[0]
+    y = reduce(torch.add, (inputs[i : i + tokens] * call.taps[i] for i in range(len(call.taps))))
+    y = activate(y if call.bias is None else y + call.bias, call.activation)
+    return y, inputs[tokens:][None]
 
 
-def selective_scan(
-    functions: Functions,
-    x: Tensor,
-    state: Tensor,
-    positions: Tensor,
-    a: Tensor,
-    b: Tensor,
-    c: Tensor,
-    steps: Tensor | None,
-    step_bias: Tensor | None,
-    skip: Tensor | None,
-    gate: Tensor | None,
-    low: float,
-    high: float,
-) -> tuple[Tensor, Tensor]:
-    step = x.new_ones(x.shape[0], len(a))
-    if steps is not None:
-        step = functional.softplus(steps if step_bias is None else steps + step_bias)
-        step = step.clamp(low, min(high, torch.finfo(torch.float32).max))
-    y, state = _scan(functions, _selective, _resumed(state, positions), (x, step, b, c), a)
-    if skip is not None:
-        y = y + (x.unflatten(1, (len(a), -1)) * skip[:, None]).flatten(1)
-    return y if gate is None else y * functional.silu(gate), state
+def selective_scan(call: Call) -> tuple[Tensor, Tensor]:
+    heads = len(call.a)
+    step = call.x.new_ones(call.x.shape[0], heads)
+    if call.steps is not None:
+        step = call.steps if call.step_bias is None else call.steps + call.step_bias
+        step = functional.softplus(step).clamp(call.low, min(call.high, _LARGEST_FLOAT))
+    y, state = _scan(call, _selective, call.a, call.x, step, call.b, call.c)
+    if call.skip is not None:
+        y = y + (call.x.unflatten(1, (heads, -1)) * call.skip[:, None]).flatten(1)
+    return y if call.gate is None else y * functional.silu(call.gate), state
 
 
 def _selective(
@@ -92,10 +70,8 @@ def _selective(
     return (after * c.view(groups, 1, 1, size)).sum(3).flatten(), after.flatten(0, 2)
 
 
-def modal_scan(
-    functions: Functions, x: Tensor, state: Tensor, positions: Tensor, system: Tensor
-) -> tuple[Tensor, Tensor]:
-    return _scan(functions, _modal, _resumed(state, positions), (x,), system)
+def modal_scan(call: Call) -> tuple[Tensor, Tensor]:
+    return _scan(call, _modal, call.system, call.x)
 
 
 def _modal(state: Tensor, system: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,32 +1,46 @@
 """Running a capture again, on the bundle's weights and with each op as a call."""
 
-from collections.abc import Callable
-from inspect import signature
 from typing import Any
 
 import torch
 from torch import Tensor, fx
 
 from edgellm.bundle.graphs import SEEN, STEP_INPUTS, residual_name, rows_input
+from edgellm.errors import EdgellmError
 from edgellm.exporters.capture import PARAMETER_PREFIX, Capture
 from edgellm.exporters.mlir import attention, glue, matmuls, scans
-from edgellm.exporters.mlir.functions import Functions
+from edgellm.exporters.mlir.functions import Call, Functions
 from edgellm.ops.lowerings import Lowering, Lowerings
-from edgellm.ops.schema import BY_OVERLOAD, SCHEMAS
+from edgellm.ops.schema import BY_OVERLOAD, Cache
 
-# Plain Torch that torch-mlir can import. Each takes the op's arguments that it names.
-_FUNCTIONS: list[Callable[..., Any]] = [
-    *(matmuls.linear, matmuls.embedding, matmuls.experts),
-    *(attention.store_kv, attention.attention, attention.full_attention),
-    *(scans.causal_conv, scans.selective_scan, scans.modal_scan),
-    *(SCHEMAS[op].definition for op in ("RmsNorm", "Columns", "Gate", "Activation", "Rotary")),
-]
-MLIR = Lowerings("MLIR", {f.__name__: Lowering(f, signature(f).parameters) for f in _FUNCTIONS})
+# Each function takes a `Call`, and is plain Torch that torch-mlir can import.
+MLIR = Lowerings(
+    "MLIR",
+    {
+        "linear": Lowering(matmuls.linear, ["bias"]),
+        "embedding": Lowering(matmuls.embedding),
+        "experts": Lowering(matmuls.experts, ["limit"]),
+        "store_kv": Lowering(attention.store_kv),
+        "attention": Lowering(attention.attention, ["buckets", "query_bias"]),
+        "full_attention": Lowering(attention.full_attention, ["buckets", "query_bias", "key_bias"]),
+        "causal_conv": Lowering(scans.causal_conv, ["bias"]),
+        "selective_scan": Lowering(scans.selective_scan, ["steps", "step_bias", "skip", "gate"]),
+        "modal_scan": Lowering(scans.modal_scan),
+    },
+)
+# torch-mlir imports these ops' eager definitions as they are.
+_EAGER = ("rms_norm", "columns", "gate", "activation", "rotary", "tap")
+MLIR.ops.update(dict.fromkeys(_EAGER, Lowering(options=None)))
 
 
 def check_ops(captured: Capture) -> None:
-    nodes = ((BY_OVERLOAD.get(node.target), node) for node in captured.program.graph.nodes)
-    MLIR.check((s, s.bind(node.args, node.kwargs)) for s, node in nodes if s and s.name != "tap")
+    graph = captured.program.graph
+    ours = ((BY_OVERLOAD[n.target], n) for n in graph.nodes if n.target in BY_OVERLOAD)
+    MLIR.check((schema, schema.bind(node.args, node.kwargs)) for schema, node in ours)
+    if any(getattr(n.target, "overloadpacket", None) is torch.ops.aten.sort for n in graph.nodes):
+        raise EdgellmError(
+            "This model sorts its tokens, which our MLIR cannot. Leave out --format."
+        )
 
 
 def placeholders(captured: Capture) -> dict[str, fx.Node]:
@@ -49,15 +63,15 @@ def host_lookups(captured: Capture, tables: tuple[str, ...]) -> dict[fx.Node, st
 
 
 class Replay(fx.Interpreter):
-    """`rings` names the caches that are ring buffers."""
+    """`wrapping` names the caches that are ring buffers."""
 
     def __init__(
-        self, captured: Capture, functions: Functions, tables: tuple[str, ...], rings: set[str]
+        self, captured: Capture, functions: Functions, tables: tuple[str, ...], wrapping: set[str]
     ) -> None:
         super().__init__(captured.program.graph_module)
         self._captured = captured
         self._functions = functions
-        self._ring_buffers = rings
+        self._ring_buffers = wrapping
         self._lookups = host_lookups(captured, tables)
         self.outputs: dict[str, Tensor] = {}
 
@@ -83,7 +97,11 @@ class Replay(fx.Interpreter):
         call = schema.bind(arguments, keywords)
         if schema.name == "tap":
             return self._taps.setdefault(residual_name(call.index), call.x)
-        known = vars(call) | {"functions": self._functions, "seen": self._given.get(SEEN)}
-        known["wraps"] = any(known.get("keys") is self._given[name] for name in self._ring_buffers)
-        function = MLIR.ops[schema.name].function
-        return self._functions.call(function, *(known[k] for k in signature(function).parameters))
+        if not (function := MLIR.ops[schema.name].function):
+            return self._functions.call(schema.definition, *vars(call).values())
+        call = Call(functions=self._functions, **vars(call))
+        vars(call).pop("slots", None)  # a run takes one sequence
+        if Cache in schema.arguments.values():
+            call.seen = self._given[SEEN]
+            call.wraps = any(x is self._given[n] for x in arguments for n in self._ring_buffers)
+        return self._functions.call(function, call)

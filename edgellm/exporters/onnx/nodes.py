@@ -1,12 +1,11 @@
 """Reading and changing `ai.edgellm` nodes through the names in their schemas."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import onnx_ir as ir
 
 from edgellm.ops.cache_entries import head_size
-from edgellm.ops.lowerings import Lowerings
 from edgellm.ops.schema import SCHEMAS
 
 DOMAIN = "ai.edgellm"
@@ -53,10 +52,6 @@ def our_nodes(graph: ir.Graph, *op_types: str) -> Iterator[OpNode]:
     return filter(None, (as_op(node, *op_types) for node in list(graph)))
 
 
-def check_ops(graph: ir.Graph, lowerings: Lowerings) -> None:
-    lowerings.check((node.schema, node) for node in our_nodes(graph))
-
-
 def shaped(value: Value) -> Value:
     """A function's inputs have no shapes, so each refers to the operand that it was built for."""
     return value.meta.get("operand", value)
@@ -71,6 +66,22 @@ def size(value: Value, axis: int) -> int:
 
 def cache_head_size(cache: Value) -> int:
     return head_size(shaped(cache))
+
+
+def loop(
+    op: Any,
+    step: Callable[..., Any],
+    carried: Sequence[Value],
+    rows: Sequence[tuple[Value, ir.DataType]],
+    results: Sequence[ir.DataType] = (),
+) -> Any:
+    """`step` maps the carried floats and one of each of `rows` to those floats and its results."""
+    floats = [FLOAT] * len(carried)
+    scanned, types = zip(*rows, strict=True)
+    inputs = [ir.val(f"input_{i}", dtype) for i, dtype in enumerate([*floats, *types])]
+    outputs = [ir.val(f"output_{i}", dtype) for i, dtype in enumerate([*floats, *results])]
+    body = op.builder.subgraph(step, inputs, outputs)
+    return op.Scan(*carried, *scanned, body=body, num_scan_inputs=len(rows), _outputs=len(outputs))
 
 
 def constant(value: Value) -> Any:

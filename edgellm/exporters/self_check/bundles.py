@@ -1,5 +1,6 @@
 """The self-check of a bundle: random tokens through its runtime, and through Torch."""
 
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from edgellm.bundle.folder import Bundle
-from edgellm.bundle.manifest import Manifest, Provider
+from edgellm.bundle.manifest import Provider
 from edgellm.bundle.steps import packed_texts
 from edgellm.checkpoints.source import SourceModel
 from edgellm.devices import host
@@ -17,7 +18,6 @@ from edgellm.exporters.self_check.verdict import Check, judge
 from edgellm.exporters.self_check.weights import AuditedWeights
 from edgellm.exporters.taps import TappedEngine, Values
 from edgellm.models.reference.runner import Reference
-from edgellm.models.reference.streaming import ActivationHook
 from edgellm.progress import progress
 from edgellm.quant.activations import activation_hook
 from edgellm.runtime.backends.libraries import kernel_set
@@ -25,6 +25,8 @@ from edgellm.runtime.cache.state import Inputs
 
 # Prefill from nothing, prefill on top of a past, and decode.
 _CHUNK_ENDS = (17, 30, 31, 32)
+# The export's values, and the same run in Torch, given a reference and an activation hook.
+_Trial = tuple[Values, Callable[..., Tensor]]
 
 
 def check_bundle(
@@ -35,58 +37,40 @@ def check_bundle(
     model = source_model.model
     ends = sorted({min(end, manifest.context) for end in _CHUNK_ENDS})
     ids = np.random.default_rng(seed).integers(manifest.vocab_size, size=ends[-1]).tolist()
-    trial = (_Texts if manifest.encoding else _Sequence)(manifest, ids, ends)
 
     with progress("Checking against Torch", 2, "stage") as bar:
         engine = TappedEngine(bundle, provider, host.default_threads(), copy_weights=False)
-        exported = trial.on_engine(engine)
+        exported, in_torch = (_texts if manifest.encoding else _sequence)(engine, ids, ends)
         del engine
         bar.update()
         weights = AuditedWeights(
             source_model.weights, bundle.weights, manifest.tensors, manifest.method
         )
         hook = activation_hook(manifest, kernel_set(provider))
-        exact = partial(trial.in_torch, Reference(model, weights), None)
-        quantized = partial(trial.in_torch, Reference(model, weights, manifest.kv_dtype), hook)
+        exact = partial(in_torch, Reference(model, weights), None)
+        quantized = partial(in_torch, Reference(model, weights, manifest.kv_dtype), hook)
         noisy = hook or manifest.kv_dtype != "float32"
         return weights.or_failure(judge(model, exported, exact, quantized if noisy else None))
 
 
-class _Sequence:
+def _sequence(engine: TappedEngine, ids: list[int], ends: list[int]) -> _Trial:
     """One sequence, fed in chunks. An encoder-decoder has the first chunk as its source."""
-
-    def __init__(self, manifest: Manifest, ids: list[int], ends: list[int]) -> None:
-        self._ids = ids
-        self._ends = ends
-        self._source = ids[: ends[0]] if manifest.task == "text2text" else None
-
-    def on_engine(self, engine: TappedEngine) -> Values:
-        if not self._source:
-            return engine.trace(self._ids, self._ends)
-        encoded = _encoded(engine, packed_texts([self._source]))
-        values = engine.trace(self._ids, self._ends, engine.read_source(self._source))
-        return values | {IN_ENCODER + name: x for name, x in encoded.items()}
-
-    def in_torch(self, reference: Reference, hook: ActivationHook | None) -> Tensor:
-        chunks = np.diff([0, *self._ends]).tolist()
-        return reference.logits(self._ids, chunks=chunks, hook=hook, source=self._source)
+    source = ids[: ends[0]] if engine.manifest.task == "text2text" else None
+    encoded = _encoded(engine, packed_texts([source])) if source else {}
+    values = engine.trace(ids, ends, engine.read_source(source) if source else None)
+    values |= {IN_ENCODER + name: x for name, x in encoded.items()}
+    chunks = np.diff([0, *ends]).tolist()
+    return values, lambda runner, hook: runner.logits(ids, chunks=chunks, hook=hook, source=source)
 
 
-class _Texts:
+def _texts(engine: TappedEngine, ids: list[int], ends: list[int]) -> _Trial:
     """Each chunk is a text, and all share a step."""
-
-    def __init__(self, manifest: Manifest, ids: list[int], ends: list[int]) -> None:
-        assert manifest.encoding
-        texts = [ids[start:end] for start, end in pairwise([0, *ends])]
-        self._step = packed_texts(texts, manifest.encoding.padding_id)
-        self._step["wanted"] = np.arange(len(ids))
-        self._step["types"] = self._step["wanted"] % max(manifest.encoding.types, 1)
-
-    def on_engine(self, engine: TappedEngine) -> Values:
-        return _encoded(engine, self._step)
-
-    def in_torch(self, reference: Reference, hook: ActivationHook | None) -> Tensor:
-        return reference.encode(self._step, hook)[0]
+    encoding = engine.manifest.encoding
+    assert encoding
+    step = packed_texts([ids[a:b] for a, b in pairwise([0, *ends])], encoding.padding_id)
+    step["wanted"] = np.arange(len(ids))
+    step["types"] = step["wanted"] % max(encoding.types, 1)
+    return _encoded(engine, step), lambda reference, hook: reference.encode(step, hook)[0]
 
 
 def _encoded(engine: TappedEngine, step: Inputs) -> Values:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from edgellm.bundle.manifest import Provider
+from edgellm.bundle.manifest import Manifest, Provider
 from edgellm.errors import EdgellmError, one_of
 
 FolderFormat = Literal["onnx", "mlir", "optimum"]
@@ -25,6 +25,11 @@ _TARGETS: dict[tuple[FolderFormat, Provider], Abilities] = {
     ("optimum", "cpu"): Abilities("optimum", any_kv_type=False),
     **{("mlir", provider): _IREE for provider in get_args(Provider)},
 }
+
+
+def format_of(manifest: Manifest | None) -> FolderFormat:
+    """That of a bundle, or the default for a model that is not one yet."""
+    return "mlir" if manifest and manifest.compiled else "onnx"
 
 
 def abilities_of(folder_format: FolderFormat, provider: Provider) -> Abilities:

@@ -2,29 +2,23 @@
 
 from pathlib import Path
 
-from torch import nn
-
 from edgellm.bundle.folder import open_bundle
-from edgellm.bundle.formats import Formats
 from edgellm.bundle.manifest import WEIGHTS, FileDigest
 from edgellm.bundle.trust import trust
 from edgellm.checkpoints.source import SourceModel
 from edgellm.exporters.contents import Contents, Graphs
-from edgellm.exporters.onnx.nodes import check_ops
+from edgellm.exporters.onnx.nodes import our_nodes
 from edgellm.exporters.recipe import Recipe
 from edgellm.exporters.residency import Residency
 from edgellm.exporters.self_check.bundles import check_bundle
 from edgellm.exporters.self_check.verdict import Check
 from edgellm.models.reference.model_stats import CachedAttention, ModelStats
-from edgellm.models.weights import matrices
 from edgellm.ops.lowerings import Lowerings
-from edgellm.quant.weights_file import Plan
+from edgellm.quant.weights_file import Plan, WeightLayout
 from edgellm.runtime.backends.libraries import onnxruntime
 
 
-class Target:
-    """It is also the `WeightLayout` that quantization plans with."""
-
+class Target(WeightLayout):
     lowerings: Lowerings
     weights_file = WEIGHTS
     pages_state = False  # whether state takes only the pages in use, with no scores kept beside it
@@ -43,16 +37,7 @@ class Target:
     def check_ops(self, contents: Contents) -> None:
         """Refuse a model that this target cannot run, before any weights are written."""
         for step in contents.steps.values():
-            check_ops(step.graph, self.lowerings)
-
-    def tiled(self, model: nn.Module, formats: Formats) -> set[str]:
-        return {name for name, matrix in matrices(model).items() if not matrix.on_host}
-
-    def fixed_formats(self, model: nn.Module, formats: Formats) -> set[str]:
-        return set()
-
-    def header_bytes(self, model: nn.Module) -> int:
-        return 0
+            self.lowerings.check((node.schema, node) for node in our_nodes(step.graph))
 
     def header(self, plan: Plan) -> bytes:
         return b""

@@ -4,10 +4,8 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from edgellm.bundle.manifest import GRAPH
-from edgellm.exporters.contents import Contents, Graphs, onnx_graphs
+from edgellm.exporters.contents import Contents, Graphs
 from edgellm.exporters.onnx.fallbacks import FALLBACKS
-from edgellm.exporters.onnx.passes.empty_steps import runs_without_logits
 from edgellm.exporters.onnx.passes.fuse import fuse
 from edgellm.exporters.onnx.passes.invariance import make_batch_invariant
 from edgellm.exporters.targets.base import Target
@@ -29,10 +27,5 @@ class Cpu(Target):
             if not model.chunk_dependent:
                 make_batch_invariant(graph)
 
-        models = contents.lowered(plan, contents.host_tables, lower)
-        return replace(
-            onnx_graphs(models, contents.host_tables),
-            coarse_activations=coarse,
-            mixed_steps=not model.chunk_dependent,
-            optional_logits=runs_without_logits(models[GRAPH].graph),
-        )
+        graphs = contents.onnx_graphs(plan, contents.host_tables, lower)
+        return replace(graphs, coarse_activations=coarse, mixed_steps=not model.chunk_dependent)

@@ -1,15 +1,16 @@
 """ONNX Runtime's CUDA and WebGPU providers."""
 
-from functools import partial
+from dataclasses import replace
 
 import onnx_ir as ir
 from torch import nn
 
 from edgellm import ops
 from edgellm.bundle.formats import FORMATS, Formats
-from edgellm.exporters.contents import Contents, Graphs, onnx_graphs
-from edgellm.exporters.onnx.gpu.cuda import CUDA, lower_for_cuda
-from edgellm.exporters.onnx.gpu.webgpu import WEBGPU, lower_for_webgpu
+from edgellm.exporters.contents import Contents, Graphs
+from edgellm.exporters.onnx.gpu.cuda import CUDA, FLASH_HEAD_SIZES
+from edgellm.exporters.onnx.gpu.stock import StockEmitter
+from edgellm.exporters.onnx.gpu.webgpu import WEBGPU
 from edgellm.exporters.residency import Residency
 from edgellm.exporters.targets.base import Target
 from edgellm.models.layers.experts import ExpertMatrix, Experts
@@ -19,8 +20,7 @@ from edgellm.quant.weights_file import Plan
 
 
 class _Gpu(Target):
-    def lower(self, contents: Contents, plan: Plan, graph: ir.Graph) -> None:
-        raise NotImplementedError
+    row_multiple = 1
 
     def tiled(self, model: nn.Module, formats: Formats) -> set[str]:
         """Only the experts that our own op runs. ONNX Runtime's operators read rows."""
@@ -28,13 +28,20 @@ class _Gpu(Target):
         return experts - self.fixed_formats(model, formats)
 
     def graphs(self, contents: Contents, plan: Plan) -> Graphs:
+        model = contents.source_model.model
+        formats = {name: stored.format for name, stored in plan.items()}
+
+        def lower(graph: ir.Graph) -> None:
+            op = StockEmitter(graph, contents.fp16_matmuls)
+            op.row_multiple = self.row_multiple
+            op.stock_experts = self.fixed_formats(model, formats)
+            op.lower(self.lowerings)
+
         # The host does every lookup, so that no table takes GPU memory or meets a limit on size.
-        named = matrices(contents.source_model.model).items()
-        host_tables = tuple(
-            name for name, m in named if m.on_host or name in contents.stats.lookups
-        )
-        models = contents.lowered(plan, host_tables, partial(self.lower, contents, plan))
-        return onnx_graphs(models, host_tables)
+        looked_up = {*contents.host_tables, *contents.stats.lookups}
+        host_tables = tuple(name for name in matrices(model) if name in looked_up)
+        graphs = contents.onnx_graphs(plan, host_tables, lower)
+        return replace(graphs, optional_logits=False)  # only the CPU's kernels take empty tensors
 
     def weight_memory(self, weights: Residency) -> int:
         if self.recipe.precision == "fp32" or self.recipe.activations == "fp16":
@@ -45,25 +52,18 @@ class _Gpu(Target):
 
 class Cuda(_Gpu):
     lowerings = CUDA
-
-    def lower(self, contents: Contents, plan: Plan, graph: ir.Graph) -> None:
-        lower_for_cuda(graph, contents.fp16_matmuls)
+    row_multiple = 8  # with any other count of rows, CUDA unpacks the matrix for each token
 
     def dequantized_values(self, stats: ModelStats) -> int:
         return max(m.read for m in stats.matmuls if m.in_prefill) if self.recipe.quantized else 0
 
     def has_flash_attention(self, layer: CachedAttention) -> bool:
-        plain = not layer.biased and not layer.keys.window
-        return self.recipe.activations == "fp16" and plain and layer.keys.head_size <= 256
+        fits = self.recipe.activations == "fp16" and layer.keys.head_size in FLASH_HEAD_SIZES
+        return fits and not layer.biased and not layer.keys.window
 
 
 class WebGpu(_Gpu):
     lowerings = WEBGPU
-
-    def lower(self, contents: Contents, plan: Plan, graph: ir.Graph) -> None:
-        formats = {name: stored.format for name, stored in plan.items()}
-        stock_experts = self.fixed_formats(contents.source_model.model, formats)
-        lower_for_webgpu(graph, contents.fp16_matmuls, stock_experts)
 
     def fixed_formats(self, model: nn.Module, formats: Formats) -> set[str]:
         """The weights of the experts that ONNX Runtime's own operators run."""

@@ -5,7 +5,6 @@ from torch import nn
 from edgellm.bundle.manifest import MLIR, MODULE, PARAMETERS, Compiled
 from edgellm.bundle.trust import stamps_folder
 from edgellm.devices.architectures import architecture_of
-from edgellm.errors import EdgellmError
 from edgellm.exporters.contents import Contents, Graphs
 from edgellm.exporters.mlir.parameters import safetensors_header
 from edgellm.exporters.targets.base import Target
@@ -34,10 +33,6 @@ class Iree(Target):
 
         for captured in contents.captures.values():
             check_ops(captured)
-        if contents.stats.sorts:
-            raise EdgellmError(
-                "This model sorts its tokens, which our MLIR cannot. Leave out --format."
-            )
 
     def header_bytes(self, model: nn.Module) -> int:
         """Room to describe each tensor's codes and scales, and a gap before both."""

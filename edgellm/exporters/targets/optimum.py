@@ -3,11 +3,10 @@
 from functools import partial
 from pathlib import Path
 
-import onnx_ir as ir
 from torch import nn
 
 from edgellm.bundle.formats import Formats
-from edgellm.bundle.manifest import GRAPH, FileDigest
+from edgellm.bundle.manifest import FileDigest
 from edgellm.checkpoints.source import SourceModel
 from edgellm.exporters.contents import Contents
 from edgellm.exporters.optimum.check import check_folder
@@ -31,8 +30,7 @@ class Optimum(Target):
     def files(self, contents: Contents, plan: Plan, weights: FileDigest) -> dict[str, bytes]:
         source = contents.source_model
         lower = partial(lower_for_optimum, task=source.model.task, encoding=source.text.encoding)
-        graph = ir.to_proto(contents.lowered(plan, (), lower)[GRAPH])
-        return contents.config | optimum_files(source) | {GRAPH: graph.SerializeToString()}
+        return contents.config | optimum_files(source) | contents.onnx_graphs(plan, (), lower).files
 
     def self_check(self, folder: Path, source_model: SourceModel, plan: Plan) -> Check:
         return check_folder(folder, source_model, plan, self.recipe.method)

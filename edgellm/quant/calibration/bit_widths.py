@@ -6,8 +6,7 @@ from edgellm.bundle.formats import Formats, quantized_formats
 from edgellm.models.language_model import LanguageModel
 from edgellm.models.layers.experts import ExpertMatrix
 from edgellm.models.weights import matrices
-from edgellm.quant.layouts import WeightLayout
-from edgellm.quant.weights_file import file_bytes, plan_tensors, rtn_formats
+from edgellm.quant.weights_file import WeightLayout, file_bytes, plan_tensors, rtn_formats
 
 # INT8 is to stay under a KL of 0.004, and costs are estimates.
 _INT8_KL = 0.003

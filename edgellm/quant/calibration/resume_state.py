@@ -1,12 +1,12 @@
 """What a calibration has finished, kept on disk so that an interrupted one can resume."""
 
 import io
-import os
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from edgellm import system
 from edgellm.errors import EdgellmError
 
 _JOB = "job"
@@ -41,10 +41,8 @@ class ResumeState:
         saved = io.BytesIO()
         unfinished = self.folder / f"{name}.partial"
         torch.save(content, saved)
-        with unfinished.open("wb") as file:
-            file.write(saved.getbuffer())
-            file.flush()
-            os.fsync(file.fileno())
+        unfinished.write_bytes(saved.getbuffer())
+        system.flush(unfinished)
         unfinished.replace(self.folder / f"{name}.pt")
 
     def discard(self) -> None:

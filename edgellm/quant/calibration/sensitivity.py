@@ -26,9 +26,7 @@ _LEAST_TOKEN_WEIGHT = 0.05
 class Sensitivity:
     costs: dict[str, float]  # the KL that each matrix would add in 4 bits, in nats a token
     token_squares: dict[str, Tensor]  # how much each token's output matters; not for experts
-    table_hessians: dict[
-        str, Tensor
-    ]  # for a tied table, which is looked up before it is the LM head
+    table_hessians: dict[str, Tensor]  # of tied embeddings, which are looked up first
 
 
 class _SquaredGradients(Observer):

@@ -3,11 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-import onnx_ir as ir
-
 from edgellm.exporters.onnx.fallbacks.dense import columns_of
 from edgellm.exporters.onnx.fallbacks.registry import FALLBACKS
-from edgellm.exporters.onnx.nodes import FLOAT, INT64, OpNode, Value, shaped, size
+from edgellm.exporters.onnx.nodes import FLOAT, INT64, OpNode, Value, loop, shaped, size
 
 
 def _bucket_of(op: Any, node: OpNode, distances: Value) -> Value:
@@ -80,7 +78,5 @@ def projected_attention(op: Any, node: OpNode) -> Value:
         text = op.Transpose(op.MatMul(weights, by_head(values)), perm=[1, 0, 2])
         return op.ScatterND(y, rows, op.Reshape(text, [0, -1]))
 
-    inputs = [ir.val("y", FLOAT), ir.val("start", INT64)]
-    body = op.builder.subgraph(add_text, inputs, [ir.val("next_y", FLOAT)])
     zeros = op.ConstantOfShape(op.Shape(node.q))
-    return op.Scan(zeros, op.Unique(node.starts), body=body, num_scan_inputs=1)
+    return loop(op, add_text, [zeros], [(op.Unique(node.starts), INT64)])

@@ -2,12 +2,10 @@
 
 from typing import Any
 
-import onnx_ir as ir
-
 from edgellm.bundle.formats import TILE_ROWS
 from edgellm.exporters.onnx.fallbacks.dense import activated, added, gated, matmul, normalized_x
 from edgellm.exporters.onnx.fallbacks.registry import FALLBACKS
-from edgellm.exporters.onnx.nodes import FLOAT, INT64, OpNode, Value, size
+from edgellm.exporters.onnx.nodes import INT64, OpNode, Value, loop, size
 from edgellm.ops.schema import scales_of
 
 
@@ -46,8 +44,6 @@ def experts(op: Any, node: OpNode) -> Value:
         # Unlike ScatterND, this is safe on several threads when a token has one expert twice.
         return op.ScatterElements(total, op.Expand(tokens, op.Shape(y)), y, reduction="add")
 
-    inputs = [ir.val("total", FLOAT), ir.val("expert", INT64)]
-    body = op.builder.subgraph(add_expert, inputs, [ir.val("next_total", FLOAT)])
     zeros = op.ConstantOfShape(op.Shape(x))
-    y = op.Scan(zeros, op.Unique(node.expert_ids), body=body, num_scan_inputs=1)
+    y = loop(op, add_expert, [zeros], [(op.Unique(node.expert_ids), INT64)])
     return added(op, y, node.residual)

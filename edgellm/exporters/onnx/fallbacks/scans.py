@@ -3,11 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-import onnx_ir as ir
-
 from edgellm.exporters.onnx.fallbacks.dense import activated, added, columns_of, matmul
 from edgellm.exporters.onnx.fallbacks.registry import FALLBACKS
-from edgellm.exporters.onnx.nodes import FLOAT, INT64, OpNode, Value, size
+from edgellm.exporters.onnx.nodes import FLOAT, INT64, OpNode, Value, loop, size
 from edgellm.ops import SILU
 
 
@@ -21,13 +19,8 @@ def _scan(op: Any, node: OpNode, advance: Callable[..., Any], *rows: Value) -> t
         # The write depends on the only read, so the state may be bound in place.
         return op.ScatterND(whole, op.Reshape(slot, [1, 1]), op.Unsqueeze(after, [0])), y
 
-    inputs = [ir.val("whole", FLOAT), ir.val("slot", INT64), ir.val("position", INT64)]
-    inputs += [ir.val(f"row_{index}", FLOAT) for index in range(len(rows))]
-    body = op.builder.subgraph(
-        step, inputs, [ir.val("next_whole", FLOAT), ir.val("token_y", FLOAT)]
-    )
-    scanned = (node.slots, node.positions, *rows)
-    state, y = op.Scan(node.state, *scanned, body=body, num_scan_inputs=len(scanned), _outputs=2)
+    scanned = [(node.slots, INT64), (node.positions, INT64), *((x, FLOAT) for x in rows)]
+    state, y = loop(op, step, [node.state], scanned, [FLOAT])
     return y, state
 
 

@@ -1,28 +1,16 @@
 """Attention to some cache entries, and the ops that write and choose them. Loops bound memory."""
 
-from collections.abc import Callable
 from typing import Any
-
-import onnx_ir as ir
 
 from edgellm.exporters.onnx.fallbacks.cache_entries import entry_indices, from_entries, written
 from edgellm.exporters.onnx.fallbacks.registry import FALLBACKS
-from edgellm.exporters.onnx.nodes import FLOAT, INT64, OpNode, Value, cache_head_size, size
+from edgellm.exporters.onnx.nodes import FLOAT, INT64, OpNode, Value, cache_head_size, loop, size
 from edgellm.ops import NO_WEIGHT
 
 
 def _first_entries(op: Any, cache: Value, slot: Value, count: Value) -> Value:
     ends = op.Concat(op.Add(slot, 1), count, axis=0)
     return op.Slice(cache, op.Concat(slot, [0], axis=0), ends, [0, 2])
-
-
-def _each_token(op: Any, step: Callable[..., Any], rows: list[Any], results: list[Any]) -> Any:
-    """`rows` pairs each scanned value with its type, and `results` lists the outputs' types."""
-    inputs = [ir.val(f"row_{index}", dtype) for index, (_, dtype) in enumerate(rows)]
-    outputs = [ir.val(f"result_{index}", dtype) for index, dtype in enumerate(results)]
-    body = op.builder.subgraph(step, inputs, outputs)
-    scanned = (value for value, _ in rows)
-    return op.Scan(*scanned, body=body, num_scan_inputs=len(rows), _outputs=len(results))
 
 
 @FALLBACKS.register
@@ -67,7 +55,7 @@ def sparse_attention(op: Any, node: OpNode) -> tuple[Value, Value]:
     rows = [(op.Mul(node.q, node.scale), FLOAT), (node.slots, INT64)]
     rows += [(op.Sub(op.Add(node.run_starts, node.run_lengths), ends), INT64), (ends, INT64)]
     rows += [(node.attention_bias, FLOAT)] if node.attention_bias else []
-    return _each_token(op, attend, rows, [FLOAT] * 2)
+    return loop(op, attend, [], rows, [FLOAT] * 2)
 
 
 @FALLBACKS.register
@@ -85,7 +73,7 @@ def top_cells(op: Any, node: OpNode) -> Value:
         return op.Where(op.Less(best, count), best, -1)
 
     rows = [(node.q, FLOAT), (node.weights, FLOAT), (node.slots, INT64), (node.counts, INT64)]
-    return _each_token(op, choose, rows, [INT64])
+    return loop(op, choose, [], rows, [INT64])
 
 
 @FALLBACKS.register

@@ -4,29 +4,21 @@ GroupQueryAttention writes and reads a cache at once. In ONNX Runtime 1.23 it ha
 float32, and no way to read without writing, so other layers use ScatterND and MultiHeadAttention.
 """
 
-from collections.abc import Collection
-
 import onnx_ir as ir
 
 from edgellm.exporters.onnx.emitter import Emitter
 from edgellm.exporters.onnx.gpu.caches import as_cached, attention_mask, first_reader, store_kv
-from edgellm.exporters.onnx.gpu.stock import STOCK, StockEmitter
+from edgellm.exporters.onnx.gpu.stock import STOCK
 from edgellm.exporters.onnx.nodes import HALF, MICROSOFT, OpNode, as_op, size
 from edgellm.ops.lowerings import Lowering, Lowerings
 
-_FLASH_HEAD_SIZES = range(8, 257, 8)
-
-
-def lower_for_cuda(graph: ir.Graph, fp16_weights: Collection[str]) -> None:
-    op = StockEmitter(graph, fp16_weights)
-    op.row_multiple = 8  # with any other count of rows, CUDA unpacks the matrix for each token
-    op.lower(CUDA)
+FLASH_HEAD_SIZES = range(8, 257, 8)
 
 
 def _store_kv(op: Emitter, node: OpNode) -> list[ir.Value] | None:
     """None leaves the node for its first reader to take in."""
     reader = first_reader(node)
-    fits_flash = node.keys.dtype == HALF and size(node.keys, 3) in _FLASH_HEAD_SIZES
+    fits_flash = node.keys.dtype == HALF and size(node.keys, 3) in FLASH_HEAD_SIZES
     if fits_flash and not reader.window and not reader.buckets:
         return None
     return store_kv(op, node, index_each_value=True)  # since CUDA gives each index one thread

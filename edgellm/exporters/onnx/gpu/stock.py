@@ -17,6 +17,7 @@ class StockEmitter(Emitter):
 
     accuracy_level = 0
     row_multiple = 1  # a quantized matrix is padded to this as it loads
+    stock_experts: Collection[str] = ()  # the weights of those that MoE and QMoE can run
 
     def __init__(self, graph: ir.Graph, fp16_weights: Collection[str] = ()) -> None:
         super().__init__(graph)

@@ -1,7 +1,5 @@
 """The lowerings for WebGPU, which takes no kernels of ours."""
 
-from collections.abc import Collection
-
 import numpy as np
 import onnx_ir as ir
 
@@ -14,18 +12,6 @@ from edgellm.exporters.onnx.gpu.stock import STOCK, StockEmitter
 from edgellm.exporters.onnx.nodes import FLOAT, MICROSOFT, OpNode, size
 from edgellm.ops import SILU
 from edgellm.ops.lowerings import Lowering, Lowerings
-
-
-class _WebGpuEmitter(StockEmitter):
-    stock_experts: Collection[str] = ()  # the weights of those that MoE and QMoE can run
-
-
-def lower_for_webgpu(
-    graph: ir.Graph, fp16_weights: Collection[str], stock_experts: Collection[str]
-) -> None:
-    op = _WebGpuEmitter(graph, fp16_weights)
-    op.stock_experts = stock_experts
-    op.lower(WEBGPU)
 
 
 def attention(op: Emitter, node: OpNode) -> ir.Value:
@@ -97,7 +83,7 @@ def selective_scan(op: Emitter, node: OpNode) -> list[ir.Value]:
     return [y, op.Reshape(after, [1, channels, state_size])]
 
 
-def experts(op: _WebGpuEmitter, node: OpNode) -> ir.Value | None:
+def experts(op: StockEmitter, node: OpNode) -> ir.Value | None:
     """MoE and QMoE do their own routing, so they get scores that lead to our ids and weights."""
     if node.up.name.removeprefix(PARAMETER_PREFIX) not in op.stock_experts:
         return None
