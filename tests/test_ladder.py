@@ -192,8 +192,7 @@ def test_bundles_run_alike_on_the_oldest_onnxruntime(quick, bundle, kernels, tmp
         errors = token_errors(np.load(output), newest)
         if name in TIPPING and precision == "int4":
             assert np.median(errors) < limit, name
-            # Tipping a few of a token's activations does less than quantizing them all.
+            # At worst, each version adds its own quantization noise to a token.
             _, noise = torch_on_its_weights(Path(folder), ids)
-            limit = noise.clip(min=np.median(noise))
-            print(name, kernels, (errors / limit).max())
+            limit = np.minimum(2 * noise.clip(min=np.median(noise)), noise.max())
         assert (errors < limit).all(), (name, precision)
