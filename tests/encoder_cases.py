@@ -49,7 +49,7 @@ SWITCH |= {"num_sparse_encoder_layers": 1, "num_sparse_decoder_layers": 2}
 class Case:
     architecture: str  # a class of transformers, or the `model_type` of a family that it lacks
     config: dict
-    rounded: bool = False  # whether its INT8, INT4 and GPU bundles are tested too
+    quantized: bool = False  # whether its INT8, INT4 and GPU bundles are tested too
     exported: bool = True  # false where only a head's names differ from another row's
 
 
@@ -63,23 +63,25 @@ def heads(family, config, *suffixes):
 SEQUENCE, TOKEN = "ForSequenceClassification", "ForTokenClassification"
 ANSWER, MASKED = "ForQuestionAnswering", "ForMaskedLM"
 ENCODERS = {
-    "bert": Case("BertModel", BERT, rounded=True),
+    "bert": Case("BertModel", BERT, quantized=True),
     "bert-sequence": Case(f"Bert{SEQUENCE}", BERT | LABELS),
     "bert-reranker": Case(f"Bert{SEQUENCE}", BERT | {"num_labels": 1, "hidden_act": "relu"}),
     "bert-token": Case(f"Bert{TOKEN}", BERT | LABELS | {"hidden_size": 72}),
     "bert-answer": Case(f"Bert{ANSWER}", BERT),
-    "bert-masked": Case(f"Bert{MASKED}", BERT, rounded=True),
+    "bert-masked": Case(f"Bert{MASKED}", BERT, quantized=True),
     "bert-untied": Case(f"Bert{MASKED}", BERT | {"tie_word_embeddings": False}, exported=False),
-    "distilbert": Case(f"DistilBert{SEQUENCE}", DISTILBERT, rounded=True),
+    "distilbert": Case(f"DistilBert{SEQUENCE}", DISTILBERT, quantized=True),
     **heads("DistilBert", DISTILBERT, TOKEN, ANSWER, MASKED),
-    "roberta": Case(f"Roberta{MASKED}", BERT | {"type_vocab_size": 1}, rounded=True),
+    "roberta": Case(f"Roberta{MASKED}", BERT | {"type_vocab_size": 1}, quantized=True),
     **heads("Roberta", BERT, SEQUENCE, TOKEN, ANSWER),
-    "xlm-roberta": Case(f"XLMRoberta{SEQUENCE}", BERT, rounded=True),
-    "electra": Case(f"Electra{MASKED}", ELECTRA, rounded=True),
+    "xlm-roberta": Case(f"XLMRoberta{SEQUENCE}", BERT, quantized=True),
+    "electra": Case(f"Electra{MASKED}", ELECTRA, quantized=True),
     **heads("Electra", ELECTRA, SEQUENCE, TOKEN, ANSWER),
-    "dpr-question": Case("DPRQuestionEncoder", BERT | {"projection_dim": 20}, rounded=True),
+    "dpr-question": Case("DPRQuestionEncoder", BERT | {"projection_dim": 20}, quantized=True),
     "dpr-passage": Case("DPRContextEncoder", BERT, exported=False),
-    "deberta": Case(f"Deberta{SEQUENCE}", RELATIVE | {"max_relative_positions": 20}, rounded=True),
+    "deberta": Case(
+        f"Deberta{SEQUENCE}", RELATIVE | {"max_relative_positions": 20}, quantized=True
+    ),
     **heads("Deberta", RELATIVE | {"type_vocab_size": 2}, TOKEN, ANSWER, MASKED),
     "deberta-2": Case(
         f"DebertaV2{TOKEN}",
@@ -87,20 +89,20 @@ ENCODERS = {
         | {"share_att_key": False, "conv_kernel_size": 3, "conv_groups": 2, "conv_act": "gelu"}
         | {"embedding_size": 40, "position_biased_input": True},
     ),
-    "deberta-3": Case(f"DebertaV2{SEQUENCE}", DEBERTA_3, rounded=True),
+    "deberta-3": Case(f"DebertaV2{SEQUENCE}", DEBERTA_3, quantized=True),
     **heads("DebertaV2", DEBERTA_3 | {"pos_att_type": ["c2p"], "legacy": False}, ANSWER, MASKED),
-    "longformer": Case(f"Longformer{SEQUENCE}", LONGFORMER, rounded=True),
+    "longformer": Case(f"Longformer{SEQUENCE}", LONGFORMER, quantized=True),
     **heads("Longformer", LONGFORMER, MASKED),
-    "bigbird": Case(f"BigBird{SEQUENCE}", BIGBIRD | {"rescale_embeddings": True}, rounded=True),
+    "bigbird": Case(f"BigBird{SEQUENCE}", BIGBIRD | {"rescale_embeddings": True}, quantized=True),
     **heads("BigBird", BIGBIRD, MASKED, TOKEN),
-    "linformer": Case("linformer", LINFORMER, rounded=True),
+    "linformer": Case("linformer", LINFORMER, quantized=True),
     "linformer-shared": Case(
         "linformer", LINFORMER | {"one_kv_head": True, "share_kv": True}, exported=False
     ),
 }
 SEQ2SEQ = {
-    "switch": Case("SwitchTransformersForConditionalGeneration", SWITCH, rounded=True),
-    "t5": Case("T5ForConditionalGeneration", T5, rounded=True),
+    "switch": Case("SwitchTransformersForConditionalGeneration", SWITCH, quantized=True),
+    "t5": Case("T5ForConditionalGeneration", T5, quantized=True),
     "flan-t5": Case(
         "T5ForConditionalGeneration",
         T5
@@ -110,7 +112,7 @@ SEQ2SEQ = {
             "num_decoder_layers": 3,
         },
     ),
-    "bart": Case("BartForConditionalGeneration", BART | {"scale_embedding": True}, rounded=True),
+    "bart": Case("BartForConditionalGeneration", BART | {"scale_embedding": True}, quantized=True),
 }
 WITH_ENCODERS = ENCODERS | SEQ2SEQ
 

@@ -28,7 +28,7 @@ from tests.support import (
 )
 
 every_case = pytest.mark.parametrize("name", WITH_ENCODERS)
-QUANTIZED = [name for name, case in WITH_ENCODERS.items() if case.rounded]
+QUANTIZED = [name for name, case in WITH_ENCODERS.items() if case.quantized]
 # Past a span of the kernel and every bucket, and down to one token. RoBERTa's padding id is 1.
 TEXTS = [token_ids(150), [0, 1, 7, 1, *token_ids(9)], [5]]
 SOURCE = token_ids(140)[::-1]

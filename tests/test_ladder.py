@@ -74,7 +74,7 @@ def test_every_family_has_a_case():
     assert {name.replace("-", "_") for name in every} == set(model_types())
     # Only these go through the self-check, whose false alarm would stop a user's export.
     in_int4 = [name for name, precision in QUANTIZED if precision == "int4"]
-    in_int4 += [name for name, case in WITH_ENCODERS.items() if case.rounded]
+    in_int4 += [name for name, case in WITH_ENCODERS.items() if case.quantized]
     assert set(map(model_type, in_int4)) == every
 
 

@@ -78,7 +78,7 @@ def test_every_kernel_set_that_runs_here(name, precision, bundle, monkeypatch):
         assert assert_invariant(bundle(name, precision)) == kernels
 
 
-@pytest.mark.parametrize("name", [name for name, case in ENCODERS.items() if case.rounded])
+@pytest.mark.parametrize("name", [name for name, case in ENCODERS.items() if case.quantized])
 def test_an_encoder_reads_a_text_alike_alone_and_beside_others(name, bundle):
     model, texts = edgellm.load(bundle(name, "int8")), [token_ids(150), [7], token_ids(13)]
 

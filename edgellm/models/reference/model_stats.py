@@ -38,7 +38,6 @@ class ModelStats:
         self._trace = trace
         self._tensors = tensors(model)
         self.calls = calls = trace.calls
-        self.sorts = trace.sorts
         self.ops = {call.schema.name for call in calls}
         # Each tensor's values, without the padding of experts.
         self.sizes = {name: tensor.numel() for name, tensor in self._tensors.items()}

@@ -46,7 +46,6 @@ class Trace(TorchDispatchMode):
     def __init__(self, model: LanguageModel, specs: tuple[StateSpec, ...]) -> None:
         super().__init__()
         self.calls: list[OpCall] = []
-        self.sorts = False
         self.widest_row = 0  # one token's bytes, in the widest tensor between ops
         self._layer = -1
         with torch.device("meta"):
@@ -70,7 +69,6 @@ class Trace(TorchDispatchMode):
         result = op(*args, **(kwargs or {}))
         if isinstance(result, Tensor) and result.shape[:1] == (_TOKENS,) and not op.is_view:
             self.widest_row = max(self.widest_row, result.nbytes // _TOKENS)
-        self.sorts |= op.overloadpacket is torch.ops.aten.sort
         if schema := BY_OVERLOAD.get(op):
             named = schema.bind(args, kwargs)
             weights = tuple(self._names[getattr(named, name)] for name in schema.weights)
