@@ -113,7 +113,7 @@ class Models:
         max_size: int | None = None,
         device: str = "",
     ) -> Contender:
-        words = [precision.upper(), "plain" if method == "rtn" else ""]
+        words = [precision.upper(), "RTN" if method == "rtn" else ""]
         words += [f"{kv_cache.upper()} KV" if kv_cache != "fp16" else ""]
         words += [f"at most {max_size / 1e6:.0f} MB" if max_size else ""]
         variant, options = (

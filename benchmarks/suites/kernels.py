@@ -121,11 +121,11 @@ def _experts(tokens: int, threads: int) -> dict[str, Callable[[], object]]:
 def _recurrent(
     op_type: str, attributes: dict[str, Any], fed: Arrays, weights: Arrays, threads: int
 ) -> dict[str, Callable[[], object]]:
-    """The kernel, and its function body, which is a `Scan`."""
+    """The kernel, and its fallback, which is a `Scan`."""
     tokens = len(fed["x"])
     fed = fed | {"slots": np.zeros(tokens, np.int64), "positions": np.arange(1, tokens + 1)}
     run = partial(_runner, (DOMAIN, op_type, attributes), fed, weights, threads, outputs=2)
-    return {op_type: run(), "Scan, as our function body": run(native=False)}
+    return {op_type: run(), "Scan, as our fallback": run(native=False)}
 
 
 def _plain_scan() -> ir.Graph:
