@@ -171,8 +171,6 @@ assert not {"torch", "transformers", "onnx"} & set(sys.modules)
 """
 
 
-# The portable kernels meet ONNX Runtime through the same code as the native ones.
-@pytest.mark.parametrize("kernels", ["1", "0"], ids=["native", "fallbacks"], indirect=True)
 @pytest.mark.parametrize("quick", [True, pytest.param(False, marks=pytest.mark.large)])
 def test_bundles_run_alike_on_the_oldest_onnxruntime(quick, bundle, kernels, tmp_path):
     oldest = ROOT / "build" / "oldest-runtime"

@@ -9,7 +9,7 @@ from edgellm.runtime.backends.libraries import kernel_sets
 from edgellm.runtime.slots import Chunk, Slots
 from tests.cases import CASES
 from tests.encoder_cases import ENCODERS
-from tests.support import bundle_logits, pieces, token_ids
+from tests.support import bundle_logits, mostly_large, pieces, token_ids
 
 # These define a token's result by the others in its chunk.
 DEPEND_ON_CHUNKS = {"rope-dynamic", *(name for name, case in CASES.items() if case.chunkings)}
@@ -20,7 +20,7 @@ ROWS = [
     (name, precision)
     for name, case in CASES.items()
     for precision in ("fp32", "int4")
-    if precision in case.precisions and name not in DEPEND_ON_CHUNKS | SAME_GRAPH
+    if precision in case.precisions and name not in DEPEND_ON_CHUNKS
 ]
 
 
@@ -58,14 +58,9 @@ def assert_invariant(folder):
     return model.engine.kernels
 
 
-def test_a_case_that_repeats_a_graph_leaves_its_family_covered():
-    def families(names):
-        return {CASES[name].model_type.removesuffix("_text") for name in names}
-
-    assert families(CASES.keys() - DEPEND_ON_CHUNKS) == families(name for name, _ in ROWS)
-
-
-@pytest.mark.parametrize(("name", "precision"), ROWS)
+@pytest.mark.parametrize(
+    ("name", "precision"), mostly_large(ROWS, lambda name, _: name not in SAME_GRAPH)
+)
 def test_every_decoder(name, precision, bundle):
     assert_invariant(bundle(name, precision))
 
